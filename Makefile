@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: tables test test-slow lint bench
+
+tables: $(READY)  ## the five published tables, beside ours, in results/
+	$(BIN)/simstudy reproduce
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2
+
+test-slow: $(READY)  ## long statistical checks
+	$(BIN)/pytest -q -m slow
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e '.[dask,dev]'
+	touch $@

@@ -1,0 +1,2 @@
+_target_: simstudy.estimators.baseline_weibull.baseline_weibull
+hazard: male

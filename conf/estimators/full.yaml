@@ -1,0 +1,3 @@
+_target_: simstudy.estimators.multimarker.full
+mean: time + male
+hazard: male

@@ -1,0 +1,3 @@
+_target_: simstudy.estimators.joint.joint_model
+slope: true
+correlated: false

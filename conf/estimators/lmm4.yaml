@@ -1,0 +1,3 @@
+_target_: simstudy.estimators.two_stage.mixed_model
+slope: true
+correlated: true

@@ -1,0 +1,3 @@
+_target_: simstudy.estimators.multimarker.separate
+mean: time + male
+hazard: male

@@ -1,0 +1,1 @@
+_target_: simstudy.estimators.two_stage.true_values

@@ -1,0 +1,33 @@
+"""Simulation studies for biostatistics. Names load on first use, so that importing is instant."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "Between": "contract",
+    "Cohort": "data.cohort",
+    "Estimate": "contract",
+    "Fit": "contract",
+    "FitError": "contract",
+    "InputError": "contract",
+    "Sample": "contract",
+    "checked_by": "contract",
+    "fit": "api.fit",
+    "make_report": "api.report",
+    "replay": "api.replay",
+    "reproduce": "api.reproduce",
+    "run": "api.run",
+    "solve": "api.solve",
+    "summarise": "api.summarise",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'simstudy' has no attribute {name!r}")
+    return getattr(import_module(f"simstudy.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

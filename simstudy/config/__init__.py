@@ -1,0 +1,1 @@
+"""Scenario and overrides to checked conditions."""

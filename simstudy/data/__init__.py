@@ -1,0 +1,1 @@
+"""The cohort type, formulas, and the reading of files."""

@@ -1,0 +1,1 @@
+"""The built-in estimators: recipes over models/ and inference/."""

@@ -1,0 +1,1 @@
+"""Newton and NUTS, for any model."""

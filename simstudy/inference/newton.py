@@ -1,0 +1,59 @@
+"""Newton's method with a line search, for any smooth function."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.contract import FitError
+
+
+class Local(NamedTuple):
+    """A function's value and derivatives at one point, and whatever else came out of computing them."""
+
+    value: float
+    gradient: np.ndarray
+    hessian: np.ndarray
+    extra: Any = None
+
+
+def ascent_step(gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """Newton's step, with any curvature of the wrong sign reversed so that the step climbs."""
+    curvature, directions = np.linalg.eigh(-hessian)
+    curvature = np.maximum(np.abs(curvature), 1e-12 * np.abs(curvature).max() + 1e-300)
+    return directions @ (gradient @ directions / curvature)
+
+
+def maximise(
+    evaluate: Callable[[np.ndarray], Local],
+    start: np.ndarray,
+    tolerance: float = 1e-4,
+    max_steps: int = 200,
+    max_move: float = 2.0,
+) -> tuple[np.ndarray, Local]:
+    """The maximum, and the function there. Parameters should be of order one.
+
+    It stops when the next step would move no combination of parameters by more than `tolerance` SEs.
+    """
+    point, here = start, evaluate(start)
+    if not _finite(here):
+        raise FitError("the likelihood is not finite at the starting values")
+    for _ in range(max_steps):
+        step = ascent_step(here.gradient, here.hessian)
+        if here.gradient @ step < tolerance**2:
+            return point, here
+        step *= min(1.0, max_move / np.abs(step).max())
+        rounding = 1e-13 * abs(here.value)
+        for _ in range(30):
+            there = evaluate(point + step)
+            if _finite(there) and there.value >= here.value + 1e-4 * (here.gradient @ step) - rounding:
+                break
+            step /= 3
+        else:
+            raise FitError("no step raises the likelihood, yet its gradient is not zero")
+        point, here = point + step, there
+    raise FitError(f"no convergence in {max_steps} Newton steps")
+
+
+def _finite(local: Local) -> bool:
+    return bool(np.isfinite(local.value + local.gradient.sum() + local.hessian.sum()))

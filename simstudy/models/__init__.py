@@ -1,0 +1,1 @@
+"""Likelihoods. No pandas, no I/O."""

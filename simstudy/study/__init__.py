@@ -1,0 +1,1 @@
+"""Seeds, chunks and workers."""
