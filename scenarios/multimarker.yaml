@@ -1,0 +1,3 @@
+# Tables 4-6 of the Jackson Heart Study paper: three markers, each with its own event time.
+dgp: {name: multimarker}
+estimators: {pairwise: {}, full: {}, baseline_weibull: {}}

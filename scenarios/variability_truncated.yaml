@@ -1,0 +1,5 @@
+# Table 2 of Barrett et al. (2019): the event ends a subject's measurements.
+dgp: {name: location_scale, truncate: true}
+estimators: {true_values: {}, naive: {}, lmm1: {}, lmm2: {}, jm1: {}, jm2: {}}
+sweep:
+  dgp.n_measurements: [4, 7, 10]

@@ -1,0 +1,174 @@
+"""Covariates: each has its own law, and correlated normal scores tie them together (a Gaussian copula)."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from simstudy.contract import InputError, suggest
+from simstudy.dgp.settings import correlation_root, increasing, one_for_each
+
+MAX_SCORES = 500
+
+#: From normal scores, one row each, to the covariate's column.
+Law = Callable[[np.ndarray], Any]
+
+
+@dataclass(frozen=True)
+class Covariate:
+    law: Law
+    #: Its rows among the normal scores.
+    rows: slice
+    is_factor: bool
+    #: For a time-varying covariate, the share of its scores' variance that lies between subjects.
+    icc: float | None
+    trend: float
+
+
+class Covariates:
+    """The `covariates` and `covariate_correlations` settings."""
+
+    def __init__(
+        self,
+        specs: Mapping[str, Mapping[str, Any]] | None,
+        correlations: Mapping[str, Mapping[str, float]] | None,
+        reserved: Collection[str] = (),
+    ) -> None:
+        self.score_names: list[str] = []
+        self.by_name: dict[str, Covariate] = {}
+        for name, spec in (specs or {}).items():
+            if name in reserved:
+                raise InputError(f"covariates.{name}: the cohort already has that column. Rename it.")
+            self._add(name, spec)
+        if len(self.score_names) > MAX_SCORES:
+            raise InputError(f"covariates has more than {MAX_SCORES} columns, counting each factor level")
+        self.root = correlation_root("covariate_correlations", self._matrix(correlations or {}))
+
+    def draw_scores(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        return self.root @ rng.standard_normal((len(self.root), size))
+
+    def baseline(self, scores: np.ndarray) -> dict[str, Any]:
+        return {name: one.law(scores[one.rows]) for name, one in self.by_name.items() if one.icc is None}
+
+    def varying(
+        self, rng: np.random.Generator, scores: np.ndarray, subject: np.ndarray, time: np.ndarray
+    ) -> dict[str, Any]:
+        """The time-varying covariates at each visit, given the subjects' scores."""
+        columns = {}
+        for name, one in self.by_name.items():
+            if one.icc is not None:
+                between = scores[one.rows][:, subject]
+                within = rng.standard_normal(between.shape)
+                column = one.law(one.icc**0.5 * between + (1 - one.icc) ** 0.5 * within)
+                columns[name] = column + one.trend * time if one.trend else column
+        return columns
+
+    def _add(self, name: str, spec: Mapping[str, Any]) -> None:
+        label = f"covariates.{name}"
+        keys = frozenset(spec) - {"icc", "trend"} if isinstance(spec, Mapping) else None
+        if keys not in _LAWS:
+            forms = "; ".join(" and ".join(sorted(form)) for form in _LAWS)
+            raise InputError(f"{label} must have one of: {forms}. It may add icc and trend. It has {spec!r}.")
+        law = _LAWS[keys](label, **{key: spec[key] for key in keys})
+        levels = spec.get("levels", ())
+        is_factor = any(isinstance(level, str) for level in levels)
+        if "trend" in spec and (is_factor or "icc" not in spec):
+            raise InputError(f"{label}.trend needs a numeric covariate that varies in time. Give it an icc.")
+        first = len(self.score_names)
+        self.score_names += [f"{name}[{level}]" for level in levels[1:]] if len(levels) > 2 else [name]
+        self.by_name[name] = Covariate(
+            law,
+            slice(first, len(self.score_names)),
+            is_factor,
+            _number(f"{label}.icc", spec["icc"], 0, 1) if "icc" in spec else None,
+            _number(f"{label}.trend", spec.get("trend", 0)),
+        )
+
+    def _matrix(self, correlations: Mapping[str, Mapping[str, float]]) -> np.ndarray:
+        matrix = np.eye(len(self.score_names))
+        for first, others in correlations.items():
+            for second, value in others.items():
+                label = f"covariate_correlations.{first}.{second}"
+                for name in (first, second):
+                    if name not in self.score_names:
+                        raise InputError(f"{label}: no covariate {name!r}. {suggest(name, self.score_names)}")
+                i, j = self.score_names.index(first), self.score_names.index(second)
+                if matrix[i, j] or self.same_covariate(i, j):
+                    raise InputError(f"{label}: give each pair once, and only pairs of different covariates")
+                matrix[i, j] = matrix[j, i] = _number(label, value, -1, 1)
+        return matrix
+
+    def same_covariate(self, i: int, j: int) -> bool:
+        """Whether two scores belong to one covariate. Those of one factor must stay independent."""
+        return any(one.rows.start <= min(i, j) <= max(i, j) < one.rows.stop for one in self.by_name.values())
+
+
+def _number(label: str, value: Any, low: float = -np.inf, high: float = np.inf) -> float:
+    if not isinstance(value, int | float) or not np.isfinite(value):
+        raise InputError(f"{label} must be a number, not {value!r}")
+    if not low <= value <= high:
+        raise InputError(f"{label} must be between {low} and {high}, not {value}")
+    return float(value)
+
+
+def _list(label: str, value: Any) -> list:
+    if isinstance(value, str) or not isinstance(value, Sequence) or len(value) < 2:
+        raise InputError(f"{label} must be a list of two or more values, not {value!r}")
+    return list(value)
+
+
+def _top_share(share: float) -> float:
+    """The normal score above which this share lies."""
+    return -NormalDist().inv_cdf(share) if 0 < share < 1 else np.inf if share <= 0 else -np.inf
+
+
+def _normal(label: str, mean: float, sd: float) -> Law:
+    mean, sd = _number(f"{label}.mean", mean), _number(f"{label}.sd", sd, 0)
+    return lambda scores: mean + sd * scores[0]
+
+
+def _binary(label: str, probability: float) -> Law:
+    threshold = _top_share(_number(f"{label}.probability", probability, 0, 1))
+    return lambda scores: (scores[0] > threshold).astype(float)
+
+
+def _interpolated(label: str, percentiles: Sequence[float], values: Sequence[float]) -> Law:
+    from scipy.special import ndtr
+
+    at = increasing(f"{label}.percentiles", _list(f"{label}.percentiles", percentiles)) / 100
+    quantiles = increasing(f"{label}.values", _list(f"{label}.values", values), strictly=False)
+    if len(at) != len(quantiles) or at[0] < 0 or at[-1] > 1:
+        raise InputError(f"{label} needs one value for each percentile, and percentiles from 0 to 100")
+    return lambda scores: np.interp(ndtr(scores[0]), at, quantiles)
+
+
+def _discrete(label: str, levels: Sequence[Any], shares: Sequence[float]) -> Law:
+    """Each level after the first has a score. A subject takes the last level whose score is high enough."""
+    levels = _list(f"{label}.levels", levels)
+    weights = one_for_each(f"{label}.shares", shares, len(levels), "level")
+    if len(set(map(str, levels))) < len(levels) or weights.min() <= 0 or abs(weights.sum() - 1) > 0.02:
+        raise InputError(f"{label} needs distinct levels, and positive shares that add up to 1")
+    thresholds = np.array([_top_share(share) for share in (weights / weights.cumsum())[1:]])
+    numbers = np.arange(1, len(levels))
+
+    def codes(scores: np.ndarray) -> np.ndarray:
+        return ((scores > thresholds[:, None]) * numbers[:, None]).max(axis=0)
+
+    if all(isinstance(level, int | float) for level in levels):
+        table = np.array(levels)
+        return lambda scores: table[codes(scores)]
+
+    import pandas as pd
+
+    dtype = pd.CategoricalDtype([str(level) for level in levels])
+    return lambda scores: pd.Categorical.from_codes(codes(scores), dtype=dtype, validate=False)
+
+
+_LAWS: dict[frozenset[str] | None, Callable[..., Law]] = {
+    frozenset({"mean", "sd"}): _normal,
+    frozenset({"probability"}): _binary,
+    frozenset({"levels", "shares"}): _discrete,
+    frozenset({"percentiles", "values"}): _interpolated,
+}

@@ -1,0 +1,60 @@
+"""What every generated cohort has before its markers: subjects with covariates, and their visits."""
+
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+
+import numpy as np
+
+from simstudy.contract import InputError
+from simstudy.data.cohort import Cohort
+from simstudy.dgp.covariates import Covariates
+from simstudy.dgp.settings import MAX_VALUES, pilot_rng
+from simstudy.dgp.visits import Schedule, Visits
+
+_NO_VISITS = np.zeros(0, int)
+_EXAMPLE_VISITS = 20_000
+
+
+class Population:
+    def __init__(self, settings: SimpleNamespace, markers: Sequence[str]) -> None:
+        columns = len(markers) + len(settings.covariates or ())
+        if settings.n_subjects * settings.n_measurements * columns > MAX_VALUES:
+            raise InputError(
+                f"n_subjects × n_measurements × {columns} markers and covariates is over {MAX_VALUES:,} "
+                "values in each replicate. Lower one of them."
+            )
+        outcomes = [f"{stem}_{marker}" for stem in ("event", "event_time") for marker in markers]
+        reserved = ["id", "time", "event", "event_time", "Intercept", *outcomes, *markers]
+        if len(set(reserved)) < len(reserved):
+            raise InputError("markers need distinct names other than id, time, event and event_time")
+        self.markers = markers
+        self.covariates = Covariates(settings.covariates, settings.covariate_correlations, reserved)
+        self.schedule = Schedule(settings)
+        #: Covariates that a formula could take as they are.
+        self.numeric = [name for name, one in self.covariates.by_name.items() if not one.is_factor]
+
+    def draw_subjects(self, rng: np.random.Generator, size: int) -> tuple[Cohort, np.ndarray]:
+        """Subjects with their baseline covariates, and the normal scores behind all covariates."""
+        scores = self.covariates.draw_scores(rng, size)
+        columns = {"id": np.arange(1, size + 1), **self.covariates.baseline(scores)}
+        return Cohort(columns, {}, _NO_VISITS, ()), scores
+
+    def draw_visits(
+        self, rng: np.random.Generator, subjects: Cohort, scores: np.ndarray, end: np.ndarray
+    ) -> tuple[Cohort, Visits]:
+        """The subjects with their visits and time-varying covariates, given when follow-up ends."""
+        visits = self.schedule.draw(rng, end)
+        varying = self.covariates.varying(rng, scores, visits.subject, visits.time)
+        return Cohort(subjects.subject_columns, {"time": visits.time, **varying}, visits.subject, ()), visits
+
+    def example(self) -> Cohort:
+        """Subjects and visits on which to check formulas."""
+        rng, size = pilot_rng(), max(_EXAMPLE_VISITS // len(self.schedule.times), 2000)
+        return self.draw_visits(rng, *self.draw_subjects(rng, size), np.full(size, np.inf))[0]
+
+    def measured(self, seen: Cohort, outcomes: Mapping[str, np.ndarray], values: np.ndarray) -> Cohort:
+        """The finished cohort: `seen` with its outcomes, and a row of `values` for each marker."""
+        subject_columns = {"id": seen.subject_columns["id"], **outcomes, **seen.subject_columns}
+        markers = dict(zip(self.markers, values, strict=True))
+        visit_columns = {"time": seen.visit_columns["time"], **markers, **seen.visit_columns}
+        return Cohort(subject_columns, visit_columns, seen.visit_subject, self.markers)

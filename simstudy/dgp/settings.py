@@ -1,0 +1,84 @@
+"""What the generators' settings share: ranges, cross-checks, and building a model once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+
+from simstudy.contract import Between, InputError
+
+Model = TypeVar("Model")
+
+Positive = Annotated[float, Between(0, open=True)]
+NonNegative = Annotated[float, Between(0)]
+Probability = Annotated[float, Between(0, 1)]
+Rate = Annotated[float, Between(0, 1, open=True)]
+Correlation = Annotated[float, Between(-1, 1, open=True)]
+Subjects = Annotated[int, Between(2, 10_000_000)]
+Measurements = Annotated[int, Between(1, 10_000)]
+
+#: Measurements in one replicate, over all markers.
+MAX_VALUES = 100_000_000
+#: Subjects in the fixed sample that stands for the population where an intercept is solved for.
+PILOT_SIZE = 100_000
+
+_MAX_MODELS = 256
+_models: dict[tuple[Callable[..., Any], str], Any] = {}
+
+
+def prepared(build: Callable[[SimpleNamespace], Model], settings: Mapping[str, Any]) -> Model:
+    """The model for these settings, checked and built once however many replicates use it."""
+    named = {name: value for name, value in settings.items() if name != "rng"}
+    key = (build, repr(named))
+    if key not in _models:
+        if len(_models) >= _MAX_MODELS:
+            _models.clear()
+        _models[key] = build(SimpleNamespace(**named))
+    return _models[key]
+
+
+def pilot_rng() -> np.random.Generator:
+    """The same stream every time, so that what is derived from a pilot depends on the settings alone."""
+    return np.random.default_rng(0)
+
+
+def one_for_each(name: str, value: float | Sequence[float], count: int, unit: str) -> np.ndarray:
+    """A setting that is one number for all, or a list with one for each marker, visit or event."""
+    try:
+        values = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if values.ndim > 1 or not np.isfinite(values).all():
+        raise InputError(f"{name} must be a number or a list of numbers, not {value!r}")
+    if values.ndim and len(values) != count:
+        raise InputError(
+            f"{name} has {len(values)} values for {count} {unit}{'s' * (count != 1)}. "
+            f"Give one number, or a list with one for each {unit}."
+        )
+    return np.broadcast_to(values, count).copy()
+
+
+def increasing(name: str, values: Sequence[float] | np.ndarray, *, strictly: bool = True) -> np.ndarray:
+    array = one_for_each(name, list(values), len(values), "value")
+    if (np.diff(array) <= 0 if strictly else np.diff(array) < 0).any():
+        raise InputError(f"{name} must be in increasing order")
+    return array
+
+
+def correlation_root(name: str, matrix: np.ndarray) -> np.ndarray:
+    """The Cholesky factor of the correlation matrix that the setting `name` gives."""
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            f"the correlation matrix from {name} is not positive definite (smallest eigenvalue "
+            f"{np.linalg.eigvalsh(matrix)[0]:.3g}). Move the correlations towards 0."
+        ) from None
+
+
+def shrunk_to_definite(matrix: np.ndarray, floor: float) -> np.ndarray:
+    """The correlation matrix, moved towards the identity until its smallest eigenvalue reaches `floor`."""
+    smallest = np.linalg.eigvalsh(matrix)[0]
+    weight = (floor - smallest) / (1 - smallest) if smallest < floor else 0.0
+    return (1 - weight) * matrix + weight * np.eye(len(matrix))
