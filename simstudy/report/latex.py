@@ -1,0 +1,196 @@
+"""A table as booktabs LaTeX that fits the page. A long one also needs the longtable package."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from simstudy.report.table import Cell, Number, Section, Shape, Table
+from simstudy.report.text import Text, text
+
+#: The text width of LaTeX's article class, in points: few journals have less.
+PAGE_WIDTH = 345.0
+_SMALLEST_EM = 8.0  # points, at \scriptsize
+_GAP = 0.5  # the least space between columns; this and all widths below are in ems
+_WIDEST_TEXT = 14.0  # longer cells wrap
+_PAGE_LINES = 40
+_WIDTHS = {
+    **dict.fromkeys(".,:;il!|'[]", 0.28),
+    **dict.fromkeys(" fjI()rst", 0.38),
+    **dict.fromkeys("0123456789acegoz_–", 0.5),
+    **dict.fromkeys("bdhknpquvxyS", 0.56),
+    **dict.fromkeys("mMW%", 0.92),
+}
+
+
+def to_latex(table: Table, label: str = "", page_width: float = PAGE_WIDTH) -> str:
+    """The table shrinks its type to the document's line width, and is split if the smallest would not fit."""
+    widths = _column_widths(table)
+    room = page_width / _SMALLEST_EM
+    parts = table.split(lambda columns: sum(widths[column] + _GAP for column in columns) - _GAP <= room)
+    labels = [label, *[""] * (len(parts) - 1)]
+    return "\n".join(_environment(part, name) for part, name in zip(parts, labels, strict=True))
+
+
+def document(names: Iterable[str], page_width: float = PAGE_WIDTH) -> str:
+    """A document that shows these files of `tables/`."""
+    lines = [
+        r"\documentclass[a4paper]{article}",
+        rf"\usepackage[textwidth={max(page_width, 450):g}pt,vmargin=25mm]{{geometry}}",
+        r"\usepackage{booktabs,longtable}",
+        r"\begin{document}",
+        *(rf"\input{{tables/{name}}}\clearpage" for name in names),
+        r"\end{document}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _width(characters: str) -> float:
+    return sum(_WIDTHS.get(character, 0.78 if ord(character) < 0x400 else 4.6) for character in characters)
+
+
+def _text_width(cell: Cell) -> float:
+    return 0 if cell is None or isinstance(cell, Number) else _width(text(cell).shown.replace("−", "-"))
+
+
+def _lines(heading: Text, room: float) -> list[Text]:
+    """A heading, broken over lines if it is wider than its column. One that has symbols stays whole."""
+    if _width(heading.shown) <= room + 0.5 or heading != text(heading.plain):
+        return [heading]
+    longest_word = min(max(map(len, heading.plain.split()), default=1), 18)
+    length = max(longest_word, int(room * 2), 8)
+    return [text(line) for line in textwrap.wrap(heading.plain, length, break_on_hyphens=False)]
+
+
+def _body_widths(table: Table) -> list[float]:
+    widths = []
+    for column, shape in enumerate(table.shapes):
+        cells = {row[column] for row in table.body if not isinstance(row[column], Number)}
+        width = min(max(map(_text_width, cells), default=0), _WIDEST_TEXT)
+        if shape:
+            width = max(width, _width("-" * shape.signed + "0" * shape.digits + shape.fraction + shape.tail))
+        widths.append(width)
+    return widths
+
+
+def _column_widths(table: Table) -> list[float]:
+    """Each column's width, with what its headings add."""
+    widths = _body_widths(table)
+    for row in reversed(table.header_rows()):
+        start = 0
+        for heading, span in row:
+            room = sum(widths[start : start + span]) + _GAP * (span - 1)
+            excess = max((_width(line.shown) for line in _lines(heading, room)), default=0) - room
+            for column in range(start, start + span):
+                widths[column] += max(excess, 0) / span
+            start += span
+    return widths
+
+
+def _header(table: Table) -> list[str]:
+    widths, lines = _body_widths(table), [r"\toprule"]
+    for row in table.header_rows():
+        cells, rules, start = [], "", 0
+        for heading, span in row:
+            room = sum(widths[start : start + span]) + _GAP * (span - 1)
+            broken = [line.latex for line in _lines(heading, room)]
+            cell, side = r" \\ ".join(broken), "c" if table.shapes[start] or span > 1 else "l"
+            if len(broken) > 1:
+                cell = rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{cell}\end{{tabular}}"
+            cells.append(rf"\multicolumn{{{span}}}{{c}}{{{cell}}}" if span > 1 else cell)
+            rules += rf"\cmidrule(lr){{{start + 1}-{start + span}}}" if heading.plain else ""
+            start += span
+        lines += [" & ".join(cells) + r" \\", rules]
+    return [*lines[:-1], r"\midrule"]
+
+
+def _cell(cell: Cell, shape: Shape | None) -> str:
+    if isinstance(cell, Number) and shape:
+        return shape.padded(cell, lambda gap: gap and rf"\phantom{{{_digits(gap)}}}", _digits)
+    if _text_width(cell) <= _WIDEST_TEXT:
+        return text(cell).latex if isinstance(cell, str | Text) else ""
+    return _paragraph(text(cell), _WIDEST_TEXT)  # type: ignore[arg-type]
+
+
+def _digits(number: str) -> str:
+    return (
+        number.replace("-", "$-$").replace("–", "--").replace("inf", r"$\infty$").replace("†", r"$^\dagger$")
+    )
+
+
+def _paragraph(words: Text, width: float) -> str:
+    latex = words.latex
+    if words == text(words.plain):  # a long name has no spaces to break at
+        pieces = textwrap.wrap(words.plain, 12, drop_whitespace=False)
+        latex = r"\hspace{0pt}".join(text(piece).latex for piece in pieces)
+    return rf"\parbox[t]{{{width:.1f}em}}{{\raggedright {latex}\strut}}"
+
+
+def _body(table: Table, width: float) -> list[str]:
+    lines: list[str] = []
+    for row in table.rows:
+        if isinstance(row, Section):
+            title = text(row.title)
+            latex = title.latex if _text_width(title) < width else _paragraph(title, width)
+            lines += [r"\addlinespace"] * bool(lines)
+            lines.append(rf"\multicolumn{{{len(table.columns)}}}{{@{{}}l@{{}}}}{{\slshape {latex}}} \\*")
+        else:
+            cells = (_cell(cell, shape) for cell, shape in zip(row, table.shapes, strict=True))
+            lines.append(" & ".join(cells) + r" \\")
+    return lines
+
+
+def _is_long(table: Table) -> bool:
+    prose = sum(len(text(words).shown) // 75 + 1 for words in (table.caption, *table.notes))
+    sections = 1.5 * (len(table.rows) - len(table.body))
+    rows = sum(math.ceil(max(1, 1.2 * max(map(_text_width, row)) / _WIDEST_TEXT - 0.2)) for row in table.body)
+    return prose + sections + rows + 2 * len(table.headings[0]) > _PAGE_LINES + 4
+
+
+def _environment(table: Table, label: str) -> str:
+    count = len(table.columns)
+    width = sum(_column_widths(table)) + _GAP * (count - 1)
+    stretch = width + 0.7 * (count - 1) > 30  # too wide for the usual gaps: spread it over the line instead
+    columns = "".join("c" if shape else "l" for shape in table.shapes)
+    columns = r"@{\extracolsep{\fill}}" + columns + "@{}" if stretch else "@{}" + columns + "@{}"
+    sizes = [r"\small"]
+    if stretch:
+        sizes += [rf"\ifdim\linewidth<{width:.1f}em \{size}\fi" for size in ("footnotesize", "scriptsize")]
+        sizes.append(rf"\setlength{{\tabcolsep}}{{{_GAP / 2}em}}")
+    caption = rf"\caption{{{text(table.caption).latex}}}" + (rf"\label{{tab:{label}}}" if label else "")
+    header, body = _header(table), _body(table, max(width, 28))
+    notes = [r"\par\smallskip\raggedright\noindent " + text(note).latex for note in table.notes]
+    build = _longtable if _is_long(table) else _float
+    return "\n".join(build(caption, sizes, columns, stretch, header, body, notes)) + "\n"
+
+
+Lines = Sequence[str]
+
+
+def _float(
+    caption: str, sizes: Lines, columns: str, stretch: bool, header: Lines, body: Lines, notes: Lines
+) -> Lines:
+    name, width = ("tabular*", r"{\linewidth}") if stretch else ("tabular", "")
+    opening = [
+        r"% Needs \usepackage{booktabs}",
+        r"\begin{table}[htbp]",
+        r"\centering",
+        caption,
+        r"\smallskip",
+    ]
+    tabular = [rf"\begin{{{name}}}{width}{{{columns}}}", *header, *body, r"\bottomrule", rf"\end{{{name}}}"]
+    return [*opening, *sizes, *tabular, *notes, r"\end{table}"]
+
+
+def _longtable(
+    caption: str, sizes: Lines, columns: str, stretch: bool, header: Lines, body: Lines, notes: Lines
+) -> Lines:
+    opening = [r"% Needs \usepackage{booktabs,longtable}", r"\begingroup", *sizes]
+    opening.append(r"\setlength{\LTcapwidth}{\linewidth}\setlength{\LTpost}{0pt}")
+    if stretch:
+        opening.append(r"\setlength{\LTleft}{0pt}\setlength{\LTright}{0pt}")
+    heads = [caption + r" \\", *header, r"\endfirsthead", r"\caption[]{(continued)} \\", *header, r"\endhead"]
+    foot = [r"\bottomrule", r"\endfoot"]
+    tabular = [rf"\begin{{longtable}}{{{columns}}}", *heads, *foot, *body, r"\end{longtable}"]
+    return [*opening, *tabular, *notes, r"\par\endgroup"]
