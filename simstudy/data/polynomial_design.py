@@ -1,0 +1,265 @@
+"""The readings that `poly_lmm` uses, and its fixed effects: each is one polynomial times one covariate."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.contract import InputError, suggest
+from simstudy.data import polynomials
+from simstudy.data.cohort import Cohort
+from simstudy.data.formulas import variables, visit_design
+
+FIRST_PERIODS = {"baseline", "pre", "before", "run-in"}
+MAX_LEVELS = 50
+MAX_FIXED_EFFECTS = 500
+_BETWEEN_FACTORS = re.compile(r":(?![^\[]*\])")  # a colon that is not inside a level's name
+_LEVEL = re.compile(r"\[[^\]]*\]")
+
+
+class Factor(NamedTuple):
+    """The groups or the periods. The first level is the reference; an unused factor has one, with no name."""
+
+    name: str
+    levels: list[str]
+    codes: np.ndarray  # of each reading
+
+    def term(self, code: int) -> str:
+        return f"{self.name}[T.{self.levels[code]}]"
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Usable readings, in order of subject."""
+
+    cohort: Cohort  # of these subjects and readings alone
+    used: np.ndarray  # which subjects of the original cohort they are
+    values: np.ndarray
+    group: Factor
+    period: Factor
+    short_recordings: int  # left out by the quality rule
+    first_period: bool  # whether they include the cohort's first period
+
+    @property
+    def hours(self) -> np.ndarray:
+        return self.cohort.visit_columns["time"]
+
+
+@dataclass(frozen=True)
+class FixedEffects:
+    names: list[str]
+    matrix: np.ndarray  # one row for each effect
+    orders: np.ndarray  # each effect's polynomial
+    covariates: np.ndarray  # one row for each covariate
+    covariate_of: np.ndarray  # each effect's row there
+    joint_tests: dict[str, list[int]]
+
+
+def select_readings(
+    cohort: Cohort,
+    marker: str,
+    *,
+    group: str | None,
+    period: str | None,
+    control: Any,
+    first_period: Any,
+    only_period: Any,
+    min_measurements: int,
+) -> Readings:
+    if marker not in cohort.markers:
+        raise InputError(f"marker={marker} is not in the data. {suggest(marker, cohort.markers)}")
+    values, subject = cohort.visit_columns[marker], cohort.visit_subject
+    periods = _factor(cohort, "period", period)
+    periods = _lead_with(
+        periods, "first_period", _first_period(periods) if first_period is None else first_period
+    )
+    kept = np.isfinite(values)
+    wanted = 0
+    if only_period is not None:
+        if period is None:
+            raise InputError("only_period needs period, the column that tells the recordings apart")
+        wanted = _code(periods, "only_period", only_period)
+        kept &= periods.codes == wanted
+
+    recording = subject * len(periods.levels) + periods.codes
+    counts = np.bincount(recording[kept], minlength=cohort.n_subjects * len(periods.levels))
+    kept &= counts[recording] >= min_measurements
+    used = np.bincount(subject[kept], minlength=cohort.n_subjects) > 0
+    if used.sum() < 2:
+        raise InputError(
+            f"{used.sum()} subjects have min_measurements={min_measurements} readings of {marker}; "
+            "a mixed model needs at least 2"
+        )
+    groups = _lead_with(_factor(cohort, "group", group), "control", control)
+    return Readings(
+        cohort=cohort if kept.all() and used.all() else cohort.select(used, kept),
+        used=used,
+        values=np.asarray(values[kept], float),
+        group=_among(groups, kept),
+        period=_among(periods, kept),
+        short_recordings=int(((counts > 0) & (counts < min_measurements)).sum()),
+        first_period=wanted == 0,
+    )
+
+
+def _factor(cohort: Cohort, setting: str, name: str | None) -> Factor:
+    if name is None:
+        return Factor("", [""], np.zeros(len(cohort.visit_subject), int))
+    columns = cohort.subject_columns | cohort.visit_columns
+    if name not in columns:
+        raise InputError(f"{setting}={name} names no column. {suggest(name, columns)}")
+    column = columns[name]
+    if hasattr(column, "categories"):
+        levels, codes = column.categories, np.asarray(column.codes, int)
+    else:
+        levels, codes = np.unique(column, return_inverse=True)
+    if (codes < 0).any() or any(level != level for level in levels):
+        raise InputError(f"{setting}={name} has missing values; leave those rows out")
+    if len(levels) > MAX_LEVELS:
+        raise InputError(
+            f"{setting}={name} has {len(levels)} values, over {MAX_LEVELS}; put a number in mean"
+        )
+    by_reading = codes if name in cohort.visit_columns else codes[cohort.visit_subject]
+    return Factor(name, [_label(level) for level in levels], by_reading)
+
+
+def _label(level: Any) -> str:
+    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+def _first_period(period: Factor) -> str | None:
+    """Words have no safe order: "post" sorts before "pre". None keeps the order of numbers and dates."""
+    named = [level for level in period.levels if level.lower() in FIRST_PERIODS]
+    if len(named) == 1:
+        return named[0]
+    if len(period.levels) == 1 or all(re.fullmatch(r"-?[\d.]+|\d{4}-\d\d-\d\d.*", x) for x in period.levels):
+        return None
+    raise InputError(
+        f"set first_period to the baseline among {period.name}'s values: {', '.join(period.levels)}"
+    )
+
+
+def _code(factor: Factor, setting: str, level: Any) -> int:
+    if _label(level) not in factor.levels:
+        raise InputError(f"{setting}={level} is not in the data. {suggest(_label(level), factor.levels)}")
+    return factor.levels.index(_label(level))
+
+
+def _lead_with(factor: Factor, setting: str, level: Any) -> Factor:
+    if level is None or not factor.name:
+        return factor
+    first = _code(factor, setting, level)
+    order = [first, *(code for code in range(len(factor.levels)) if code != first)]
+    return Factor(factor.name, [factor.levels[code] for code in order], np.argsort(order)[factor.codes])
+
+
+def _among(factor: Factor, kept: np.ndarray) -> Factor:
+    codes = factor.codes[kept]
+    present = np.bincount(codes, minlength=len(factor.levels)) > 0
+    levels = [level for level, here in zip(factor.levels, present, strict=True) if here]
+    return Factor(factor.name, levels, (np.cumsum(present) - 1)[codes])
+
+
+def fixed_effects(
+    readings: Readings, degree: int, random_degree: int, mean: str, by_time: bool
+) -> FixedEffects:
+    """The polynomial, the terms of groups and periods, and those of `mean`. Refuses what cannot be estimated."""
+    _check_degree(readings, degree, random_degree)
+    cells = _cell_covariates(readings.group, readings.period)
+    shifts, curves = _formula_covariates(readings.cohort, mean)
+    curves = (cells if by_time else {}) | curves
+    shifts = cells | shifts
+    covariates = {"Intercept": np.ones(len(readings.values))} | shifts | curves
+    terms = [
+        *((order, "Intercept") for order in range(degree + 1)),
+        *((0, name) for name in shifts),
+        *((order, name) for order in range(1, degree + 1) for name in curves),
+    ]
+    if len(terms) > MAX_FIXED_EFFECTS:
+        raise InputError(
+            f"{len(terms)} fixed effects are over the limit of {MAX_FIXED_EFFECTS}; shorten mean"
+        )
+    names = [polynomials.term_name(*term) for term in terms]
+    orders = np.array([order for order, _ in terms])
+    covariate_of = np.array([list(covariates).index(name) for _, name in terms])
+    table = np.array(list(covariates.values()), float)
+    matrix = polynomials.basis(readings.hours, degree)[orders]
+    matrix[degree + 1 :] *= table[covariate_of[degree + 1 :]]
+    _check_estimable(matrix, names, degree)
+    return FixedEffects(names, matrix, orders, table, covariate_of, _joint_tests(terms))
+
+
+def _cell_covariates(group: Factor, period: Factor) -> dict[str, np.ndarray]:
+    periods, groups = (
+        {factor.term(code): factor.codes == code for code in range(1, len(factor.levels))}
+        for factor in (period, group)
+    )
+    return periods | groups | {f"{a}:{b}": periods[a] & groups[b] for a in periods for b in groups}
+
+
+def _formula_covariates(cohort: Cohort, mean: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The covariates that shift the curve, and those crossed with `time`, which stands for the polynomial."""
+    formula = f"time + {mean}" if "time" in variables(mean) else mean
+    unit_time = cohort.visit_columns | {"time": np.ones(len(cohort.visit_subject))}
+    design = visit_design(Cohort(cohort.subject_columns, unit_time, cohort.visit_subject, ()), formula)
+    shifts, curves = {}, {}
+    for name, row in zip(design.names[1:], design.matrix[1:], strict=True):
+        factors = _BETWEEN_FACTORS.split(name)
+        others = ":".join(factor for factor in factors if factor != "time")
+        if re.search(r"\btime\b", _LEVEL.sub("", others)):
+            raise InputError(
+                f"mean has {name}, but time stands for the polynomial there; cross it, as in sex*time"
+            )
+        if not np.isfinite(row).all():
+            raise InputError(f"{name} in mean is missing or infinite for some readings; leave them out")
+        if "time" not in factors:
+            shifts[name] = row
+        elif others:
+            curves[others] = row
+    return shifts, curves
+
+
+def _joint_tests(terms: list[tuple[int, str]]) -> dict[str, list[int]]:
+    """The effects of each factor or interaction, under names such as `diet_main` and `diet_by_time`."""
+    tests: dict[str, list[int]] = {}
+    for index, (order, covariate) in enumerate(terms):
+        factors = _LEVEL.sub("", covariate).split(":") + ["time"] * (order > 0)
+        if covariate != "Intercept" and (order > 0 or "[" in covariate):
+            name = "_by_".join(factors) if len(factors) > 1 else f"{factors[0]}_main"
+            tests.setdefault(name, []).append(index)
+    return tests
+
+
+def _check_degree(readings: Readings, degree: int, random_degree: int) -> None:
+    distinct = len(np.unique(readings.hours))
+    repeats = np.bincount(readings.cohort.visit_subject).max() > distinct
+    highest = (
+        distinct - 1 if repeats or random_degree < distinct - 1 else distinct - 2
+    )  # σ needs one to spare
+    if degree > highest:
+        remedy = f"set degree to {highest} or less" if highest >= 0 else "check the time column"
+        raise InputError(
+            f"degree={degree} is too high for the {distinct} distinct times in the data; {remedy}"
+        )
+
+
+def _check_estimable(matrix: np.ndarray, names: list[str], degree: int) -> None:
+    gram = matrix @ matrix.T
+    gram /= np.outer(*2 * [np.sqrt(gram.diagonal()) + 1e-100])
+
+    def independent(count: int) -> bool:
+        return np.linalg.eigvalsh(gram[:count, :count])[0] > 1e-13
+
+    if independent(len(names)) and matrix.shape[1] > len(names):
+        return
+    first = next((k for k in range(len(names)) if not independent(k + 1)), degree)
+    if first <= degree:
+        raise InputError(
+            f"degree={degree} is too high for the times in the data, which are too few or too close together; "
+            f"set degree to {max(first - 1, 0)} or less"
+        )
+    raise InputError(
+        f"the effect {names[first]} is constant, or a combination of those before it; "
+        "take it out of mean, merge sparse groups, or lower the degree"
+    )
