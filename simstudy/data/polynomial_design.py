@@ -14,8 +14,7 @@ from simstudy.data.formulas import variables, visit_design
 FIRST_PERIODS = {"baseline", "pre", "before", "run-in"}
 MAX_LEVELS = 50
 MAX_FIXED_EFFECTS = 500
-_BETWEEN_FACTORS = re.compile(r":(?![^\[]*\])")  # a colon that is not inside a level's name
-_LEVEL = re.compile(r"\[[^\]]*\]")
+_VARIABLE = re.compile(r"[^=(\[]*(\(.*\))?")  # `sex` of `sex=m`, and `bs(age, df=4)` of `bs(age, df=4)[1]`
 
 
 class Factor(NamedTuple):
@@ -26,7 +25,12 @@ class Factor(NamedTuple):
     codes: np.ndarray  # of each reading
 
     def term(self, code: int) -> str:
-        return f"{self.name}[T.{self.levels[code]}]"
+        return f"{self.name}={self.levels[code]}"
+
+
+class _Covariate(NamedTuple):
+    values: np.ndarray
+    variables: tuple[str, ...]  # columns with the same variables are tested together
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Readings:
     group: Factor
     period: Factor
     short_recordings: int  # left out by the quality rule
-    first_period: bool  # whether they include the cohort's first period
+    usual_reference: bool  # whether the effects are from the cohort's first group and first period
 
     @property
     def hours(self) -> np.ndarray:
@@ -91,7 +95,8 @@ def select_readings(
             f"{used.sum()} subjects have min_measurements={min_measurements} readings of {marker}; "
             "a mixed model needs at least 2"
         )
-    groups = _lead_with(_factor(cohort, "group", group), "control", control)
+    in_order = _factor(cohort, "group", group)
+    groups = _lead_with(in_order, "control", control)
     return Readings(
         cohort=cohort if kept.all() and used.all() else cohort.select(used, kept),
         used=used,
@@ -99,7 +104,7 @@ def select_readings(
         group=_among(groups, kept),
         period=_among(periods, kept),
         short_recordings=int(((counts > 0) & (counts < min_measurements)).sum()),
-        first_period=wanted == 0,
+        usual_reference=wanted == 0 and groups.levels == in_order.levels,
     )
 
 
@@ -170,7 +175,7 @@ def fixed_effects(
     shifts, curves = _formula_covariates(readings.cohort, mean)
     curves = (cells if by_time else {}) | curves
     shifts = cells | shifts
-    covariates = {"Intercept": np.ones(len(readings.values))} | shifts | curves
+    covariates = {"Intercept": _Covariate(np.ones(len(readings.values)), ())} | shifts | curves
     terms = [
         *((order, "Intercept") for order in range(degree + 1)),
         *((0, name) for name in shifts),
@@ -183,51 +188,57 @@ def fixed_effects(
     names = [polynomials.term_name(*term) for term in terms]
     orders = np.array([order for order, _ in terms])
     covariate_of = np.array([list(covariates).index(name) for _, name in terms])
-    table = np.array(list(covariates.values()), float)
+    table = np.array([covariate.values for covariate in covariates.values()], float)
     matrix = polynomials.basis(readings.hours, degree)[orders]
     matrix[degree + 1 :] *= table[covariate_of[degree + 1 :]]
     _check_estimable(matrix, names, degree)
-    return FixedEffects(names, matrix, orders, table, covariate_of, _joint_tests(terms))
+    return FixedEffects(names, matrix, orders, table, covariate_of, _joint_tests(terms, covariates))
 
 
-def _cell_covariates(group: Factor, period: Factor) -> dict[str, np.ndarray]:
+def _cell_covariates(group: Factor, period: Factor) -> dict[str, _Covariate]:
     periods, groups = (
-        {factor.term(code): factor.codes == code for code in range(1, len(factor.levels))}
+        {
+            factor.term(code): _Covariate(factor.codes == code, (factor.name,))
+            for code in range(1, len(factor.levels))
+        }
         for factor in (period, group)
     )
-    return periods | groups | {f"{a}:{b}": periods[a] & groups[b] for a in periods for b in groups}
+    crossed = {
+        f"{a}:{b}": _Covariate(periods[a].values & groups[b].values, (period.name, group.name))
+        for a in periods
+        for b in groups
+    }
+    return periods | groups | crossed
 
 
-def _formula_covariates(cohort: Cohort, mean: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+def _formula_covariates(cohort: Cohort, mean: str) -> tuple[dict[str, _Covariate], dict[str, _Covariate]]:
     """The covariates that shift the curve, and those crossed with `time`, which stands for the polynomial."""
     formula = f"time + {mean}" if "time" in variables(mean) else mean
     unit_time = cohort.visit_columns | {"time": np.ones(len(cohort.visit_subject))}
     design = visit_design(Cohort(cohort.subject_columns, unit_time, cohort.visit_subject, ()), formula)
     shifts, curves = {}, {}
     for name, row in zip(design.names[1:], design.matrix[1:], strict=True):
-        factors = _BETWEEN_FACTORS.split(name)
-        others = ":".join(factor for factor in factors if factor != "time")
-        if re.search(r"\btime\b", _LEVEL.sub("", others)):
+        others = [part for part in name.split(":") if part != "time"]
+        covariate = _Covariate(row, tuple(next(_VARIABLE.finditer(part))[0] for part in others))
+        if any(re.search(r"\(.*\btime\b", variable) for variable in covariate.variables):
             raise InputError(
                 f"mean has {name}, but time stands for the polynomial there; cross it, as in sex*time"
             )
-        if not np.isfinite(row).all():
-            raise InputError(f"{name} in mean is missing or infinite for some readings; leave them out")
-        if "time" not in factors:
-            shifts[name] = row
+        if "time" not in name.split(":"):
+            shifts[name] = covariate
         elif others:
-            curves[others] = row
+            curves[":".join(others)] = covariate
     return shifts, curves
 
 
-def _joint_tests(terms: list[tuple[int, str]]) -> dict[str, list[int]]:
+def _joint_tests(terms: list[tuple[int, str]], covariates: dict[str, _Covariate]) -> dict[str, list[int]]:
     """The effects of each factor or interaction, under names such as `diet_main` and `diet_by_time`."""
     tests: dict[str, list[int]] = {}
-    for index, (order, covariate) in enumerate(terms):
-        factors = _LEVEL.sub("", covariate).split(":") + ["time"] * (order > 0)
-        if covariate != "Intercept" and (order > 0 or "[" in covariate):
-            name = "_by_".join(factors) if len(factors) > 1 else f"{factors[0]}_main"
-            tests.setdefault(name, []).append(index)
+    for index, (order, name) in enumerate(terms):
+        own = covariates[name].variables
+        if own and (order > 0 or name != ":".join(own)):  # a number's own t test is enough
+            parts = own + ("time",) * (order > 0)
+            tests.setdefault("_by_".join(parts) if len(parts) > 1 else f"{parts[0]}_main", []).append(index)
     return tests
 
 

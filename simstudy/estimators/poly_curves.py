@@ -1,0 +1,33 @@
+"""Fitted 24-hour curves: each subject's, their areas, and the band for a new reading."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from simstudy.data import polynomials
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One period's curves, as coefficients of the polynomials."""
+
+    subjects: np.ndarray  # one row for each subject of the cohort; NaN for those not used
+    mean: np.ndarray  # of the average subject
+    covariance: np.ndarray  # of a new subject's coefficients about `mean`, its own uncertainty included
+    sigma: float
+
+    def at(self, hours: np.ndarray) -> np.ndarray:
+        """Each subject's predicted curve, one to a row."""
+        return self.subjects @ polynomials.basis(hours, len(self.mean) - 1)
+
+    def areas(self) -> np.ndarray:
+        """Under each subject's curve, from hour 1 to hour 24."""
+        return self.subjects @ polynomials.areas(len(self.mean) - 1)
+
+    def band(self, hours: np.ndarray, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The limits for one reading, at each hour, of a new subject like these."""
+        basis = polynomials.basis(hours, len(self.mean) - 1)
+        sd = np.sqrt((basis * (self.covariance @ basis)).sum(0) + self.sigma**2)
+        half = sd * stdtrit(max(np.isfinite(self.subjects[:, 0]).sum() - 1, 1), (1 + level) / 2)
+        return self.mean @ basis - half, self.mean @ basis + half

@@ -1,0 +1,81 @@
+"""Maximising the Gaussian likelihood over a diagonal or unstructured covariance, singular ones included.
+
+Newton's method works on a triangular root of D along D's principal axes, largest first. A vanishing variance
+is then a trailing column of zeros, where the likelihood is smooth and the steps converge as fast as anywhere.
+"""
+
+import numpy as np
+
+from simstudy.contract import FitError
+from simstudy.inference.newton import Local, maximise
+from simstudy.models.gaussian import Profile, Reduced, entry_directions, free_entries, linear_directions
+
+STARTING_FLOOR = 0.02  # zero is a stationary point of the root, so no variance starts there
+ROUNDS, STEPS = 12, 25  # the axes are chosen afresh for each round
+NEGLIGIBLE = 1e-7  # a variance this small, beside the noise in one subject's coefficient, is zero
+
+
+def maximise_gaussian(data: Reduced, diagonal: bool, restricted: bool) -> Profile:
+    variances, axes = _principal_axes(_moment_estimate(data, diagonal), diagonal)
+    variances = np.maximum(variances, STARTING_FLOOR)
+    for _ in range(ROUNDS):
+        profile, converged = _climb(data, variances, axes, diagonal, restricted)
+        variances, axes = _principal_axes(profile.root @ profile.root.T, diagonal)
+        if converged and not _could_grow(profile, axes[:, variances < STARTING_FLOOR], diagonal):
+            return profile
+        variances = np.maximum(variances, STARTING_FLOOR if converged else NEGLIGIBLE)
+    raise FitError("the covariance did not converge; try a lower degree or a diagonal covariance")
+
+
+def rank(profile: Profile) -> int:
+    """Of the random effects' covariance."""
+    return int((np.linalg.svdvals(profile.root) ** 2 > NEGLIGIBLE).sum())
+
+
+def _climb(
+    data: Reduced, variances: np.ndarray, axes: np.ndarray, diagonal: bool, restricted: bool
+) -> tuple[Profile, bool]:
+    """One round of Newton steps: the best point reached, and whether it is stationary."""
+    rows, columns = free_entries(len(axes), diagonal)
+    frame = axes * np.sqrt(1 + variances)  # makes every parameter of order one
+    best: list[Profile] = []
+
+    def evaluate(entries: np.ndarray) -> Local:
+        triangle = np.zeros_like(frame)
+        triangle[rows, columns] = entries
+        profile = Profile(data, frame @ triangle, restricted)
+        best[:] = [max([*best, profile], key=lambda each: each.log_likelihood)]
+        directions = entry_directions(frame.T[rows], profile.root.T[columns])
+        bending = 2 * (frame.T @ profile.gradient @ frame)[np.ix_(rows, rows)] * (columns[:, None] == columns)
+        gradient = directions @ profile.gradient.ravel()
+        return Local(profile.log_likelihood, gradient, profile.hessian(directions) + bending, profile)
+
+    start = np.diag(np.sqrt(variances / (1 + variances)))[rows, columns]
+    try:
+        return maximise(evaluate, start, max_steps=STEPS)[1].extra, True
+    except FitError:
+        return best[0], False
+
+
+def _could_grow(profile: Profile, small_axes: np.ndarray, diagonal: bool) -> bool:
+    """Whether this is a saddle: the likelihood would still rise with more variance along the small axes."""
+    slopes = small_axes.T @ profile.gradient @ small_axes
+    steepest = (slopes.diagonal() if diagonal else np.linalg.eigvalsh(slopes)).max(initial=0)
+    return steepest > 0.01 * np.sqrt(len(profile.data.pattern))
+
+
+def _principal_axes(covariance: np.ndarray, diagonal: bool) -> tuple[np.ndarray, np.ndarray]:
+    if diagonal:
+        return covariance.diagonal(), np.eye(len(covariance))
+    variances, axes = np.linalg.eigh(covariance)
+    return variances[::-1], axes[:, ::-1]
+
+
+def _moment_estimate(data: Reduced, diagonal: bool) -> np.ndarray:
+    """One step of Fisher scoring from D = I. For complete data it is the unconstrained REML estimate."""
+    identity = np.eye(data.zz.shape[1])
+    profile, directions = Profile(data, identity, True), linear_directions(len(identity), diagonal)
+    observed = 0.5 * np.append(profile.rss, directions @ profile.zhr_squares.sum(0).ravel())
+    solution = np.linalg.lstsq(profile.scaled_information(directions), observed, rcond=1e-10)[0]
+    sigma2 = solution[0] if solution[0] > 0 else profile.sigma2
+    return identity + (solution[1:] @ directions).reshape(identity.shape) / sigma2
