@@ -5,13 +5,17 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
     import numpy as np
 
-Plugin = TypeVar("Plugin", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
+#: parameter, truth, estimate, se, lower, upper, p_value; NaN where there is none.
+Row = tuple[str, float, float, float, float, float, float]
 
 
 class InputError(ValueError):
@@ -20,6 +24,10 @@ class InputError(ValueError):
 
 class FitError(RuntimeError):
     """These data give no usable fit. In a study this is a failed row with this message."""
+
+
+class NonFiniteError(FitError):
+    """An estimator returned a number that no measure can use."""
 
 
 @dataclass(slots=True)
@@ -92,14 +100,14 @@ class Between:
     open: bool = False
 
 
-def checked_by(check: Callable[..., object]) -> Callable[[Plugin], Plugin]:
+def checked_by(check: Callable[..., object]) -> Callable[[Function], Function]:
     """Give a plug-in a check that runs before any work starts and raises `InputError`.
 
     A generator's is `check(settings)`. An estimator's is `check(data, settings)`, with one sample's data.
     `settings` is a dict that includes the defaults.
     """
 
-    def attach(plugin: Plugin) -> Plugin:
+    def attach(plugin: Function) -> Function:
         plugin.check = check  # type: ignore[attr-defined]
         return plugin
 
@@ -113,3 +121,80 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {nearest[0]}?"
     return f"Choose from: {', '.join(choices[:30])}." if choices else "There are none to choose from."
+
+
+def as_fit(result: object, level: float) -> Fit:
+    """An estimator's result with intervals and p-values completed, and NaN for whatever it lacks."""
+    fit = result if isinstance(result, Fit) else Fit(result)  # type: ignore[arg-type]
+    return replace(fit, estimates={row[0]: Estimate(*row[2:]) for row in as_rows(fit, level, {}, {})})
+
+
+def as_rows(
+    result: object, level: float, truth: Mapping[str, float], targets: Mapping[str, float | str | None]
+) -> list[Row]:
+    """One row for each parameter of an estimator's result. `targets` are the scenario's, and come first."""
+    if isinstance(result, Fit):
+        if result.targets:
+            aims = {name: aim for name, aim in result.targets.items() if aim is None or aim in truth}
+            targets = {**aims, **targets}
+        result = result.estimates
+    if not isinstance(result, dict | Mapping) or not result:
+        raise TypeError(f"an estimator must return {{parameter: Estimate(...)}}, not {result!r:.80}")
+    rows = []
+    for name, estimate in result.items():
+        target = _target(targets[name], truth) if name in targets else truth.get(name)
+        rows.append((str(name), _number(target), *_completed(name, estimate, level)))
+    return rows
+
+
+def _target(target: float | str | None, truth: Mapping[str, float]) -> float | None:
+    if not isinstance(target, str):
+        return target
+    if target not in truth:
+        raise InputError(f"the generator gives no truth named {target!r}. {suggest(target, truth)}")
+    return truth[target]
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else float(value)
+
+
+def _completed(name: str, given: Estimate | float, level: float) -> tuple[float, float, float, float, float]:
+    if not isinstance(given, Estimate):
+        if not hasattr(given, "__float__"):
+            raise TypeError(f"{name} must be an Estimate or a number, not {given!r:.80}")
+        given = Estimate(given)
+    estimate, se = _number(given.estimate), _number(given.se)
+    lower, upper, p_value = _number(given.lower), _number(given.upper), _number(given.p_value)
+    if not math.isfinite(estimate) and (given.estimate is not None or math.isnan(p_value)):
+        raise NonFiniteError(f"the estimate of {name} is {estimate}")
+    if se < 0 or se == math.inf:
+        raise NonFiniteError(f"the standard error of {name} is {'negative' if se < 0 else se}")
+    if lower > upper or p_value < 0 or p_value > 1:
+        raise ValueError(f"{name} has its limits reversed, or a p-value outside 0 to 1")
+    if se >= 0:
+        df = math.inf if given.df is None else float(given.df)
+        if given.lower is None:
+            lower = estimate - _critical_value(level, df) * se
+        if given.upper is None:
+            upper = estimate + _critical_value(level, df) * se
+        if given.p_value is None:
+            p_value = _two_sided_p(abs(estimate) / se if se else abs(estimate) * math.inf, df)
+    return estimate, se, lower, upper, p_value
+
+
+@lru_cache(maxsize=256)
+def _critical_value(level: float, df: float) -> float:
+    if df == math.inf:
+        return NormalDist().inv_cdf((1 + level) / 2)
+    from scipy.special import stdtrit
+
+    return float(stdtrit(df, (1 + level) / 2))
+
+
+def _two_sided_p(statistic: float, df: float) -> float:
+    if df == math.inf:
+        return math.erfc(statistic / math.sqrt(2))
+    from scipy.special import stdtr
+
+    return 2 * float(stdtr(df, -statistic))

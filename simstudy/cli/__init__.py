@@ -1,1 +1,64 @@
-"""The command line: parses and prints, computes nothing."""
+"""The `simstudy` command. Each subcommand is a module with a `main`; its docstring is its help."""
+
+import ast
+import io
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from simstudy.contract import InputError, suggest
+
+COMMANDS = {
+    "run": "run a scenario, or resume or extend one",
+    "reproduce": "reproduce the published tables, beside the published figures",
+    "report": "remake a study's tables, figures and HTML page",
+    "replay": "rebuild one replicate's data, and fit them in the foreground",
+    "solve": "find the setting, such as a sample size, that gives a target power",
+    "summarise": "measure and report estimates that were made elsewhere",
+    "fit": "fit estimators to a real cohort's files",
+    "list": "show the scenarios, generators and estimators, with their settings",
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # tables have Greek letters, and not every console does
+    try:
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except BrokenPipeError:  # as in `simstudy list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (InputError, OSError) as error:
+        print(f"simstudy: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("simstudy: interrupted. The same command resumes a study where it stopped.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    # Hydra needs -m for a sweep. Here it is allowed and never needed.
+    command, *rest = [word for word in arguments if word not in ("-m", "--multirun")] or ["--help"]
+    if command in ("-h", "--help", "help"):
+        print(_usage())
+    elif command == "--version":
+        print("simstudy", import_module("importlib.metadata").version("simstudy"))
+    elif command not in COMMANDS:
+        remedy = "Did you mean `simstudy run ...`?" if "=" in command else suggest(command, COMMANDS)
+        raise InputError(f"there is no command {command!r}. {remedy}")
+    elif "-h" in rest or "--help" in rest:
+        source = Path(__file__).with_name(f"{command}.py").read_bytes()  # read, not imported: help is instant
+        print(ast.get_docstring(ast.parse(source)))
+    else:
+        import_module(f"simstudy.cli.{command}").main(rest)
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items())
+    return (
+        f"usage: simstudy COMMAND [key=value ...]\n\n{commands}\n\n"
+        "Try: simstudy run scenario=variability replicates=20\n"
+        "`simstudy COMMAND --help` gives a command's keys."
+    )

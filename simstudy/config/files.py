@@ -1,0 +1,63 @@
+"""Reads YAML: scenarios, and the named entries of conf/."""
+
+from copy import deepcopy
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from simstudy.contract import InputError, suggest
+from simstudy.resources import shipped
+
+_KINDS = {"dgp": "generator", "estimators": "estimator", "inference": "inference", "backend": "back end"}
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A file as Hydra reads it: 1e-3 is a number, and a repeated key is an error."""
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    try:
+        content = OmegaConf.to_container(OmegaConf.load(path))
+    except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold keys and values, such as `dgp:` and `estimators:`.")
+    return {str(key): value for key, value in content.items()}
+
+
+def builtin(group: str, name: Any) -> dict[str, Any]:
+    """conf/GROUP/NAME.yaml."""
+    return deepcopy(_builtin(group, str(name)))
+
+
+@cache
+def _builtin(group: str, name: str) -> dict[str, Any]:
+    files = shipped("conf", group)
+    if name not in files:
+        raise InputError(f"there is no {_KINDS[group]} named {name!r}. {suggest(name, files)}")
+    return read_yaml(files[name])
+
+
+def named_options(group: str, given: Any, key: str) -> dict[str, Any]:
+    """An `inference` or a `backend` in full, from its name or from a mapping with its `name`."""
+    changes = dict(given) if isinstance(given, dict) else {"name": given}
+    return changed(builtin(group, changes.get("name")), changes, f"{key}.")
+
+
+def changed(defaults: dict[str, Any], changes: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """`defaults` with `changes`, which may neither add a key nor put text where a number was."""
+    result = dict(defaults)
+    for name, value in changes.items():
+        if name not in defaults:
+            raise InputError(f"{prefix}{name} is not a key. {suggest(str(name), defaults)}")
+        default = defaults[name]
+        if isinstance(default, dict):
+            if not isinstance(value, dict):
+                raise InputError(f"{prefix}{name} takes the keys {', '.join(default)}, not {value!r}.")
+            value = changed(default, value, f"{prefix}{name}.")
+        elif type(default) in (int, float) and not isinstance(value, int | float | None):
+            raise InputError(f"{prefix}{name} must be a number, not {value!r}.")
+        result[name] = value
+    return result

@@ -1,0 +1,104 @@
+"""Turns an entry under `dgp` or `estimators` into a checked plug-in."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from simstudy.config.files import builtin, named_options
+from simstudy.config.settings import check_settings, conform
+from simstudy.contract import InputError, suggest
+from simstudy.plan import SUPPLIED, Plugin, parameters
+from simstudy.sources import Importer
+
+
+def as_entry(given: Any, key: str) -> dict[str, Any]:
+    """The long form of an entry, which may be given as a built-in's name or as a function."""
+    if isinstance(given, partial) and not given.args:
+        return {"_target_": given.func, **given.keywords}
+    if callable(given):
+        return {"_target_": given}
+    if isinstance(given, str):
+        return {"name": given}
+    if given is None or isinstance(given, Mapping):
+        return dict(given or {})
+    raise InputError(f"{key} must be a built-in's name, a function or a mapping, not {given!r:.80}.")
+
+
+class Resolver:
+    """Finds plug-ins by name or `_target_`, looking first in `folder`."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._importer = Importer(folder)
+
+    def find(self, group: str, entry: Mapping[str, Any], label: str = "") -> tuple[Callable, dict[str, Any]]:
+        """An entry's function, and its settings laid over the built-in's."""
+        settings = dict(entry)
+        if "_target_" not in settings:
+            settings = builtin(group, settings.pop("name", label)) | settings
+        target = settings.pop("_target_")
+        function = self._importer.load(target) if isinstance(target, str) else target
+        try:
+            takes_nothing = not inspect.signature(function).parameters
+        except (TypeError, ValueError):
+            raise InputError(f"_target_ {target!r:.80} is not a Python function.") from None
+        if takes_nothing:
+            raise InputError(
+                f"{target} must take {'rng' if group == 'dgp' else 'data'} as its first argument."
+            )
+        return function, settings
+
+    def generator(self, entry: Mapping[str, Any]) -> Plugin:
+        if not {"name", "_target_"} & set(entry):
+            raise InputError("the study has no generator. Give a scenario, or dgp a `name` or a `_target_`.")
+        function, settings = self.find("dgp", entry)
+        plugin = Plugin(function, check_settings(function, settings, "dgp."))
+        plugin.check("dgp")
+        return plugin
+
+    def estimator(self, label: str, entry: Mapping[str, Any], level: float, inference: Any) -> Plugin:
+        prefix = f"estimators.{label}."
+        function, settings = self.find("estimators", entry, label)
+        truth = conform(f"{prefix}truth", settings.pop("truth", {}), Mapping[str, float | str | None])
+        if "level" in parameters(function):
+            settings.setdefault("level", level)
+        chosen = {}
+        if "inference" in parameters(function):
+            chosen["inference"] = _inference(inference, settings.pop("inference", {}), prefix)
+        return Plugin(
+            function, check_settings(function, settings, prefix, (*SUPPLIED, *chosen)) | chosen, truth
+        )
+
+
+def _inference(study: Any, own: Any, prefix: str) -> dict[str, Any]:
+    """The study's inference, with an estimator's own changes to it or its own choice instead."""
+    shared, own = named_options("inference", study, "inference"), as_entry(own, f"{prefix}inference")
+    if own.get("name", shared["name"]) == shared["name"]:
+        own = shared | own
+    return named_options("inference", own, f"{prefix}inference")
+
+
+def resolve_estimators(
+    entries: Mapping[str, Any] | Iterable[str],
+    shared: Mapping[str, Any] | None = None,
+    level: float = 0.95,
+    inference: Any = "ml",
+) -> dict[str, Plugin]:
+    """Checked estimators by label, outside a study.
+
+    `entries` is a list of built-ins' names, or a mapping as under a scenario's `estimators`. Each estimator
+    gets those of the `shared` settings that it names and that its entry does not set.
+    """
+    resolver, plugins = Resolver(), {}
+    for label, given in (entries if isinstance(entries, Mapping) else dict.fromkeys(entries)).items():
+        entry = as_entry(given, f"estimators.{label}")
+        named = parameters(resolver.find("estimators", entry, label)[0])
+        common = {name: value for name, value in (shared or {}).items() if name in named}
+        plugins[label] = resolver.estimator(label, common | entry, level, inference)
+    return plugins
+
+
+def require_label(label: str, labels: Iterable[str], key: str) -> None:
+    if label not in labels:
+        raise InputError(f"{key}: the study has no estimator {label!r}. {suggest(label, labels)}")

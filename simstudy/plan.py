@@ -1,0 +1,84 @@
+"""A checked study: what `config` makes of a scenario, and what `study` runs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+from simstudy.contract import InputError
+
+
+@lru_cache(maxsize=256)
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    return dict(list(inspect.signature(function).parameters.items())[1:])
+
+
+def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """A plug-in's parameters after the first, which is its `rng` or its `data`."""
+    return _parameters(function) if function.__hash__ is not None else _parameters.__wrapped__(function)
+
+
+@dataclass(eq=False)
+class Plugin:
+    """A generator or estimator with its checked settings."""
+
+    function: Callable[..., Any]
+    #: Those that were given, with `level` and `inference` if an estimator names them.
+    settings: dict[str, Any]
+    #: The scenario's word on what an estimator's parameters estimate: a number, a truth's name, or None.
+    truth: Mapping[str, float | str | None] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        named = parameters(self.function).items()
+        return {name: p.default for name, p in named if p.default is not p.empty and name not in SUPPLIED}
+
+    def takes(self, name: str) -> bool:
+        return name in parameters(self.function)
+
+    def bind(self, data: Any, **supplied: Any) -> partial:
+        """The call, ready to make. It gets those of `supplied` (`rng`, `latent`) that it names."""
+        named = {name: value for name, value in supplied.items() if self.takes(name)}
+        return partial(self.function, data, **deepcopy(self.settings), **named)
+
+    def check(self, label: str, *data: Any) -> None:
+        """Run the `checked_by` hook, if any. An estimator's takes one sample's data."""
+        hook = getattr(self.function, "check", None)
+        if hook is None:
+            return
+        try:
+            hook(*data, deepcopy(self.defaults | self.settings))
+        except InputError as error:
+            raise InputError(f"{label}: {error}") from None
+
+
+#: What the engine gives an estimator for each replicate, so these are never settings.
+SUPPLIED = ("rng", "latent")
+
+
+@dataclass(eq=False)
+class Condition:
+    """One point of a sweep."""
+
+    values: dict[str, Any]  # by swept key
+    seed: int
+    generator: Plugin
+    estimators: dict[str, Plugin]  # by label
+
+    def __str__(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.values.items())
+
+
+@dataclass
+class Plan:
+    config: dict[str, Any]  # resolved; see conf/config.yaml
+    keys: list[str]
+    conditions: list[Condition]

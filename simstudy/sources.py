@@ -1,0 +1,193 @@
+"""Snapshots of users' source files, so that what runs on every worker is the code that was fingerprinted."""
+
+import ast
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import site
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from simstudy.contract import InputError, suggest
+
+
+class Source(NamedTuple):
+    path: str  # of a folder, for a package that has no __init__.py
+    text: bytes
+    is_package: bool
+
+
+@dataclass
+class Snapshot(importlib.abc.MetaPathFinder):
+    """Users' modules by name, and the libraries they import. On `sys.meta_path`, it serves those modules."""
+
+    modules: dict[str, Source] = field(default_factory=dict)
+    libraries: set[str] = field(default_factory=set)
+
+    def add(self, name: str) -> None:
+        """Take in a module, its parents and, if they are the user's own, all that they import."""
+        parts = name.split(".")
+        if parts[0] == "simstudy" or not _is_users(spec := _top_spec(parts[0])):
+            self.libraries.add(name)
+            return
+        for depth in range(1, len(parts) + 1):
+            prefix = ".".join(parts[:depth])
+            if depth > 1:
+                spec = _spec_within(prefix, spec)
+            if spec is None:
+                return
+            if prefix not in self.modules:
+                self._read(prefix, spec)
+
+    def _read(self, name: str, spec: Any) -> None:
+        is_package = spec.submodule_search_locations is not None
+        if spec.origin is None:
+            self.modules[name] = Source(next(iter(spec.submodule_search_locations or ()), ""), b"", True)
+            return
+        source = self.modules[name] = Source(spec.origin, Path(spec.origin).read_bytes(), is_package)
+        if source.path.endswith(".py"):
+            for imported in _imports(source, name if is_package else name.rpartition(".")[0]):
+                self.add(imported)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        source = self.modules.get(name)
+        if source is None or (source.text and not source.path.endswith(".py")):  # compiled: left on disk
+            return None
+        folder = Path(source.path).parent if source.path.endswith(".py") else source.path
+        return importlib.util.spec_from_file_location(
+            name,
+            source.path,
+            loader=_Loader(source),
+            submodule_search_locations=[str(folder)] if source.is_package else None,
+        )
+
+    def forget(self) -> None:
+        """Make the next import of these modules run them afresh."""
+        for name in self.modules:
+            sys.modules.pop(name, None)
+
+
+class _Loader(importlib.abc.SourceLoader):
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    def get_filename(self, fullname: str) -> str:
+        return self.source.path
+
+    def get_data(self, path: str) -> bytes:
+        return self.source.text if path == self.source.path else Path(path).read_bytes()
+
+
+def _top_spec(name: str) -> Any:
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None) if name != "__main__" else None
+    return importlib.util.find_spec(name)
+
+
+def _spec_within(name: str, parent: Any) -> Any:
+    if name in sys.modules:
+        return sys.modules[name].__spec__
+    # Asked by its last part, since for a folder PathFinder would look for the parent in sys.modules.
+    folders = list(parent.submodule_search_locations or ())
+    spec = importlib.machinery.PathFinder.find_spec(name.rpartition(".")[2], folders)
+    if spec and spec.submodule_search_locations is not None:
+        spec.submodule_search_locations = list(spec.submodule_search_locations)
+    return spec
+
+
+@cache
+def _library_folders() -> tuple[Path, ...]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return tuple(Path(folder).resolve() for folder in folders)
+
+
+def _is_users(spec: Any) -> bool:
+    """Whether a module is neither Python's own nor installed by a package manager."""
+    if spec is None or spec.origin in ("built-in", "frozen"):
+        return False
+    path = Path(spec.origin or next(iter(spec.submodule_search_locations or ()), "")).resolve()
+    return "site-packages" not in path.parts and not any(map(path.is_relative_to, _library_folders()))
+
+
+def _imports(source: Source, package: str) -> Iterator[str]:
+    """Every module that an import statement might name, wherever in the file it stands."""
+    try:
+        tree = ast.parse(source.text, source.path)
+    except SyntaxError:  # reported if and when the file is imported
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+class Importer:
+    """Loads `module.function` targets from the files as they are now, whatever was imported before."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = str(folder or Path.cwd())
+        self._loaded: set[str] = set()
+
+    def load(self, target: str) -> Any:
+        name, _, attribute = target.rpartition(".")
+        if not name or not all(part.isidentifier() for part in target.split(".")):
+            raise InputError(
+                f"cannot import the _target_ {target!r}. Write module.function, as in my_study.draw. "
+                "A function that was passed from Python must be passed again."
+            )
+        module = importlib.import_module(name) if name.startswith("simstudy.") else self._import(name)
+        if not hasattr(module, attribute):
+            public = [n for n, value in vars(module).items() if callable(value) and not n.startswith("_")]
+            raise InputError(f"{name} has no function {attribute!r}. {suggest(attribute, public)}")
+        return getattr(module, attribute)
+
+    def _import(self, name: str) -> Any:
+        if name in self._loaded and name in sys.modules:
+            return sys.modules[name]
+        self._look_in_folder_first(name.partition(".")[0])
+        snapshot = Snapshot()
+        snapshot.add(name)
+        fresh = Snapshot({n: source for n, source in snapshot.modules.items() if n not in self._loaded})
+        fresh.forget()
+        sys.meta_path.insert(0, fresh)
+        try:
+            module = importlib.import_module(name)
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+                raise InputError(f"there is no module {name!r}, in {self.folder} or installed.") from None
+            raise InputError(f"importing {name} failed:\n{users_traceback(error)}") from None
+        finally:
+            sys.meta_path.remove(fresh)
+        self._loaded |= {name, *fresh.modules}
+        return module
+
+    def _look_in_folder_first(self, top: str) -> None:
+        sys.path[:] = [self.folder, *(entry for entry in sys.path if entry != self.folder)]
+        importlib.invalidate_caches()
+        for name, module in list(sys.modules.items()):  # an earlier study's modules may have the same names
+            if name not in self._loaded and isinstance(
+                getattr(module, "__dict__", {}).get("__loader__"), _Loader
+            ):
+                del sys.modules[name]
+        if top in sys.modules and top not in self._loaded and Path(self.folder, f"{top}.py").exists():
+            if not _is_users(_top_spec(top)):
+                raise InputError(f"{top}.py has the name of a library that is in use. Rename the file.")
+            del sys.modules[top]
+
+
+def users_traceback(error: BaseException) -> str:
+    """A traceback from the first frame that is not the engine's or the import system's."""
+    engine = (__file__, str(Path(__file__).parent / "study"), str(Path(importlib.__file__).parent), "<frozen")
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(engine):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
