@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -48,14 +48,18 @@ def read_table(
             raise InputError(f"decimal is {decimal!r}. Set decimal=point or decimal=comma.")
         table, separator = _load(source, wanted, others, encoding)
         places = _places(list(table.columns), wanted, others)
+        header = [str(name).strip()[:40] for name in table.attrs.get("header", table.columns)]
         if absent := [name for name in columns if name not in places]:
-            raise InputError(" ".join(_no_column(name, table.attrs.get("header", table)) for name in absent))
+            raise InputError(
+                " ".join(f"it has no column {name!r}. {suggest(name, header)}" for name in absent)
+            )
         chosen = {name: table.iloc[:, place].reset_index(drop=True) for name, place in places.items()}
         frame = _tidy(chosen, text, [cells.as_typed(value) for value in missing], decimal, separator)
         if frame.empty:
             raise InputError("it has no rows of data.")
     except InputError as error:
         raise InputError(f"{describe(source)}: {error}") from None
+    frame.attrs = {"header": header}  # for suggestions
     return frame
 
 
@@ -184,34 +188,31 @@ def _workbook(path: Path, sheet: str | None, wanted: list[str]) -> pd.DataFrame:
 
 def _header(rows: Mapping[Any, list[Any]], wanted: list[str]) -> list[Any]:
     """The keys of the rows that hold the most wanted names; or, if none has any, of the widest rows."""
-    keys = set(map(_key, wanted))
-    scores = {place: len(keys.intersection(map(_key, row))) for place, row in rows.items()}
+    keys = set(map(name_key, wanted))
+    scores = {place: len(keys.intersection(map(name_key, row))) for place, row in rows.items()}
     if not any(scores.values()):
         scores = {place: sum(cell != "" for cell in row) for place, row in rows.items()}
     return [place for place, score in scores.items() if score == max(scores.values())]
 
 
-def _key(name: Any) -> str:
+def name_key(name: Any) -> str:
+    """What names have in common that differ only in case or spacing."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def _places(header: list[Any], wanted: list[str], others: bool) -> dict[str, int]:
     """Each wanted name's place in the header. An exact match wins over one in another case."""
     names = [str(name).strip() for name in header]
-    keys = [_key(name) for name in names]
+    keys = [name_key(name) for name in names]
     places: dict[str, int] = {}
     for name in [*wanted, *(filter(None, names) if others else ())]:
         found = [place for place, own in enumerate(names) if own == name]
-        found = found or [place for place, key in enumerate(keys) if key == _key(name)]
+        found = found or [place for place, key in enumerate(keys) if key == name_key(name)]
         if len(found) > 1:
             raise InputError(f"{len(found)} columns are called {name}. Rename all but one.")
         if found and (name in wanted or found[0] not in places.values()):
             places[name] = found[0]
     return places
-
-
-def _no_column(name: str, header: Iterable[Any]) -> str:
-    return f"it has no column {name!r}. {suggest(name, [str(own).strip()[:40] for own in header])}"
 
 
 def _tidy(

@@ -1,0 +1,88 @@
+"""What a user says about their tables, and the translation between their column names and a cohort's."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from simstudy.contract import InputError
+from simstudy.data.cohort import Cohort
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The options of `fit` that describe the tables. docs/fit.md explains each."""
+
+    markers: Sequence[str]
+    id: str = "id"
+    time: str = "time"
+    #: One of each, or one for each marker.
+    event_time: Sequence[str] = ("event_time",)
+    event: Sequence[str] = ("event",)
+    event_value: Sequence[Any] = ()
+    origin: str | None = None
+    time_unit: Literal["days", "weeks", "months", "years"] | None = None
+    date_format: str | None = None
+    time_varying: Sequence[str] = ()
+    after_event: Literal["refuse", "drop", "keep"] = "refuse"
+    no_follow_up: Literal["refuse", "drop"] = "refuse"
+    unmatched: Literal["refuse", "drop"] = "refuse"
+    duplicates: Literal["refuse", "drop"] = "refuse"
+
+    def __post_init__(self) -> None:
+        if not self.markers or len(set(self.markers)) < len(self.markers):
+            raise InputError("markers must name each measured column once, as in 'markers=[sbp]'.")
+        if len(self.event_time) != len(self.event) or len(self.event) not in (1, len(self.markers)):
+            raise InputError("event_time and event must each name one column, or one for each marker.")
+
+
+@dataclass(frozen=True)
+class Names:
+    """A cohort calls its visit time `time`, and keeps `id`, `event` and `event_time` for itself.
+
+    So the user's time column is renamed on the way in, as is any other of theirs that has one of those names.
+    Results get the user's names back.
+    """
+
+    inward: Mapping[str, str] = field(default_factory=dict)
+    outward: Mapping[str, str] = field(default_factory=dict)
+    #: Column names and factor levels, within which nothing is renamed.
+    whole: Sequence[str] = ()
+
+    def user(self, column: str) -> str:
+        return self.outward.get(column, column)
+
+    def parameter(self, name: str) -> str:
+        """`beta[time]` as `beta[year]`."""
+        stem, bracket, terms = name.partition("[")
+        return stem + bracket + self._pattern.sub(lambda match: self.user(match[0]), terms) if terms else name
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        words = sorted({"time", *self.outward, *self.whole}, key=len, reverse=True)
+        return re.compile(
+            "|".join((r"" if w[:1] == "=" else r"(?<![\w.])") + rf"{re.escape(w)}(?![\w.])" for w in words)
+        )
+
+
+def free_names(columns: Iterable[str], markers: Sequence[str]) -> dict[str, str]:
+    """A new name for each of these columns that has one of a cohort's own."""
+    columns = list(columns)
+    own = {"id", "time"} | {
+        f"{stem}{end}" for stem in ("event", "event_time") for end in ("", *(f"_{m}" for m in markers))
+    }
+    renamed: dict[str, str] = {}
+    for name in filter(own.__contains__, columns):
+        renamed[name] = name
+        while renamed[name] in own or renamed[name] in columns:
+            renamed[name] += "_"
+    return renamed
+
+
+def names_and_levels(cohort: Cohort) -> list[str]:
+    columns = cohort.subject_columns | cohort.visit_columns
+    return [
+        *columns,
+        *(f"={level}" for column in columns.values() for level in getattr(column, "categories", ())),
+    ]

@@ -1,0 +1,153 @@
+"""A visits table and a subjects table, or one long table, matched by id and read column by column."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import InputError, suggest
+from simstudy.data.cells import first_few
+from simstudy.data.columns import subject_ids
+from simstudy.data.files import Source, describe, read_table
+from simstudy.data.layout import Layout
+
+#: Turns a column, given each row's id, into an array or a Categorical.
+Convert = Callable[[pd.Series, pd.Series], Any]
+
+
+class Tables:
+    """`ids` holds the subjects in order, and `subject` each visit's place among them."""
+
+    def __init__(
+        self,
+        visits: Source,
+        subjects: Source | None,
+        layout: Layout,
+        per_visit: Sequence[str],
+        per_subject: Sequence[str],
+        reading: Mapping[str, Any],
+    ) -> None:
+        """Columns `per_visit` are looked for in both tables; those `per_subject` among the subjects first."""
+        self.layout = layout
+        self.notes: list[str] = []
+        self.sources = " or ".join(
+            dict.fromkeys(describe(own) for own in (visits, subjects) if own is not None)
+        )
+        self.subjects = pd.DataFrame()
+        if subjects is not None:
+            self.subjects = self._read(subjects, [], [*per_subject, *per_visit], reading)
+        rest = [name for name in per_subject if name not in self.subjects]
+        self.visits = self._read(visits, layout.markers, [layout.time, *per_visit, *rest], reading)
+        if subjects is None:
+            self.subject, ids = pd.factorize(self.visits[layout.id], sort=True)
+            self.ids = pd.Series(ids)
+        else:
+            self._match()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.subjects or name in self.visits
+
+    def require(self, name: str, setting: str) -> None:
+        if name not in self:
+            header = [*self.subjects.attrs.get("header", ()), *self.visits.attrs["header"]]
+            raise InputError(
+                f"there is no column {name!r} for {setting} in {self.sources}. {suggest(name, dict.fromkeys(header))}"
+            )
+
+    def per_visit(self, name: str, convert: Convert) -> Any:
+        return convert(self.visits[name], self.visits[self.layout.id])
+
+    def per_subject(self, name: str, convert: Convert, remedy: str = "") -> Any:
+        """One value for each subject, from the subjects table or else from rows of theirs that agree."""
+        if name in self.subjects:
+            return convert(self.subjects[name], self.ids)
+        column = self.per_visit(name, convert)
+        values, changes = self.collapse(column)
+        if changes.any():
+            raise InputError(
+                f"column {name} should have one value for each subject, but changes within id "
+                f"{first_few(self.ids[changes])}. Give it the same value in all a subject's rows{remedy}."
+            )
+        return values
+
+    def collapse(self, column: Any) -> tuple[Any, np.ndarray]:
+        """A value for each subject from any of their rows that has one, and whose other rows differ."""
+        given = np.flatnonzero(~pd.isna(column))
+        row = np.full(len(self.ids), -1)
+        row[self.subject[given]] = given
+        values = take(column, row)
+        changes = np.zeros(len(self.ids), bool)
+        changes[self.subject[given[column[given] != values[self.subject[given]]]]] = True
+        return values, changes
+
+    def first_rows(self, time: np.ndarray) -> np.ndarray:
+        """Each subject's earliest row, or -1 if they have none."""
+        timed = np.flatnonzero(~np.isnan(time))
+        latest_first = timed[np.argsort(time[timed], kind="stable")[::-1]]
+        rows = np.full(len(self.ids), -1)
+        rows[self.subject[latest_first]] = latest_first
+        return rows
+
+    def _read(
+        self, source: Source, columns: Sequence[str], optional: Sequence[str], reading: Mapping[str, Any]
+    ) -> pd.DataFrame:
+        name = self.layout.id
+        table = read_table(source, [name, *columns], optional=optional, text=[name], **reading)
+        try:
+            table[name] = subject_ids(table[name])
+        except InputError as error:
+            raise InputError(f"{describe(source)}: {error}") from None
+        return table
+
+    def _match(self) -> None:
+        name = self.layout.id
+        if self.subjects[name].dtype != self.visits[name].dtype:
+            for table in (self.subjects, self.visits):
+                table[name] = table[name].astype("string[pyarrow]")
+        if self.subjects[name].duplicated().any():
+            self._drop_duplicates()
+        self.subjects = self.subjects.sort_values(name, ignore_index=True)
+        self.ids = self.subjects[name]
+        codes, distinct = pd.factorize(self.visits[name])
+        self.subject = pd.Index(self.ids).get_indexer(distinct)[codes]
+        stray = self.visits[name][self.subject < 0]
+        if len(stray) and self.layout.unmatched == "refuse":
+            raise InputError(
+                f"column {name} has ids in the visits table that the subjects table lacks: {first_few(stray)}. "
+                "Add them to it, or set unmatched=drop to leave their visits out."
+            )
+        if len(stray):
+            self.notes.append(
+                f"Left out {count(len(stray), 'visit')} of ids not among the subjects: {first_few(stray)}."
+            )
+            self.visits = self.visits[self.subject >= 0].reset_index(drop=True)
+            self.subject = self.subject[self.subject >= 0]
+
+    def _drop_duplicates(self) -> None:
+        name = self.layout.id
+        repeated = self.subjects[name][self.subjects[name].duplicated()]
+        self.subjects = self.subjects.drop_duplicates()
+        differing = self.subjects[name][self.subjects[name].duplicated()]
+        if len(differing):
+            raise InputError(
+                f"column {name} has duplicate subjects whose rows differ: {first_few(differing)}. Keep one row "
+                "for each, or if this is one long table give it as visits= alone."
+            )
+        if self.layout.duplicates == "refuse":
+            raise InputError(
+                f"column {name} has duplicate subjects: {first_few(repeated)}. Their rows agree, so "
+                "duplicates=drop keeps one of each."
+            )
+        self.notes.append(
+            f"Left out {count(len(repeated), 'duplicate row')} of subjects: id {first_few(repeated)}."
+        )
+
+
+def take(column: Any, rows: np.ndarray) -> Any:
+    """These rows of an array or Categorical, with a missing value for -1."""
+    return pd.api.extensions.take(column, rows, allow_fill=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
