@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simstudy.contract import InputError, suggest
-from simstudy.dgp.settings import correlation_root, increasing, one_for_each
+from simstudy.dgp.settings import correlation_root, increasing, one_for_each, score_above
+from simstudy.dgp.visits import Visits
 
 MAX_SCORES = 500
 
@@ -25,6 +25,13 @@ class Covariate:
     #: For a time-varying covariate, the share of its scores' variance that lies between subjects.
     icc: float | None
     trend: float
+
+
+class Scores(NamedTuple):
+    """The normal scores behind the covariates. The two differ only for those that vary in time."""
+
+    usual: np.ndarray
+    first: np.ndarray
 
 
 class Covariates:
@@ -46,28 +53,30 @@ class Covariates:
             raise InputError(f"covariates has more than {MAX_SCORES} columns, counting each factor level")
         self.root = correlation_root("covariate_correlations", self._matrix(correlations or {}))
 
-    def draw_scores(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        return self.root @ rng.standard_normal((len(self.root), size))
+    def draw_scores(self, rng: np.random.Generator, size: int) -> Scores:
+        usual = self.root @ rng.standard_normal((len(self.root), size))
+        first = usual.copy()
+        for one in self.by_name.values():
+            if one.icc is not None:
+                first[one.rows] = _around(rng, usual[one.rows], one.icc)
+        return Scores(usual, first)
 
-    def baseline(self, scores: np.ndarray) -> dict[str, Any]:
-        return {name: one.law(scores[one.rows]) for name, one in self.by_name.items() if one.icc is None}
+    def baseline(self, scores: Scores) -> dict[str, Any]:
+        return {name: one.law(scores.first[one.rows]) for name, one in self.by_name.items()}
 
-    def varying(
-        self, rng: np.random.Generator, scores: np.ndarray, subject: np.ndarray, time: np.ndarray
-    ) -> dict[str, Any]:
-        """The time-varying covariates at each visit, given the subjects' scores."""
+    def varying(self, rng: np.random.Generator, scores: Scores, visits: Visits) -> dict[str, Any]:
+        """The time-varying covariates at each visit. The first visit has the baseline value."""
         columns = {}
         for name, one in self.by_name.items():
             if one.icc is not None:
-                between = scores[one.rows][:, subject]
-                within = rng.standard_normal(between.shape)
-                column = one.law(one.icc**0.5 * between + (1 - one.icc) ** 0.5 * within)
-                columns[name] = column + one.trend * time if one.trend else column
+                later = _around(rng, scores.usual[one.rows][:, visits.subject], one.icc)
+                column = one.law(np.where(visits.number, later, scores.first[one.rows][:, visits.subject]))
+                columns[name] = column + one.trend * visits.time if one.trend else column
         return columns
 
     def _add(self, name: str, spec: Mapping[str, Any]) -> None:
         label = f"covariates.{name}"
-        keys = frozenset(spec) - {"icc", "trend"} if isinstance(spec, Mapping) else None
+        keys = frozenset(spec) - {"icc", "trend"}
         if keys not in _LAWS:
             forms = "; ".join(" and ".join(sorted(form)) for form in _LAWS)
             raise InputError(f"{label} must have one of: {forms}. It may add icc and trend. It has {spec!r}.")
@@ -77,7 +86,7 @@ class Covariates:
         if "trend" in spec and (is_factor or "icc" not in spec):
             raise InputError(f"{label}.trend needs a numeric covariate that varies in time. Give it an icc.")
         first = len(self.score_names)
-        self.score_names += [f"{name}[{level}]" for level in levels[1:]] if len(levels) > 2 else [name]
+        self.score_names += [f"{name}={level}" for level in levels[1:]] if len(levels) > 2 else [name]
         self.by_name[name] = Covariate(
             law,
             slice(first, len(self.score_names)),
@@ -105,6 +114,10 @@ class Covariates:
         return any(one.rows.start <= min(i, j) <= max(i, j) < one.rows.stop for one in self.by_name.values())
 
 
+def _around(rng: np.random.Generator, usual: np.ndarray, icc: float) -> np.ndarray:
+    return icc**0.5 * usual + (1 - icc) ** 0.5 * rng.standard_normal(usual.shape)
+
+
 def _number(label: str, value: Any, low: float = -np.inf, high: float = np.inf) -> float:
     if not isinstance(value, int | float) or not np.isfinite(value):
         raise InputError(f"{label} must be a number, not {value!r}")
@@ -119,18 +132,13 @@ def _list(label: str, value: Any) -> list:
     return list(value)
 
 
-def _top_share(share: float) -> float:
-    """The normal score above which this share lies."""
-    return -NormalDist().inv_cdf(share) if 0 < share < 1 else np.inf if share <= 0 else -np.inf
-
-
 def _normal(label: str, mean: float, sd: float) -> Law:
     mean, sd = _number(f"{label}.mean", mean), _number(f"{label}.sd", sd, 0)
     return lambda scores: mean + sd * scores[0]
 
 
 def _binary(label: str, probability: float) -> Law:
-    threshold = _top_share(_number(f"{label}.probability", probability, 0, 1))
+    threshold = score_above(_number(f"{label}.probability", probability, 0, 1))
     return lambda scores: (scores[0] > threshold).astype(float)
 
 
@@ -150,7 +158,7 @@ def _discrete(label: str, levels: Sequence[Any], shares: Sequence[float]) -> Law
     weights = one_for_each(f"{label}.shares", shares, len(levels), "level")
     if len(set(map(str, levels))) < len(levels) or weights.min() <= 0 or abs(weights.sum() - 1) > 0.02:
         raise InputError(f"{label} needs distinct levels, and positive shares that add up to 1")
-    thresholds = np.array([_top_share(share) for share in (weights / weights.cumsum())[1:]])
+    thresholds = np.array([score_above(share) for share in (weights / weights.cumsum())[1:]])
     numbers = np.arange(1, len(levels))
 
     def codes(scores: np.ndarray) -> np.ndarray:
@@ -166,7 +174,7 @@ def _discrete(label: str, levels: Sequence[Any], shares: Sequence[float]) -> Law
     return lambda scores: pd.Categorical.from_codes(codes(scores), dtype=dtype, validate=False)
 
 
-_LAWS: dict[frozenset[str] | None, Callable[..., Law]] = {
+_LAWS: dict[frozenset[str], Callable[..., Law]] = {
     frozenset({"mean", "sd"}): _normal,
     frozenset({"probability"}): _binary,
     frozenset({"levels", "shares"}): _discrete,

@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.contract import Between, InputError, Sample, checked_by
 from simstudy.data.cohort import Cohort
-from simstudy.data.formulas import subject_design, visit_design
+from simstudy.data.formulas import subject_design, variables, visit_design
 from simstudy.dgp import events
 from simstudy.dgp.population import Population
 from simstudy.dgp.predictors import Predictor
@@ -121,7 +121,10 @@ class LocationScale:
 
         beta, gamma = self.mean.truth(["time", *numeric]), self.hazard.truth(numeric)
         # A level that is not adjusted for x holds beta[x]·x, which the hazard coefficient must take back.
+        # If x varies in time, the level holds no fixed multiple of its baseline value.
         unadjusted = {term: gamma[term] - s.alpha_0 * beta[term] for term in gamma if beta.get(term)}
+        if self.population.varying.intersection(variables(self.mean.formula)):
+            unadjusted |= dict.fromkeys(self.population.varying.intersection(gamma), np.nan)
         tables = {"beta": beta, "zeta": self.scale.truth(numeric), "gamma": gamma}
         for symbol, table in (tables | {"gamma_unadjusted": unadjusted}).items():
             truth |= {f"{symbol}[{term}]": value for term, value in table.items() if term != "Intercept"}

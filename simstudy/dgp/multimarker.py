@@ -139,7 +139,7 @@ class Multimarker:
     def _draw_outcomes(self, rng: np.random.Generator, log_risks: np.ndarray) -> dict[str, np.ndarray]:
         rule, size = self.settings.censoring, log_risks.shape[1]
         common = np.full(size, np.inf) if rule == "none" else self.censoring.draw(rng, size)
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for suffix, alpha, log_risk in zip(self.suffixes, self.alpha, log_risks, strict=True):
             time, limit = draw_times(rng, Weibull(alpha), log_risk), common
             if rule == "second_draw":
@@ -158,7 +158,8 @@ class Multimarker:
         return latent
 
     def _truth(self) -> dict[str, float]:
-        numeric, truth = self.population.numeric, {}
+        numeric = self.population.numeric
+        truth: dict[str, float] = {}
         for term, values in self.mean.truth(["time", *numeric]).items():
             truth |= {f"beta[{marker},{term}]": v for marker, v in zip(self.markers, values, strict=True)}
         truth |= {f"sigma[{marker}]": value for marker, value in zip(self.markers, self.sigma, strict=True)}

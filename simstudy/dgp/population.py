@@ -7,22 +7,16 @@ import numpy as np
 
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
-from simstudy.dgp.covariates import Covariates
+from simstudy.dgp.covariates import Covariates, Scores
 from simstudy.dgp.settings import MAX_VALUES, pilot_rng
 from simstudy.dgp.visits import Schedule, Visits
 
 _NO_VISITS = np.zeros(0, int)
-_EXAMPLE_VISITS = 20_000
+_EXAMPLE_SIZE = 20_000
 
 
 class Population:
     def __init__(self, settings: SimpleNamespace, markers: Sequence[str]) -> None:
-        columns = len(markers) + len(settings.covariates or ())
-        if settings.n_subjects * settings.n_measurements * columns > MAX_VALUES:
-            raise InputError(
-                f"n_subjects × n_measurements × {columns} markers and covariates is over {MAX_VALUES:,} "
-                "values in each replicate. Lower one of them."
-            )
         outcomes = [f"{stem}_{marker}" for stem in ("event", "event_time") for marker in markers]
         reserved = ["id", "time", "event", "event_time", "Intercept", *outcomes, *markers]
         if len(set(reserved)) < len(reserved):
@@ -30,27 +24,39 @@ class Population:
         self.markers = markers
         self.covariates = Covariates(settings.covariates, settings.covariate_correlations, reserved)
         self.schedule = Schedule(settings)
+        self.varying = {name for name, one in self.covariates.by_name.items() if one.icc is not None}
+        each = settings.n_measurements * (len(markers) + len(self.varying)) + len(self.covariates.score_names)
+        if settings.n_subjects * each > MAX_VALUES:
+            raise InputError(
+                f"a replicate would hold {settings.n_subjects * each:,} values, and the limit is "
+                f"{MAX_VALUES:,}. Lower n_subjects or n_measurements."
+            )
         #: Covariates that a formula could take as they are.
         self.numeric = [name for name, one in self.covariates.by_name.items() if not one.is_factor]
 
-    def draw_subjects(self, rng: np.random.Generator, size: int) -> tuple[Cohort, np.ndarray]:
+    def draw_subjects(self, rng: np.random.Generator, size: int) -> tuple[Cohort, Scores]:
         """Subjects with their baseline covariates, and the normal scores behind all covariates."""
         scores = self.covariates.draw_scores(rng, size)
         columns = {"id": np.arange(1, size + 1), **self.covariates.baseline(scores)}
         return Cohort(columns, {}, _NO_VISITS, ()), scores
 
     def draw_visits(
-        self, rng: np.random.Generator, subjects: Cohort, scores: np.ndarray, end: np.ndarray
+        self, rng: np.random.Generator, subjects: Cohort, scores: Scores, end: np.ndarray
     ) -> tuple[Cohort, Visits]:
         """The subjects with their visits and time-varying covariates, given when follow-up ends."""
         visits = self.schedule.draw(rng, end)
-        varying = self.covariates.varying(rng, scores, visits.subject, visits.time)
-        return Cohort(subjects.subject_columns, {"time": visits.time, **varying}, visits.subject, ()), visits
+        return self._seen(rng, subjects, scores, visits), visits
 
     def example(self) -> Cohort:
-        """Subjects and visits on which to check formulas."""
-        rng, size = pilot_rng(), max(_EXAMPLE_VISITS // len(self.schedule.times), 2000)
-        return self.draw_visits(rng, *self.draw_subjects(rng, size), np.full(size, np.inf))[0]
+        """Enough subjects to show every level of a factor, with one visit each, to check formulas on."""
+        rng, subject = pilot_rng(), np.arange(_EXAMPLE_SIZE)
+        number = subject % len(self.schedule.times)
+        visits = Visits(subject, self.schedule.times[number], number)
+        return self._seen(rng, *self.draw_subjects(rng, _EXAMPLE_SIZE), visits)
+
+    def _seen(self, rng: np.random.Generator, subjects: Cohort, scores: Scores, visits: Visits) -> Cohort:
+        columns = {"time": visits.time, **self.covariates.varying(rng, scores, visits)}
+        return Cohort(subjects.subject_columns, columns, visits.subject, ())
 
     def measured(self, seen: Cohort, outcomes: Mapping[str, np.ndarray], values: np.ndarray) -> Cohort:
         """The finished cohort: `seen` with its outcomes, and a row of `values` for each marker."""

@@ -1,5 +1,6 @@
 """Linear predictors: a formula over the covariates, with a coefficient for each of its terms."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +9,9 @@ import numpy as np
 from simstudy.contract import InputError, suggest
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import Design, variables
+
+#: The part of a term, such as `sex=m` in `age:sex=m`, that stands for a level of a factor.
+_LEVEL = re.compile(r"(^|:)([\w.]+)=[^:]*")
 
 
 class Predictor:
@@ -25,7 +29,7 @@ class Predictor:
     ) -> None:
         self.symbol = symbol
         self.coefficients = dict(coefficients)
-        terms = [term for term in coefficients if term != "Intercept"]
+        terms = dict.fromkeys(_LEVEL.sub(r"\1C(\2)", term) for term in coefficients if term != "Intercept")
         self.formula = " + ".join(terms) if formula is None else formula
         self.design = design
 
@@ -38,21 +42,15 @@ class Predictor:
     def check(self, pilot: Cohort, setting: str) -> None:
         """Refuse a formula, named by `setting`, whose terms and coefficients do not match."""
         try:
-            with np.errstate(all="ignore"):
-                names, matrix = self.design(pilot, self.formula)
+            names = self.design(pilot, self.formula).names
         except InputError as error:
-            raise InputError(
-                f"{self.symbol}: {error} Each column must be among covariates, and only the mean can use "
-                f"those that vary in time. For a factor, give the formula as {setting}."
-            ) from None
+            raise InputError(f"{self.symbol} does not suit covariates: {error}") from None
         for term in self.coefficients:
             if term not in names:
-                raise InputError(f"{self.symbol}: {term!r} is no term of {setting}. {suggest(term, names)}")
-        for term, column in zip(names, matrix, strict=True):
+                raise InputError(f"{self.symbol}: the {setting} has no term {term!r}. {suggest(term, names)}")
+        for term in names:
             if term not in self.coefficients:
-                raise InputError(f"{self.symbol} has no coefficient for the term {term!r} of {setting}")
-            if not np.isfinite(column).all():
-                raise InputError(f"{self.symbol}: {term!r} is undefined at some values of its covariates")
+                raise InputError(f"{self.symbol} has no coefficient for {term!r}. Give it one, or 0.")
 
     def truth(self, candidates: list[str]) -> dict[str, Any]:
         """The coefficients, and 0 for those of the candidate columns that play no part."""

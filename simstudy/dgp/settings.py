@@ -1,6 +1,7 @@
 """What the generators' settings share: ranges, cross-checks, and building a model once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from statistics import NormalDist
 from types import SimpleNamespace
 from typing import Annotated, Any, TypeVar
 
@@ -18,7 +19,7 @@ Correlation = Annotated[float, Between(-1, 1, open=True)]
 Subjects = Annotated[int, Between(2, 10_000_000)]
 Measurements = Annotated[int, Between(1, 10_000)]
 
-#: Measurements in one replicate, over all markers.
+#: Measurements and covariate values in one replicate.
 MAX_VALUES = 100_000_000
 #: Subjects in the fixed sample that stands for the population where an intercept is solved for.
 PILOT_SIZE = 100_000
@@ -66,6 +67,11 @@ def increasing(name: str, values: Sequence[float] | np.ndarray, *, strictly: boo
     return array
 
 
+def score_above(share: float) -> float:
+    """The standard normal score above which this share lies."""
+    return np.inf if share <= 0 else -np.inf if share >= 1 else -NormalDist().inv_cdf(share)
+
+
 def correlation_root(name: str, matrix: np.ndarray) -> np.ndarray:
     """The Cholesky factor of the correlation matrix that the setting `name` gives."""
     try:
@@ -75,10 +81,3 @@ def correlation_root(name: str, matrix: np.ndarray) -> np.ndarray:
             f"the correlation matrix from {name} is not positive definite (smallest eigenvalue "
             f"{np.linalg.eigvalsh(matrix)[0]:.3g}). Move the correlations towards 0."
         ) from None
-
-
-def shrunk_to_definite(matrix: np.ndarray, floor: float) -> np.ndarray:
-    """The correlation matrix, moved towards the identity until its smallest eigenvalue reaches `floor`."""
-    smallest = np.linalg.eigvalsh(matrix)[0]
-    weight = (floor - smallest) / (1 - smallest) if smallest < floor else 0.0
-    return (1 - weight) * matrix + weight * np.eye(len(matrix))

@@ -1,14 +1,13 @@
 """When subjects are seen, and which of their measurements go missing."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
 from types import SimpleNamespace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from simstudy.contract import InputError, suggest
-from simstudy.dgp.settings import increasing, one_for_each
+from simstudy.dgp.settings import increasing, one_for_each, score_above
 
 Mechanism = Literal["none", "mcar", "mar", "informative"]
 
@@ -34,13 +33,17 @@ class Schedule:
             last = count - 1 if settings.last_visit is None else settings.last_visit
             self.times = np.linspace(0, last, count)
         elif len(settings.visit_times) == count:
-            self.times = increasing("visit_times", settings.visit_times)
+            self.times = increasing("visit_times", settings.visit_times, strictly=False)
         else:
             raise InputError(
                 f"visit_times has {len(settings.visit_times)} values and n_measurements is {count}. "
                 "Make them agree, or set visit_times=null for equally spaced visits."
             )
         self.gap_sd = _after_first("gap_sd", settings.gap_sd, count)
+        if self.gap_sd[1:][np.diff(self.times) == 0].any():
+            raise InputError(
+                "gap_sd must be 0 for a visit that visit_times puts at the same time as the last"
+            )
         self.still_coming = np.cumprod(1 - _after_first("dropout", settings.dropout, count))
         self.truncate = settings.truncate
 
@@ -85,8 +88,7 @@ class Missingness:
         self.mechanism = settings.missing or ("none" if rate is None else "mcar")
         rate = DEFAULT_MISSING_RATE if rate is None else rate
         rates = one_for_each("missing_rate", rate, len(markers), "marker")
-        cuts = [np.inf if p == 0 else -np.inf if p == 1 else -NormalDist().inv_cdf(p) for p in rates]
-        self.thresholds = np.array(cuts)[:, None]
+        self.thresholds = np.array([[score_above(share)] for share in rates])
         self.strength = 0.0 if self.mechanism == "mcar" else settings.missing_strength
         if driver is not None and driver not in markers:
             raise InputError(f"missing_driver: no marker {driver!r}. {suggest(driver, markers)}")

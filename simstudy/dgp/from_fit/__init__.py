@@ -1,0 +1,108 @@
+"""A scenario whose generator has a fit's values and follows its cohort, from summaries alone."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from simstudy.contract import Fit, InputError, suggest
+from simstudy.data.cohort import Cohort
+from simstudy.data.formulas import variables
+from simstudy.dgp.from_fit.covariates import covariate_settings, without_rare_levels
+from simstudy.dgp.from_fit.follow_up import censoring_settings, missing_settings, visit_settings
+from simstudy.dgp.from_fit.models import ROW, Source, location_scale_settings, multimarker_settings
+from simstudy.dgp.from_fit.summaries import MIN_GROUP
+from simstudy.dgp.location_scale import location_scale
+from simstudy.dgp.multimarker import multimarker
+from simstudy.dgp.settings import pilot_rng
+
+SOURCES = ("jm1", "jm2", "jm3", "jm4", "full")
+MIN_SUBJECTS = 4 * MIN_GROUP
+
+
+def check_source(name: str, settings: Mapping[str, Any]) -> None:
+    """Refuse, before any fitting, an estimator whose fit would define no generator."""
+    if name not in SOURCES:
+        raise InputError(f"scenario_from needs a joint model, not {name}. {suggest(name, SOURCES)}")
+    selects = {
+        "separation": settings.get("separation") is not None,
+        "min_measurements": (settings.get("min_measurements") or 0) > 1,
+    }
+    for setting, is_set in selects.items():
+        if is_set:
+            raise InputError(
+                f"with {setting}, {name} describes only some survivors. Drop it for scenario_from."
+            )
+    if settings.get("reuse_event"):
+        raise InputError(f"with reuse_event, {name} is no model of the data. Drop it for scenario_from.")
+
+
+def scenario_from_fit(
+    cohort: Cohort, name: str, settings: Mapping[str, Any], fit: Fit
+) -> tuple[dict[str, Any], list[str]]:
+    """The scenario, as plain Python, and notes on where it departs from the cohort.
+
+    `name` is the built-in estimator that gave `fit` on `cohort`, with these `settings`.
+    """
+    check_source(name, settings)
+    settings = {"mean": "", "scale": "", "hazard": "", **settings}
+    markers = cohort.markers if name == "full" else [settings.get("marker") or cohort.markers[0]]
+    cohort = _measured(cohort, markers, settings["mean"])
+    times, events = np.array([cohort.outcome(marker) for marker in cohort.markers]).swapaxes(0, 1)
+    if len(np.unique(cohort.visit_subject)) < MIN_SUBJECTS or events.sum(axis=1).min() < MIN_GROUP:
+        raise InputError(
+            f"to identify no one, a scenario needs {MIN_SUBJECTS} measured subjects and {MIN_GROUP} events"
+        )
+
+    notes: list[str] = []
+    formulas = " + ".join(settings[key] for key in ("mean", "scale", "hazard") if settings[key].strip())
+    source = Source(fit, settings, cohort, without_rare_levels(cohort, formulas, notes), notes)
+    outcomes = 1 if "event_time" in cohort.subject_columns else len(times)
+    dgp = {
+        "n_subjects": cohort.n_subjects,
+        **(multimarker_settings(source) if name == "full" else location_scale_settings(source)),
+        **censoring_settings(times[:outcomes].ravel(), events[:outcomes].ravel()),
+        **visit_settings(cohort, times.min(axis=0)),
+        **missing_settings(cohort),
+        **covariate_settings(source.common, formulas, notes),
+    }
+    generator = multimarker if name == "full" else location_scale
+    generator(pilot_rng(), **deepcopy(dgp))  # Never hand back a scenario that cannot run.
+    estimators = _estimators(name, settings, len(cohort.markers))
+    return {"dgp": {"name": generator.__name__, **dgp}, "estimators": estimators}, list(dict.fromkeys(notes))
+
+
+def _measured(cohort: Cohort, markers: Sequence[str], mean: str) -> Cohort:
+    """The cohort with its rows numbered, and only the visits and visit columns that the fit used."""
+    seen = ~np.isnan([cohort.visit_columns[marker] for marker in markers]).all(axis=0)
+    used = {"time", *markers, *variables(mean)}
+    visit_columns = {name: column[seen] for name, column in cohort.visit_columns.items() if name in used}
+    return Cohort(
+        cohort.subject_columns | {ROW: np.arange(cohort.n_subjects)},
+        visit_columns | {ROW: np.arange(seen.sum())},
+        cohort.visit_subject[seen],
+        markers,
+    )
+
+
+def _estimators(name: str, settings: Mapping[str, Any], markers: int) -> dict[str, dict[str, Any]]:
+    """The fitted model, and the simpler methods that one might use instead, with the same formulas."""
+    if name == "full":
+        joint = ("mean", "hazard", "baseline", "slopes")
+        others = {"separate": joint, "pairwise": joint} if markers > 1 else {}
+        takes = {"baseline_weibull": ("hazard", "baseline"), **others, name: joint}
+        return {
+            label: {key: settings[key] for key in keys if key in settings} for label, keys in takes.items()
+        }
+    mixed = ("mean", "scale", "hazard")
+    takes = {
+        "true_values": ("hazard",),
+        "naive": ("hazard",),
+        name.replace("jm", "lmm"): mixed,
+        name: (*mixed, "baseline", "intervals", "criterion"),
+    }
+    return {
+        label: {key: deepcopy(settings[key]) for key in keys if settings.get(key)}
+        for label, keys in takes.items()
+    }

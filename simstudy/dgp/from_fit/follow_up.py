@@ -1,0 +1,101 @@
+"""The settings for censoring, visits and missing values that follow a cohort's."""
+
+from typing import Any
+
+import numpy as np
+
+from simstudy.data.cohort import Cohort
+from simstudy.dgp.from_fit.summaries import (
+    MIN_GROUP,
+    group_means,
+    mean_and_sd,
+    mean_of,
+    rounded,
+    smallest_group,
+)
+from simstudy.dgp.settings import pilot_rng
+from simstudy.dgp.visits import draw_gaps
+
+_PILOT_SIZE = 20_000
+
+
+def censoring_settings(time: np.ndarray, event: np.ndarray) -> dict[str, Any]:
+    """The end of follow-up, and the Kaplan-Meier curve of censoring at a few times."""
+    end = mean_of(np.sort(time)[-MIN_GROUP:])
+    settings = {"follow_up": rounded(end)}
+    censored = time[(event == 0) & (time < end)]
+    if len(censored) < MIN_GROUP:
+        return settings
+
+    times, counts = np.unique(censored, return_counts=True)
+    # An event that is tied with a censoring comes first.
+    at_risk = len(time) - np.searchsorted(np.sort(time), times)
+    events = np.sort(time[event == 1])
+    at_risk -= np.searchsorted(events, times, "right") - np.searchsorted(events, times)
+    shares = 1 - np.concatenate([[1], np.cumprod(1 - counts / at_risk)])
+
+    points = []
+    for knot in np.unique([*group_means(censored)[1], end]):
+        before, after = np.searchsorted(times, knot), np.searchsorted(times, knot, "right")
+        points.append([rounded(knot), rounded(shares[before], 4)])
+        if counts[before:after].sum() >= MIN_GROUP:
+            points.append([rounded(knot), rounded(shares[after], 4)])
+    return settings | {"censoring_curve": points}
+
+
+def visit_settings(cohort: Cohort, end: np.ndarray) -> dict[str, Any]:
+    """A schedule under which as many subjects reach each visit as in the cohort, at the same mean time."""
+    subject, time = cohort.visit_subject, cohort.visit_columns["time"]
+    truncate = bool((time <= end[subject]).all())
+    counts = np.bincount(subject, minlength=cohort.n_subjects)
+    first = np.cumsum(counts) - counts
+
+    rng = pilot_rng()
+    limit = np.quantile(end, np.linspace(0, 1, _PILOT_SIZE), method="inverted_cdf")
+    limit = limit if truncate else np.full(_PILOT_SIZE, np.inf)
+    previous, coming, plan = np.zeros(_PILOT_SIZE), 1.0, []
+    for number in range(np.sort(counts)[-smallest_group(len(counts))]):
+        rows = first[counts > number] + number
+        share = len(rows) / cohort.n_subjects
+        gap, sd = mean_and_sd(time[rows] - (time[rows - 1] if number else 0))
+        gaps = draw_gaps(rng, gap, sd, _PILOT_SIZE)
+        stretch = _stretch(gaps, previous, limit, time[rows].mean(), share / coming) if number and sd else 1
+        previous = previous + stretch * gaps
+        stays = share / max(coming * np.mean(previous <= limit), share)
+        coming *= stays
+        plan.append((stretch * gap, stretch * sd, round(1 - stays, 3)))
+
+    mean_gaps, gap_sd, dropout = np.array(plan).T
+    times = rounded(np.cumsum(mean_gaps))
+    gap_sd[1:][np.diff(times) == 0] = 0
+    settings = {"n_measurements": len(plan), "truncate": truncate, "visit_times": times}
+    optional = {"gap_sd": gap_sd, "dropout": dropout}
+    return settings | {name: rounded(values, 4) for name, values in optional.items() if values.any()}
+
+
+def _stretch(gaps: np.ndarray, previous: np.ndarray, limit: np.ndarray, time: float, share: float) -> float:
+    """By how much to stretch the observed gaps, since the end of follow-up hides the long ones.
+
+    Those who reach the visit should do so at this mean `time`, and at least this `share` must reach it.
+    """
+    stretch = 1.0
+    for _ in range(4):
+        reached = previous + stretch * gaps <= limit
+        if gaps[reached].any():
+            stretch = float(np.clip((time - previous[reached].mean()) / gaps[reached].mean(), 0.25, 2))
+    while stretch > 0.01 and np.mean(previous + stretch * gaps <= limit) < 0.99 * share:
+        stretch *= 0.95
+    return stretch
+
+
+def missing_settings(cohort: Cohort) -> dict[str, Any]:
+    """For each marker, the share of subjects never measured, and the rate that gives the others' gaps."""
+    visits = np.bincount(cohort.visit_subject, minlength=cohort.n_subjects)
+    unmeasured, rates = [], []
+    for marker in cohort.markers:
+        seen = np.bincount(cohort.visit_subject, ~np.isnan(cohort.visit_columns[marker]), cohort.n_subjects)
+        measured = seen > 0
+        unmeasured.append(1 - measured.sum() / np.count_nonzero(visits))
+        rates.append(min((visits - seen)[measured].sum() / max((visits - 1)[measured].sum(), 1), 1))
+    shares = {"missing_rate": rates, "unmeasured": unmeasured}
+    return {name: rounded(values, 3) for name, values in shares.items() if any(values)}
