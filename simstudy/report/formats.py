@@ -117,7 +117,7 @@ def _html_cell(cell: Cell, shape: Shape | None) -> str:
 
 def _plain(cell: Cell, shape: Shape | None) -> str:
     if isinstance(cell, Number) and shape:
-        return shape.padded(cell, lambda gap: " " * len(gap)).replace(MISSING, "-").replace("†", "*")
+        return shape.padded(cell, lambda gap: " " * len(gap)).replace(MISSING, "-")
     return text(cell).plain if cell else ""  # type: ignore[arg-type]
 
 

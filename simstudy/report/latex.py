@@ -14,7 +14,7 @@ PAGE_WIDTH = 345.0
 _SMALLEST_EM = 8.0  # points, at \scriptsize
 _GAP = 0.5  # the least space between columns; this and all widths below are in ems
 _WIDEST_TEXT = 14.0  # longer cells wrap
-_PAGE_LINES = 40
+_PAGE_LINES = 56  # in the smallest type
 _WIDTHS = {
     **dict.fromkeys(".,:;il!|'[]", 0.28),
     **dict.fromkeys(" fjI()rst", 0.38),
@@ -141,27 +141,29 @@ def _body(table: Table, width: float) -> list[str]:
     return lines
 
 
-def _is_long(table: Table) -> bool:
-    prose = sum(len(text(words).shown) // 75 + 1 for words in (table.caption, *table.notes))
+def _line_count(table: Table) -> float:
+    """The table's height in lines, with its caption and notes."""
+    prose = 1.3 * sum(len(text(words).shown) // 80 + 1 for words in (table.caption, *table.notes))
     sections = 1.5 * (len(table.rows) - len(table.body))
     rows = sum(math.ceil(max(1, 1.2 * max(map(_text_width, row)) / _WIDEST_TEXT - 0.2)) for row in table.body)
-    return prose + sections + rows + 2 * len(table.headings[0]) > _PAGE_LINES + 4
+    return prose + sections + rows + len(table.headings[0]) + 2
 
 
 def _environment(table: Table, label: str) -> str:
-    count = len(table.columns)
+    count, lines = len(table.columns), _line_count(table)
     width = sum(_column_widths(table)) + _GAP * (count - 1)
     stretch = width + 0.7 * (count - 1) > 30  # too wide for the usual gaps: spread it over the line instead
-    columns = "".join("c" if shape else "l" for shape in table.shapes)
-    columns = r"@{\extracolsep{\fill}}" + columns + "@{}" if stretch else "@{}" + columns + "@{}"
+    too_big = [rf"\linewidth<{width:.1f}em"] * stretch
+    too_big += [rf"\textheight<{lines:.0f}\baselineskip"] * (35 < lines <= _PAGE_LINES)
     sizes = [r"\small"]
-    if stretch:
-        sizes += [rf"\ifdim\linewidth<{width:.1f}em \{size}\fi" for size in ("footnotesize", "scriptsize")]
-        sizes.append(rf"\setlength{{\tabcolsep}}{{{_GAP / 2}em}}")
+    sizes += [rf"\ifdim{test} \{size}\fi" for size in ("footnotesize", "scriptsize") for test in too_big]
+    sizes += [rf"\setlength{{\tabcolsep}}{{{_GAP / 2}em}}"] * stretch
+    columns = "".join("c" if shape else "l" for shape in table.shapes)
+    columns = (r"@{\extracolsep{\fill}}" if stretch else "@{}") + columns + "@{}"
     caption = rf"\caption{{{text(table.caption).latex}}}" + (rf"\label{{tab:{label}}}" if label else "")
     header, body = _header(table), _body(table, max(width, 28))
     notes = [r"\par\smallskip\raggedright\noindent " + text(note).latex for note in table.notes]
-    build = _longtable if _is_long(table) else _float
+    build = _longtable if lines > _PAGE_LINES else _float
     return "\n".join(build(caption, sizes, columns, stretch, header, body, notes)) + "\n"
 
 

@@ -24,7 +24,7 @@ class Number:
     brackets: tuple[float, ...] = ()
     #: Highlighted in HTML.
     flagged: bool = False
-    #: Set straight after the value, to point to a note.
+    #: Set at the end, to point to a note.
     mark: str = ""
 
     @cached_property
@@ -34,7 +34,7 @@ class Number:
         if math.isnan(self.value) or all(math.isnan(number) for number in self.brackets):
             return whole, point + fraction, self.mark
         inside = ", ".join(format_number(number, self.decimals) for number in self.brackets)
-        return whole, point + fraction, f"{self.mark} ({inside})"
+        return whole, point + fraction, f" ({inside}){self.mark}"
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Shape(NamedTuple):
         whole, fraction, tail = number.parts
         before = "-" * (self.signed and whole[0] != "-") + "0" * (self.digits - len(whole.lstrip("-")))
         gap = self.fraction[len(fraction) :]
-        after = "0" * (len(self.tail) - len(tail)) if len(tail) > 1 else self.tail[len(tail) :]
+        after = self.tail[len(tail) :]
         if len(tail) == 1:  # a mark stays beside its number
             return blank(before) + show(whole + fraction + tail) + blank(gap + after)
         return blank(before) + show(whole + fraction) + blank(gap) + show(tail) + blank(after)

@@ -72,17 +72,19 @@ def join(separator: str, parts: Iterable[Words]) -> Text:
     return Text(*(glue.join(same) for glue, *same in zip(astuple(text(separator)), *pieces, strict=True)))
 
 
-def math(base: str, subscript: str = "", superscript: str = "", plain: str | None = None) -> Text:
-    """A letter, or a Greek letter's name, with scripts of letters and digits: `math("alpha", "sigma")`."""
+def math(base: str, subscript: str = "") -> Text:
+    """A letter or a Greek letter's name, with a subscript of letters and digits: `math("alpha", "sigma")`."""
     latex, markup, shown = _atom(base)
-    for script, sign, tag in ((subscript, "_", "sub"), (superscript, "^", "sup")):
-        if script:
-            script_latex, script_markup, script_shown = _atom(script)
-            latex += f"{sign}{{{script_latex}}}"
-            markup += f"<{tag}>{script_markup}</{tag}>"
-            shown += script_shown
-    plain = plain or "_".join(filter(None, (base, subscript, superscript)))
+    if subscript:
+        lower = _atom(subscript)
+        latex, markup, shown = f"{latex}_{{{lower[0]}}}", f"{markup}<sub>{lower[1]}</sub>", shown + lower[2]
+    plain = f"{base}_{subscript}" if subscript else base
     return Text(plain, f"${latex}$", markup, markup, f"${latex}$", shown)
+
+
+def superscript(letters: str) -> Text:
+    markup, latex = f"<sup>{letters}</sup>", rf"$^\mathrm{{{letters}}}$"
+    return Text(f" {letters}", latex, markup, markup, latex, letters)
 
 
 @lru_cache(maxsize=4096)

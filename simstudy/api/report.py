@@ -1,0 +1,74 @@
+"""Remake a study's report from its stored estimates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from simstudy import measures, store
+from simstudy.contract import InputError
+from simstudy.report.files import write_csv
+from simstudy.report.options import read_options, refuse_unknown
+from simstudy.report.study import write_view
+from simstudy.report.terminal import view_text
+from simstudy.report.view import View
+
+Tell = Callable[[str], object]
+
+
+def make_report(
+    folder: str | Path,
+    /,
+    *,
+    out: str | Path | None = None,
+    reference: str | None = None,
+    tell: Tell | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Rewrite the summary, tables, figures and report.html of the study in `folder`, and return the summary.
+
+    `options` override the scenario's `report:` section for this report only. `out` is another folder to
+    write to. `tell=print` shows the tables.
+    """
+    if "level" in options:
+        raise InputError(
+            "level cannot change now: the stored intervals are at the study's. Run it with level."
+        )
+    read_options(options)
+    results = store.read_results(folder)
+    config = results.config | ({} if reference is None else {"reference": reference})
+    command = {"report_command": store.provenance()["command"]} if options or reference else {}
+    results = replace(results, config=config, provenance=results.provenance | command)
+    summary, view = checked_view(results, options)
+    with store.claim(folder) as study:
+        publish(summary, view, study if out is None else Path(out).expanduser(), tell)
+    return summary
+
+
+def checked_view(results: store.Results, options: Mapping[str, Any]) -> tuple[pd.DataFrame, View]:
+    """The summary and the report's view of it, refusing options that name something the study lacks."""
+    config, estimates = results.config, results.estimates
+    reference = config.get("reference")
+    refuse_unknown(
+        "an estimator, so it cannot be the reference",
+        filter(None, [reference]),
+        estimates["estimator"].unique(),
+    )
+    summary = measures.summarise(estimates, results.keys, config["level"], reference)
+    view = View(results, summary, read_options(config.get("report"), options))
+    view.check(read_options(options))
+    return summary, view
+
+
+def publish(summary: pd.DataFrame, view: View, folder: Path | None, tell: Tell | None) -> None:
+    if folder:
+        write_csv(summary, folder / "summary.csv")
+        write_view(view, folder)
+    if tell:
+        tell(view_text(view))
+    if tell and folder:
+        tell(f"\nWrote summary.csv, tables/, figures/ and report.html in {folder}")

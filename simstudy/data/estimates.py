@@ -1,0 +1,237 @@
+"""Estimates made by other software, as the frame that a study stores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from simstudy.contract import InputError, suggest
+from simstudy.data import cells
+from simstudy.data.files import Source, describe, read_table
+
+#: Each role, and the names that its column may have without being mapped.
+COLUMNS = {
+    "replicate": ("replicate",),
+    "estimator": ("estimator", "method"),
+    "parameter": ("parameter",),
+    "truth": ("truth",),
+    "estimate": ("estimate",),
+    "se": ("se",),
+    "lower": ("lower",),
+    "upper": ("upper",),
+    "df": ("df",),
+    "p_value": ("p_value",),
+    "status": ("status",),
+    "message": ("message",),
+    "seconds": ("seconds",),
+}
+_IDENTITY = ["replicate", "estimator", "parameter"]
+_USABLE = ("ok", "true", "yes", "1")
+Truth = float | Mapping[str, float] | None
+
+
+class External(NamedTuple):
+    estimates: pd.DataFrame
+    keys: list[str]
+    unused: list[str]  # the table's other columns
+
+
+def read_estimates(
+    source: Source,
+    names: Mapping[str, str],
+    by: Sequence[str] | None,
+    truth: Truth,
+    level: float,
+    **reading: Any,
+) -> External:
+    """`names` maps roles to the table's columns; `by` lists its condition columns, or None to find them."""
+    usual = [name for role, options in COLUMNS.items() if role not in names for name in options]
+    labels = [
+        name for role in ("estimator", "parameter") for name in [names.get(role), *COLUMNS[role]] if name
+    ]
+    table = read_table(
+        source, [*names.values(), *(by or ())], optional=usual, others=True, text=labels, **reading
+    )
+    try:
+        roles = _find_roles(table, names, by or ())
+        frame = _identities(table, roles)
+        others = table.drop(columns=list(roles.values()))
+        keys = list(by) if by is not None else _find_conditions(frame, others)
+        frame = pd.concat([_conditions(others[keys]), frame], axis=1)
+        _refuse_duplicates(frame, list(others.columns.difference(keys)))
+        numbers = {role: _numbers(table, roles.get(role)) for role in COLUMNS if role not in _TEXTS}
+        frame = frame.assign(**_completed(numbers, level))
+        frame["truth"] = _truths(frame, truth)
+    except InputError as error:
+        raise InputError(f"{describe(source)}: {error}") from None
+    frame["status"], frame["message"] = _statuses(frame, table, roles, numbers)
+    frame["seconds"] = numbers["seconds"]
+    frame = frame.sort_values([*keys, "estimator", "parameter", "replicate"], ignore_index=True)
+    return External(frame, keys, [name for name in others if name not in keys])
+
+
+_TEXTS = (*_IDENTITY, "status", "message")
+
+
+def _find_roles(table: pd.DataFrame, names: Mapping[str, str], by: Sequence[str]) -> dict[str, str]:
+    free = [name for name in table if name not in (*names.values(), *by)]
+    usual = {role: [name for name in options if name in free] for role, options in COLUMNS.items()}
+    roles = {role: found[0] for role, found in usual.items() if found} | dict(names)
+    if "status" not in names and "status" in roles and not table["status"].astype(str).eq("ok").any():
+        del roles["status"]  # some other kind of status
+    needed = ["replicate", *["estimate"] * ("p_value" not in roles)]
+    needed += ["lower", "upper"] * (("lower" in roles) != ("upper" in roles))
+    if absent := [role for role in needed if role not in roles]:
+        advice = (
+            f"It has no {role} column: name it with {role}=COLUMN. {suggest(role, free)}" for role in absent
+        )
+        raise InputError("\n".join(advice).replace("It", "it", 1))
+    if clash := [name for name in by if name in names.values()]:
+        raise InputError(f"column {clash[0]} cannot be a condition and have another role. Take it out of by.")
+    return roles
+
+
+def _identities(table: pd.DataFrame, roles: Mapping[str, str]) -> pd.DataFrame:
+    """Each row's replicate, estimator and parameter."""
+    frame = pd.DataFrame({"replicate": 0, "estimator": "method", "parameter": "estimate"}, table.index)
+    for role in (role for role in _IDENTITY if role in roles):
+        column = table[roles[role]]
+        if role == "parameter":  # a failed fit may name none
+            column = column.astype(object).fillna("")
+        if (blank := column.isna()).any():
+            rows = cells.first_few(np.flatnonzero(blank) + 1)
+            raise InputError(f"column {roles[role]} is empty in data row {rows}. Fill it in.")
+        frame[role] = (
+            column
+            if role == "replicate" and column.dtype.kind in "iu"
+            else _plain(column, role != "replicate")
+        )
+    return frame
+
+
+def _plain(column: pd.Series, as_text: bool = False) -> pd.Series:
+    """A column as NumPy numbers or Python text, with whole numbers as integers."""
+    if column.dtype.kind in "fiub" and not as_text:
+        whole = column.dtype.kind == "f" and (column % 1 == 0).all() and column.abs().max() < 2**53
+        return column.astype(int) if whole else column
+    codes, values = pd.factorize(column)
+    return pd.Series(np.array([*map(cells.as_typed, values), "NA"], object)[codes], column.index)
+
+
+def _conditions(columns: pd.DataFrame) -> pd.DataFrame:
+    if taken := [name for name in columns if name in (*COLUMNS, "measure") and name != "df"]:
+        raise InputError(f"a condition cannot be called {taken[0]}. Rename that column.")
+    return pd.DataFrame({name: _plain(columns[name]) for name in columns}, columns.index)
+
+
+def _find_conditions(identities: pd.DataFrame, others: pd.DataFrame) -> list[str]:
+    """The other columns that tell repeated rows apart, or that divide the replicates into runs."""
+    codes = pd.concat([identities, others], axis=1, ignore_index=True).apply(lambda c: pd.factorize(c)[0])
+    codes.columns = pd.Index([0, 1, 2, *others])
+    per_replicate = len(codes[[1, 2]].drop_duplicates())
+    counts = codes[list(others)].nunique().sort_values(kind="stable")
+    # A column with a value for every replicate, such as a seed or a time, is no condition.
+    candidates = list(counts.index[(counts > 1) & (counts <= max(2, len(codes) / per_replicate / 2))])
+    repeats = codes.duplicated([0, 1, 2, *candidates]).sum()
+    needed = list(candidates)
+    for name in reversed(candidates):
+        if codes.duplicated([0, 1, 2, *(other for other in needed if other != name)]).sum() == repeats:
+            needed.remove(name)
+    if not needed:  # the replicates may be numbered straight through the conditions
+        by_replicate = codes.iloc[identities["replicate"].argsort(kind="stable")]
+        needed = [name for name in candidates if _in_runs(by_replicate[name], by_replicate[0])]
+    return [name for name in others if name in needed]
+
+
+def _in_runs(values: pd.Series, replicates: pd.Series) -> bool:
+    """Whether the values change only between replicates, and hold for ten or more at a time."""
+    changes = values.diff().ne(0)
+    lengths = replicates.groupby(changes.cumsum()).nunique()
+    return bool(not (changes & replicates.diff().eq(0)).any() and lengths.min() >= 10)
+
+
+def _refuse_duplicates(frame: pd.DataFrame, unused: list[str]) -> None:
+    repeated = frame[frame.duplicated()]
+    if repeated.empty:
+        return
+    first = repeated.iloc[0]
+    rows = cells.first_few(np.flatnonzero((frame == first).all(axis=1)) + 1)
+    example = ", ".join(f"{name} {cells.as_typed(value)}" for name, value in first.items())
+    remedy = "Remove the duplicates"
+    if unused:
+        remedy += (
+            f", or name the columns that tell them apart, as in estimator={unused[0]} or by=[{unused[0]}]"
+        )
+    raise InputError(f"duplicate rows for {example} (data rows {rows}; {len(repeated):,} in all). {remedy}.")
+
+
+def _numbers(table: pd.DataFrame, name: str | None) -> np.ndarray:
+    if name is None:
+        return np.full(len(table), np.nan)
+    column = table[name]
+    return column.to_numpy(float, na_value=np.nan) if column.dtype.kind == "f" else cells.numbers(column)
+
+
+def _completed(numbers: dict[str, np.ndarray], level: float) -> dict[str, np.ndarray]:
+    """Intervals and p-values from the SEs, where they are not given."""
+    estimate, se, df = (
+        numbers["estimate"],
+        numbers["se"],
+        np.nan_to_num(numbers["df"], nan=np.inf, posinf=np.inf),
+    )
+    faults = {
+        "the SE is negative": se < 0,
+        "the degrees of freedom are not positive": df <= 0,
+        "the lower limit is above the upper": numbers["lower"] > numbers["upper"],
+        "the p-value is outside 0 to 1": (numbers["p_value"] < 0) | (numbers["p_value"] > 1),
+        "the truth is infinite": np.isinf(numbers["truth"]),
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            raise InputError(f"{fault} in data row {cells.first_few(np.flatnonzero(rows) + 1)}. Correct it.")
+    distinct, position = np.unique(df, return_inverse=True)
+    with np.errstate(all="ignore"):
+        half = special.stdtrit(distinct, (1 + level) / 2)[position] * se
+        p_value = 2 * special.stdtr(df, -np.abs(estimate / se))
+        derived = {"lower": estimate - half, "upper": estimate + half, "p_value": p_value}
+    filled = {name: np.where(np.isnan(numbers[name]), derived[name], numbers[name]) for name in derived}
+    return {"truth": numbers["truth"], "estimate": estimate, "se": se, **filled}
+
+
+def _truths(frame: pd.DataFrame, truth: Truth) -> pd.Series:
+    parameters = [name for name in frame["parameter"].unique() if name]
+    if truth is None:
+        return frame["truth"]
+    if not isinstance(truth, Mapping):
+        return pd.Series(float(truth), frame.index)
+    for name in truth:
+        if name not in parameters:
+            raise InputError(f"truth.{name} is for no parameter of it. {suggest(name, parameters)}")
+    return frame["parameter"].map(truth).astype(float).fillna(frame["truth"])
+
+
+def _statuses(
+    frame: pd.DataFrame, table: pd.DataFrame, roles: Mapping[str, str], numbers: dict[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A row fails if its status says so, or if it lacks a usable estimate and is not a bare test."""
+    cell = frame.groupby(["estimator", "parameter"])
+    estimated = cell["estimate"].transform("count") > 0
+    bare_test = ~estimated & ~np.isnan(numbers["p_value"])
+    reasons = {
+        "the estimate is missing or infinite": ~np.isfinite(frame["estimate"]) & ~bare_test,
+        "the SE is infinite": np.isinf(frame["se"]),
+    }
+    if "status" in roles:
+        status = _plain(table[roles["status"]], as_text=True)
+        reasons = {f"its {roles['status']} says so": ~status.str.lower().isin(_USABLE), **reasons}
+    failed = np.any(list(reasons.values()), axis=0)
+    reasons["no SE or interval"] = frame["lower"].isna() & (cell["lower"].transform("count") > 0)
+    message = np.array([*reasons, ""], object)[np.argmax([*reasons.values(), np.ones(len(frame))], axis=0)]
+    if "message" in roles:
+        given = table[roles["message"]]
+        message = np.where(given.isna(), message, _plain(given, as_text=True))
+    return np.array(["ok", "failed"], object)[failed.astype(int)], message

@@ -1,0 +1,47 @@
+"""The table that a command prints."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from simstudy.report.findings import failure_table
+from simstudy.report.formats import to_terminal
+from simstudy.report.layout import performance_tables
+from simstudy.report.options import read_options
+from simstudy.report.table import Section, Table
+from simstudy.report.view import View
+
+if TYPE_CHECKING:
+    from simstudy.store import Results
+
+_MOST_ROWS = 130
+
+
+def study_text(results: Results, summary: pd.DataFrame) -> str:
+    return view_text(View(results, summary, read_options(results.config.get("report"))))
+
+
+def view_text(view: View) -> str:
+    """The study's tables as plain text, cut short if they are very long, and why any fits failed."""
+    blocks, room = [], _MOST_ROWS
+    for table in performance_tables(view).values():
+        if len(table.rows) > room:
+            blocks += [] if blocks else [to_terminal(_first_rows(table, 40))]
+            blocks.append("The rest is in report.html and tables/.")
+            break
+        blocks.append(to_terminal(table))
+        room -= len(table.rows) + 6
+    if failures := failure_table(view):
+        blocks.append(to_terminal(_first_rows(failures, 10)))
+    return "\n\n".join(blocks)
+
+
+def _first_rows(table: Table, count: int) -> Table:
+    if len(table.rows) <= count:
+        return table
+    return replace(
+        table, rows=[*table.rows[:count], Section(f"... and {len(table.rows) - count:,} more rows")]
+    )
