@@ -169,7 +169,7 @@ def _among(factor: Factor, kept: np.ndarray) -> Factor:
 def fixed_effects(
     readings: Readings, degree: int, random_degree: int, mean: str, by_time: bool
 ) -> FixedEffects:
-    """The polynomial, the terms of groups and periods, and those of `mean`. Refuses what cannot be estimated."""
+    """The polynomial, the terms of groups and periods, and those of `mean`. All must be estimable."""
     _check_degree(readings, degree, random_degree)
     cells = _cell_covariates(readings.group, readings.period)
     shifts, curves = _formula_covariates(readings.cohort, mean)
@@ -267,8 +267,8 @@ def _check_estimable(matrix: np.ndarray, names: list[str], degree: int) -> None:
     first = next((k for k in range(len(names)) if not independent(k + 1)), degree)
     if first <= degree:
         raise InputError(
-            f"degree={degree} is too high for the times in the data, which are too few or too close together; "
-            f"set degree to {max(first - 1, 0)} or less"
+            f"degree={degree} is too high for the times in the data, which are too few or too close "
+            f"together; set degree to {max(first - 1, 0)} or less"
         )
     raise InputError(
         f"the effect {names[first]} is constant, or a combination of those before it; "

@@ -2,8 +2,8 @@
 
     y_hij = Σ_k (β_k + b_ik) p_k(t_hij) + (the diet's change, in the intervention) + e_hij
 
-The fixed effects and changes are Tables 1 and 3 of Edwards and Simpson (2014). The variances are not published:
-they were solved to give that paper's SEs and AIC.
+The fixed effects and changes are Tables 1 and 3 of Edwards and Simpson (2014). The variances are not
+published: they were solved to give that paper's SEs and AIC.
 """
 
 from collections.abc import Mapping, Sequence
@@ -46,7 +46,7 @@ class Trial:
         self.degree, q = len(s.beta) - 1, len(s.variances)
         self.sds = np.sqrt(s.variances)
         lags = np.abs(np.subtract.outer(range(q), range(q)))
-        self.root = self.sds[:, None] * np.linalg.cholesky(s.rho**lags)
+        self.root = self.sds[:, None] * np.linalg.cholesky(np.where(lags % 2, 0.0, s.rho ** (lags // 2)))
         self.diet = np.arange(s.n_subjects) % len(DIETS)
         # The mean curve's coefficients, by period and diet.
         self.curves = np.tile(np.array(s.beta, float), (len(s.periods), len(DIETS), 1))
@@ -62,7 +62,8 @@ class Trial:
         subject, period, _ = np.nonzero(kept)
         cohort = Cohort(
             {"id": np.arange(1, s.n_subjects + 1), "diet": np.array(DIETS)[self.diet]},
-            {"time": hours[kept], "period": np.array(s.periods)[period], s.marker: values[kept]},
+            {"time": hours[kept], "period": np.array(s.periods)[period], s.marker: values[kept]}
+            | {"simulated": np.ones(len(subject), np.int8)},  # so that a fit's output says so
             subject,
             [s.marker],
         )
@@ -179,9 +180,10 @@ def dash(
 ) -> Sample:
     """A DASH-like trial of 24-hour blood pressure: three diets, two periods, hourly readings.
 
-    `beta`, `variances`, `sigma` and `changes` default to the marker's own. Random effects of degrees j and k
-    have correlation `rho`^|j − k|. In the intervention the DASH diet stretches the day's swing by the share
+    `beta`, `variances`, `sigma` and `changes` default to the marker's own. Random effects 2m degrees apart
+    have correlation `rho`^m. In the intervention the DASH diet stretches the day's swing by the share
     `deeper_dip`. The share `incomplete` of recordings lose a few readings, as in the study, and all lose
-    `missing_rate` more. Errors may be AR(1), and the share `outlier_rate` of them `outlier_scale` times as big.
+    `missing_rate` more. Errors may be AR(1), and the share `outlier_rate` of them are multiplied by
+    `outlier_scale`.
     """
     return prepared(Trial, locals()).draw(rng)

@@ -30,7 +30,9 @@ def describe(readings: Readings, fixed: FixedEffects, profile: Profile, diagonal
         area.p_value = np.nan
         estimates[name] = area
     tests = {name: inference.test(identity[effects]) for name, effects in fixed.joint_tests.items()}
-    curves = recordings.curves(profile, inference)
+    effects, population = profile.random_effects(), inference.beta @ fixed.matrix
+    own = np.einsum("nk,kn->n", effects[readings.cohort.visit_subject], fixed.matrix[: len(profile.root)])
+    curves = recordings.curves(profile, inference, effects)
     short, untested = readings.short_recordings, [name for name in tests if np.isnan(tests[name].p_value)]
     return Fit(
         estimates=estimates
@@ -57,14 +59,15 @@ def describe(readings: Readings, fixed: FixedEffects, profile: Profile, diagonal
             "covariance": profile.effects_covariance(),
             "rank": rank(profile),
             "readings": readings,
-            "population": inference.beta @ fixed.matrix,
-            "random_effects": profile.random_effects(),
+            "random_effects": effects,
+            "population": population,  # at each reading: the fixed effects' prediction, and the subject's
+            "predicted": population + own,
         },
     )
 
 
 class _Recordings:
-    """Each subject in each period. A covariate that varies within a recording enters its curve by its mean."""
+    """Each subject in each period. A covariate that varies within one enters its curve by its mean."""
 
     def __init__(self, readings: Readings, fixed: FixedEffects) -> None:
         self.readings = readings
@@ -87,10 +90,10 @@ class _Recordings:
         areas = self.to_terms @ polynomials.areas(self.to_terms.shape[1] - 1)
         return {name: self.weights[cell].mean(0) * areas for name, cell in cells.items() if cell.any()}
 
-    def curves(self, profile: Profile, inference: KenwardRoger) -> dict[str, Curves]:
+    def curves(self, profile: Profile, inference: KenwardRoger, effects: np.ndarray) -> dict[str, Curves]:
         q, used = len(profile.root), self.readings.used
         predicted = self.weights * inference.beta @ self.to_terms
-        predicted[:, :q] += profile.random_effects()[self.subject]
+        predicted[:, :q] += effects[self.subject]
         curves = {}
         for code, period in enumerate(self.readings.period.levels):
             here = self.period == code
@@ -127,7 +130,7 @@ def _estimate(contrasts: dict[str, np.ndarray], inference: KenwardRoger, level: 
 
 
 def _standard_deviations(profile: Profile, inference: KenwardRoger, level: float) -> dict[str, Estimate]:
-    """Intervals are Wald's for the logarithm. An SD of zero has no SE, and an interval from the variance's."""
+    """Intervals are Wald's for the logarithm. An SD of zero has no SE, and the variance's interval."""
     names = [*(f"tau[{term}]" for term in polynomials.term_names(len(profile.root) - 1)), "sigma"]
     variances = np.append(profile.effects_covariance().diagonal(), profile.sigma2)
     estimates, z = {}, ndtri((1 + level) / 2)

@@ -24,7 +24,8 @@ def maximise_gaussian(data: Reduced, diagonal: bool, restricted: bool) -> Profil
         if converged and not _could_grow(profile, axes[:, variances < STARTING_FLOOR], diagonal):
             return profile
         variances = np.maximum(variances, STARTING_FLOOR if converged else NEGLIGIBLE)
-    raise FitError("the covariance did not converge; try a lower degree or a diagonal covariance")
+    cause = "subjects' curves pass through every reading" if variances.max() > 1e7 else "no convergence"
+    raise FitError(f"{cause}; try a lower degree or random_degree, or a diagonal covariance")
 
 
 def rank(profile: Profile) -> int:
@@ -51,8 +52,10 @@ def _climb(
         return Local(profile.log_likelihood, gradient, profile.hessian(directions) + bending, profile)
 
     start = np.diag(np.sqrt(variances / (1 + variances)))[rows, columns]
+    # Where the readings are almost free of noise, rounding limits how closely the maximum can be found.
+    tolerance = np.clip(np.sqrt(data.n * variances.max() * 1e-14), 1e-5, 0.03)
     try:
-        return maximise(evaluate, start, max_steps=STEPS)[1].extra, True
+        return maximise(evaluate, start, tolerance, STEPS)[1].extra, True
     except FitError:
         return best[0], False
 

@@ -1,0 +1,204 @@
+"""`simstudy fit` for `poly_lmm`: reading monitors' exports, and writing tables and figures."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+import numpy as np
+import pandas as pd
+
+from simstudy.config.settings import conform
+from simstudy.contract import Between, Fit, InputError, suggest
+from simstudy.data import polynomials
+from simstudy.data.cells import as_typed
+from simstudy.data.cohort import Cohort
+from simstudy.data.files import Source
+from simstudy.data.formulas import declared_factors, variables
+from simstudy.data.monitors import SIMULATED, read_monitor_export
+from simstudy.estimators.poly_analysis import Analysis, DailyLimits, usual_limits
+from simstudy.report import ambulatory_tables as layouts
+from simstudy.report.files import file_name, write_csv, write_tables
+from simstudy.report.page import Picture, write_page
+from simstudy.report.table import Table
+from simstudy.report.text import text
+
+MAX_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keys of `simstudy fit` that only recordings have."""
+
+    valid_range: Sequence[float] | None = None
+    date_format: str | None = None
+    limits: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    night: Sequence[Annotated[float, Between(0, 24)]] = (22, 6)
+    normal: str | None = None
+    show: Sequence[str | int | float] | str | int | float = ()
+    simulated: bool = False
+
+    @staticmethod
+    def checked(given: Mapping[str, Any], markers: Sequence[str]) -> "Options":
+        types = get_type_hints(Options, include_extras=True)
+        options = Options(
+            **{key: conform(key, value, types[key]) for key, value in given.items() if value is not None}
+        )
+        pairs = {"valid_range": options.valid_range, "night": options.night}
+        for marker, pair in options.limits.items():
+            if marker not in markers:
+                raise InputError(f"limits.{marker} names no marker. {suggest(marker, markers)}")
+            pairs[f"limits.{marker}"] = pair
+        for key, two in pairs.items():
+            if two is not None and len(two) != 2:
+                raise InputError(f"{key} must be a list of two numbers, not {two}.")
+        return options
+
+    def shown(self, cohort: Cohort) -> list[int]:
+        """The rows of the subjects in `show`."""
+        rows = {as_typed(id): row for row, id in enumerate(cohort.subject_columns["id"])}
+        wanted = [as_typed(id) for id in (self.show if isinstance(self.show, list | tuple) else [self.show])]
+        if len(wanted) > MAX_SHOWN:
+            raise InputError(f"show has {len(wanted)} ids, over {MAX_SHOWN}. Every subject is in curves.csv.")
+        for id in wanted:
+            if id not in rows:
+                raise InputError(f"show has {id}, which is no id with a usable reading. {suggest(id, rows)}")
+        return [rows[id] for id in wanted]
+
+
+OPTIONS = tuple(Options.__dataclass_fields__)
+
+
+def read_recordings(
+    visits: Source,
+    *,
+    id: str,
+    time: str,
+    markers: Sequence[str],
+    settings: Sequence[Mapping[str, Any]],
+    subjects: Source | None = None,
+    reading: Mapping[str, Any] | None = None,
+    **given: Any,
+) -> tuple[Cohort, list[str]]:
+    """The cohort, with the columns that these estimators' `settings` use, and notes for the user."""
+    options = Options.checked(given, markers)
+    formulas = [each.get("mean", "") for each in settings]
+    groups, periods = ([each[key] for each in settings if each.get(key)] for key in ("group", "period"))
+    in_formulas = [name for formula in formulas for name in variables(formula) if name != "time"]
+    if time in in_formulas:
+        raise InputError(f"mean names {time}. Write time there, which stands for the whole polynomial.")
+    flags = [options.normal] if options.normal and options.normal != "all" else []
+    cohort, notes = read_monitor_export(
+        visits,
+        id=id,
+        time=time,
+        markers=markers,
+        covariates=list(dict.fromkeys([*groups, *periods, *in_formulas])),
+        factors={*groups, *periods}.union(*map(declared_factors, formulas)),
+        periods=periods,
+        flags=flags,
+        subjects=subjects,
+        valid_range=options.valid_range,
+        date_format=options.date_format,
+        reading=reading,
+    )
+    options.shown(cohort)
+    return cohort, notes
+
+
+def write_recordings(
+    cohort: Cohort, label: str, estimator: partial[Fit], fit: Fit, folder: Path | None, **given: Any
+) -> list[Table]:
+    """Write the tables, figures and subjects' curves of this fit, and return the tables."""
+    options = Options.checked(given, cohort.markers)
+    simulated = options.simulated or SIMULATED in cohort.visit_columns
+    stamp = "Simulated data. " * simulated
+    fits = fit.details.get("markers") or {estimator.keywords.get("marker") or cohort.markers[0]: fit}
+    analyses = [Analysis(cohort, marker, estimator, own) for marker, own in fits.items()]
+
+    def stacked(frame_of: Callable[[Analysis], pd.DataFrame]) -> pd.DataFrame:
+        frames = {analysis.marker: frame_of(analysis) for analysis in analyses}
+        return pd.concat(frames, names=["marker"]).reset_index(level="marker").reset_index(drop=True)
+
+    names = ("models", "coefficients", "tests", "criteria", "recordings", "curves", "covariance", "residuals")
+    frames = {name: stacked(getattr(Analysis, name)) for name in names}
+    tables = {
+        name: replace(table, caption=stamp + text(table.caption))
+        for name, table in _tables(frames, analyses).items()
+    }
+    if folder is None:
+        return list(tables.values())
+
+    write_tables(tables, folder)
+    pictures: list[Picture] = []
+    bands: dict[str, pd.DataFrame] = {}
+    for analysis in analyses:
+        tag = file_name(analysis.marker, {picture.png.stem.partition("-")[0] for picture in pictures})
+        bands[analysis.marker], drawn = _figures(analysis, options, folder / "figures", tag, stamp)
+        pictures += drawn
+    del frames["models"]  # fit writes its own
+    frames["band"] = stacked(lambda analysis: bands[analysis.marker])
+    for name, frame in frames.items():
+        write_csv(frame.assign(simulated=1) if simulated else frame, folder / f"{name}.csv")
+    write_page(
+        folder / "report.html",
+        f"{stamp}24-hour recordings",
+        {"Tables": [*tables.values()], "Figures": pictures},
+    )
+    return list(tables.values())
+
+
+def _tables(frames: Mapping[str, pd.DataFrame], analyses: Sequence[Analysis]) -> dict[str, Table]:
+    method = analyses[0].method
+    groups = list(dict.fromkeys(level for each in analyses for level in each.readings.group.levels))
+    periods = list(dict.fromkeys(level for each in analyses for level in each.readings.period.levels))
+    tables = {"table1": layouts.fixed_effects(frames["coefficients"], frames["models"], method)}
+    tables["table2"] = layouts.model_comparison(frames["criteria"])
+    if len(periods) > 1:
+        tables["table3"] = layouts.changes(frames["coefficients"], method)
+    remarks = list(dict.fromkeys(remark for each in analyses for remark in each.remarks))
+    tables["table4"] = layouts.areas(frames["recordings"], groups, periods, polynomials.SPAN, remarks)
+    if len(frames["tests"]):
+        tables["tests"] = layouts.f_tests(frames["tests"], method, len(periods) > 1)
+    return tables
+
+
+def _figures(
+    analysis: Analysis, options: Options, folder: Path, tag: str, stamp: str
+) -> tuple[pd.DataFrame, list[Picture]]:
+    """One marker's figures, and the band that they show."""
+    from simstudy.report import ambulatory_figures as draw
+
+    marker, hours, pictures = analysis.marker, np.linspace(1, 24, 23 * 12 + 1), []
+
+    def picture(name: str, caption: str) -> Path:
+        stem = folder / f"{tag}-{name}"
+        pictures.append(Picture(stem.with_name(f"{stem.name}.png"), stamp + caption))
+        return stem
+
+    pair = options.limits.get(marker) or usual_limits(marker)
+    limits = DailyLimits(*pair, *options.night) if pair else None
+    band, source = analysis.band(hours, options.normal, limits)
+    curves, residuals, ids = (
+        analysis.period_curves,
+        analysis.residuals(),
+        analysis.cohort.subject_columns["id"],
+    )
+    first = np.flatnonzero(np.isfinite(next(iter(curves.values())).areas()))[:1]
+    taken: list[str] = []
+    for row in options.shown(analysis.cohort) or first:
+        for period, own in curves.items():
+            readings = residuals[(residuals.id == ids[row]) & (residuals.period == period)]
+            if len(readings):
+                who = ", ".join(filter(None, [f"Subject {ids[row]}", period]))
+                taken.append(file_name(who, taken))
+                stem = picture(taken[-1], f"{who}: predicted and observed {marker}. {source}")
+                curve = band.assign(predicted=own.subjects[row] @ polynomials.basis(hours, len(own.mean) - 1))
+                title = [f"{stamp}{who}.", source]
+                draw.subject_curve(stem, title, marker, curve, readings, limits.at(hours) if limits else None)
+    caption = f"Mean predicted curves of {marker}."
+    draw.group_curves(picture("means", caption), stamp + caption, marker, hours, analysis.mean_curves(hours))
+    caption = f"Residuals of {marker}."
+    draw.residuals(picture("residuals", caption), stamp + caption, residuals)
+    return band, pictures

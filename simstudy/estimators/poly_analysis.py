@@ -1,0 +1,182 @@
+"""The DASH paper's analysis around one marker's fit: other degrees, each period alone, a reference group."""
+
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import Fit, FitError, InputError
+from simstudy.data import polynomials
+from simstudy.data.cohort import Cohort
+from simstudy.data.polynomial_design import Readings
+from simstudy.estimators.poly_curves import Curves
+
+DEGREES_COMPARED = 6  # the paper's run from 9 down to 4
+SMALLEST_REFERENCE = 20  # subjects, where the limits choose them
+
+
+class DailyLimits(NamedTuple):
+    """The upper limits of normal, and the hours at which night begins and ends."""
+
+    day: float
+    night: float
+    dusk: float
+    dawn: float
+
+    def at(self, hours: np.ndarray) -> np.ndarray:
+        return np.where((hours - self.dusk) % 24 < (self.dawn - self.dusk) % 24, self.night, self.day)
+
+    def average(self) -> float:
+        return self.day + (self.night - self.day) * ((self.dawn - self.dusk) % 24) / 24
+
+
+def usual_limits(marker: str) -> tuple[float, float] | None:
+    """The paper's day and night limits in mmHg, for a marker whose name says which pressure it is."""
+    name = marker.lower()
+    if "sbp" in name or name.startswith("sys"):
+        return 135, 120
+    return (85, 75) if "dbp" in name or name.startswith("dia") else None
+
+
+class Analysis:
+    """Data frames for the tables and figures. `estimator` is `poly_lmm` with the settings that gave `fit`."""
+
+    def __init__(self, cohort: Cohort, marker: str, estimator: partial[Fit], fit: Fit) -> None:
+        self.cohort, self.marker, self.fit, self.settings = cohort, marker, fit, estimator.keywords
+        self.readings: Readings = fit.details["readings"]
+        self.method = self.settings.get("method", "reml")
+        self.degree = int(fit.diagnostics["degree"])
+        self.structure = "unstructured" if fit.diagnostics["unstructured"] else "diagonal"
+        self.remarks: list[str] = []  # on where the curves come from
+        self._estimator = estimator
+
+    def _refit(self, cohort: Cohort, degree: int, **changes: object) -> Fit:
+        random_degree = self.settings.get("random_degree")
+        random_degree = None if random_degree is None else min(random_degree, degree)
+        same = {"marker": self.marker, "covariance": self.structure, "random_degree": random_degree}
+        return self._estimator(cohort, degree=degree, **same | changes)
+
+    def models(self) -> pd.DataFrame:
+        own = {"method": self.method, "covariance": self.structure, "rank": self.fit.details["rank"]}
+        return pd.DataFrame([own | {"log_likelihood": self.fit.log_likelihood, **self.fit.diagnostics}])
+
+    def coefficients(self) -> pd.DataFrame:
+        fields = ["estimate", "se", "df", "lower", "upper", "p_value"]
+        estimates = self.fit.estimates.items()
+        rows = [
+            [name, *(getattr(e, each) for each in fields)] for name, e in estimates if e.estimate is not None
+        ]
+        return pd.DataFrame(rows, columns=["parameter", *fields])
+
+    def tests(self) -> pd.DataFrame:
+        rows = [(name, *test) for name, test in self.fit.details["tests"].items()]
+        return pd.DataFrame(rows, columns=["test", "statistic", "numerator_df", "denominator_df", "p_value"])
+
+    def covariance(self) -> pd.DataFrame:
+        matrix = self.fit.details["covariance"]
+        terms = pd.Index(polynomials.term_names(len(matrix) - 1), name="term")
+        return pd.DataFrame(matrix, terms, list(terms)).reset_index()
+
+    def criteria(self) -> pd.DataFrame:
+        """AIC and BIC of the degrees that were chosen among, or else of the fitted one and those below it."""
+        degrees = sorted(set(np.atleast_1d(self.settings.get("degree", self.degree)).tolist()), reverse=True)
+        if len(degrees) == 1:
+            degrees = list(range(self.degree, -1, -1))[: min(DEGREES_COMPARED, max(self.degree, 1))]
+        rows = []
+        for degree, method, covariance in product(degrees, ("reml", "ml"), ("diagonal", "unstructured")):
+            rows.append({"degree": degree, "method": method, "covariance": covariance})
+            with suppress(FitError, InputError):  # the table shows a dash
+                fit = self._refit(self.cohort, degree, method=method, covariance=covariance)
+                rows[-1] |= {"log_likelihood": fit.log_likelihood, **fit.diagnostics}
+        return pd.DataFrame(rows)[["degree", "method", "covariance", "log_likelihood", "aic", "bic"]]
+
+    @cached_property
+    def period_curves(self) -> dict[str, Curves]:
+        """Each period is fitted alone: under the model of both, a whole group would change alike."""
+        shared = self.fit.details["curves"]
+        if len(shared) == 1:
+            return shared
+        try:
+            fits = [self._refit(self.cohort, self.degree, only_period=period) for period in shared]
+        except (FitError, InputError) as error:
+            self.remarks.append(
+                f"Curves come from the model of all periods, since one alone has no fit: {error}."
+            )
+            return shared
+        self.remarks.append("Each period's curves come from a fit to that period alone.")
+        return {period: fit.details["curves"][period] for period, fit in zip(shared, fits, strict=True)}
+
+    @cached_property
+    def _by_reading(self) -> pd.DataFrame:
+        readings = self.readings
+        row = np.flatnonzero(readings.used)[readings.cohort.visit_subject]
+        period, group = (
+            pd.Categorical.from_codes(f.codes, f.levels) for f in (readings.period, readings.group)
+        )
+        columns = {"row": row, "id": self.cohort.subject_columns["id"][row], "period": period, "group": group}
+        fitted = {name: self.fit.details[name] for name in ("population", "predicted")}
+        return pd.DataFrame(columns | {"hour": readings.hours, "value": readings.values} | fitted)
+
+    @cached_property
+    def _by_recording(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """Each recording's description, and its curve's coefficients."""
+        frame = self._by_reading.groupby(["row", "period"], observed=True, as_index=False).agg(
+            id=("id", "first"), group=("group", "first"), n_readings=("value", "size"), mean=("value", "mean")
+        )
+        coefficients = np.array([curves.subjects for curves in self.period_curves.values()])
+        return frame, coefficients[frame.period.cat.codes, frame.row]
+
+    def residuals(self) -> pd.DataFrame:
+        """`standardised` is the residual from the mean curve over its SD, which varies with the hour."""
+        frame, covariance = self._by_reading.drop(columns="row"), self.fit.details["covariance"]
+        basis = polynomials.basis(self.readings.hours, len(covariance) - 1)
+        variance = (basis * (covariance @ basis)).sum(0) + (self.fit.estimates["sigma"].estimate or 0) ** 2
+        return frame.assign(standardised=(frame.value - frame.population) / np.sqrt(variance))
+
+    def recordings(self) -> pd.DataFrame:
+        frame, coefficients = self._by_recording
+        auc = coefficients @ polynomials.areas(self.degree)
+        described = frame[["id", "period", "group", "n_readings", "mean"]].astype(
+            {"period": str, "group": str}
+        )
+        return described.assign(auc=auc, time_average=auc / polynomials.SPAN)
+
+    def curves(self) -> pd.DataFrame:
+        frame, coefficients = self._by_recording
+        values = coefficients @ polynomials.basis(polynomials.HOURS, self.degree)
+        return frame[["id", "period"]].join(
+            pd.DataFrame(values, columns=[f"hour_{h:g}" for h in polynomials.HOURS])
+        )
+
+    def mean_curves(self, hours: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
+        frame, coefficients = self._by_recording
+        basis = polynomials.basis(hours, self.degree)
+        cells = frame.groupby(["group", "period"], observed=True)
+        return {cell: coefficients[own.index].mean(0) @ basis for cell, own in cells}
+
+    def band(
+        self, hours: np.ndarray, normal: str | None, limits: DailyLimits | None
+    ) -> tuple[pd.DataFrame, str]:
+        """The 90% prediction band from a reference group in the first period, and who they are."""
+        chosen, who = self._reference(normal, limits)
+        period = self.readings.period.levels[0] or None
+        try:
+            plain = {"mean": "", "group": None, "only_period": period, "first_period": period}
+            fit = self._refit(self.cohort.select(chosen), self.degree, **plain)
+        except (FitError, InputError) as error:
+            return pd.DataFrame({"hour": hours, "lower": np.nan, "upper": np.nan}), f"No band: {error}."
+        lower, upper = next(iter(fit.details["curves"].values())).band(hours)
+        source = f"Band from {who.format(fit.diagnostics['n_subjects'])}{f' at {period}' * bool(period)}."
+        return pd.DataFrame({"hour": hours, "lower": lower, "upper": upper}), source
+
+    def _reference(self, normal: str | None, limits: DailyLimits | None) -> tuple[np.ndarray, str]:
+        if normal is not None and normal != "all":
+            return self.cohort.subject_columns[normal], "the {} subjects marked as normal"
+        if normal is None and limits is not None:
+            below = next(iter(self.period_curves.values())).areas() / polynomials.SPAN < limits.average()
+            if below.sum() >= SMALLEST_REFERENCE:
+                return below, f"the {{}} subjects with a 24-hour average under {limits.average():.4g}"
+        return self.readings.used, "all {} subjects, normal or not"
