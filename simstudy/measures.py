@@ -6,6 +6,7 @@ A cell is one condition, estimator and parameter. Every measure is computed for 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,8 @@ PAIRED = tuple(name for name in MEASURES if name not in ("relative_precision", "
 _NUMBERS = ("truth", "estimate", "se", "lower", "upper", "p_value")
 
 
-class _Cells(NamedTuple):
+@dataclass
+class _Cells:
     """Statistics of a column within each cell. NaN entries are left out."""
 
     index: np.ndarray  # each row's cell

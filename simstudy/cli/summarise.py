@@ -17,6 +17,7 @@ Every option of `simstudy report` applies too.
 Example: simstudy summarise estimates.csv truth=0.5 reference=CC out=results/mi
 """
 
+from contextlib import suppress
 from pathlib import Path
 
 from simstudy.api.summarise import summarise
@@ -26,7 +27,11 @@ from simstudy.data.files import locate
 
 
 def main(arguments: list[str]) -> None:
-    text_keys = [*(role for role in COLUMNS if role != "truth"), "method", "encoding"]
+    text_keys = [*COLUMNS, "method", "encoding"]
     source, options = read_arguments(arguments, "simstudy summarise FILE", text_keys)
+    with suppress(
+        KeyError, TypeError, ValueError
+    ):  # otherwise it is a column's name, or one for each parameter
+        options["truth"] = float(options["truth"])
     options.setdefault("out", Path("results", locate(source)[0].stem))
     summarise(source, tell=print, **options)

@@ -97,7 +97,7 @@ def _find_roles(table: pd.DataFrame, names: Mapping[str, str], by: Sequence[str]
 
 def _identities(table: pd.DataFrame, roles: Mapping[str, str]) -> pd.DataFrame:
     """Each row's replicate, estimator and parameter."""
-    frame = pd.DataFrame({"replicate": 0, "estimator": "method", "parameter": "estimate"}, table.index)
+    frame = pd.DataFrame({"replicate": 0, "estimator": "method", "parameter": "theta"}, table.index)
     for role in (role for role in _IDENTITY if role in roles):
         column = table[roles[role]]
         if role == "parameter":  # a failed fit may name none

@@ -98,9 +98,9 @@ def _combined_se(cells: pd.DataFrame) -> pd.Series:
 
 
 def checks(
-    cells: pd.DataFrame, summaries: Mapping[int, pd.DataFrame], fits: Mapping[str, pd.DataFrame]
+    cells: pd.DataFrame, summaries: Mapping[int, pd.DataFrame], fits: Mapping[int, pd.DataFrame]
 ) -> list[Check]:
-    """Each criterion that applies. `fits` has each scenario's `fits` and `failed` counts."""
+    """Each criterion that applies. `fits` has each table's `fits` and `failed` counts."""
     judged = cells[cells["criterion"] != "none"]
     found = []
     if len(aric := judged[judged["table"] <= 2]):
@@ -112,10 +112,10 @@ def checks(
     if len(errors := judged[judged["table"] == 5]):
         found.append(_all_within(errors, "mean SEs", "percent", "6%"))
         found += _joint_model_checks(summaries[5])
-    for scenario, counts in fits.items():
+    for table, counts in fits.items():
         failed, total = counts["failed"].sum(), counts["fits"].sum()
-        reasons = f" The reasons are in {scenario}/report.html." * bool(failed)
-        found.append(Check(not failed, f"{scenario}: {failed:,} of {total:,} fits failed.{reasons}"))
+        reasons = f" The reasons are in {SCENARIOS[table]}/report.html." * bool(failed)
+        found.append(Check(not failed, f"Table {table}: {failed:,} of {total:,} fits failed.{reasons}"))
     return found
 
 

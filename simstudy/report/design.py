@@ -47,7 +47,9 @@ def title(view: View) -> str:
 def design(view: View) -> list[Block]:
     config = view.results.config
     size = f"Conditions: {view.n_conditions:,}. Replicates of each: {count_range(view.fit_counts['fits'])}."
-    definitions = [[view.heading(name), _DEFINITIONS[name]] for name in shown_measures(view)]
+    definitions: list[list[Cell]] = [
+        [view.heading(name), _DEFINITIONS[name]] for name in shown_measures(view)
+    ]
     return [
         config.get("description") or None,
         f"{size} Confidence level: {view.level:g}. {view.inference()}",
@@ -81,7 +83,7 @@ def _estimands(view: View) -> Table:
 
 def _methods(view: View) -> Table:
     entries = view.results.config.get("estimators", {})
-    rows = [
+    rows: list[list[Cell]] = [
         [
             view.label("estimator", name) + " (reference)" * (name == view.reference),
             _source(entries[name]) if entries.get(name) else name,

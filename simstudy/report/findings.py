@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from simstudy.report.page import Block, Folded
 from simstudy.report.table import Cell, Number, Table, decimals_for, exact
-from simstudy.report.text import Text, join
+from simstudy.report.text import Words, join
 from simstudy.report.view import View
 
 #: Bias and coverage are pointed out when chance alone would do as badly less often than this.
@@ -37,9 +38,9 @@ def _p_values(view: View) -> dict[str, np.ndarray]:
     return {"bias": 2 * special.stdtr(n - 1, -statistic), "coverage": 2 * tail}
 
 
-def findings(view: View) -> list[Text | str | Table]:
+def findings(view: View) -> list[Block]:
     """A sentence on bias and one on coverage, each followed by its worst cases."""
-    blocks: list[Text | str | Table] = []
+    blocks: list[Block] = []
     for name, p in _p_values(view).items():
         tested = int(np.isfinite(p).sum())
         off = view.summary.assign(p=p)[p < FALSE_ALARM]
@@ -62,17 +63,18 @@ def findings(view: View) -> list[Text | str | Table]:
     return blocks
 
 
-def _cases(view: View, off: pd.DataFrame, name: str) -> Table:
+def _cases(view: View, off: pd.DataFrame, name: str) -> Block:
     worst = off.nsmallest(_LONGEST, "p").sort_values(view.dimensions)
     dimensions = [*view.varying, "estimator", "parameter"]
-    rows = []
+    rows: list[list[Cell]] = []
     for row in worst.to_dict("records"):
         mcse = row[f"{name}_mcse"]
         number = Number(row[name], decimals_for(mcse) if name == "bias" else 3, (mcse,))
         rows.append([*(view.label(d, row[d]) for d in dimensions), exact(row["truth"]), number])
-    caption = "These cases." if len(off) <= _LONGEST else f"The {_LONGEST} clearest cases."
+    caption = "The cases." if len(off) <= _LONGEST else f"The {_LONGEST} clearest cases."
     headings = [*map(view.heading, [*dimensions, "truth"]), view.heading(name) + " (MCSE)"]
-    return Table(caption, headings, rows, stub=len(dimensions))
+    table = Table(caption, headings, rows, stub=len(dimensions))
+    return table if len(rows) <= 8 else Folded("Show the cases", [table])
 
 
 def failure_table(view: View) -> Table | None:
@@ -88,7 +90,13 @@ def failure_table(view: View) -> Table | None:
         counts = [exact(len(group)), exact(totals[key if len(key) > 1 else key[0]])]
         first, reason = str(group["replicate"].iloc[0]), _shortened(reasons.value_counts().index[0])
         rows.append([*map(view.label, dimensions, key), *counts, first, reason])
-    headings = [*map(view.heading, dimensions), "Failed", "Of", "First replicate", "Commonest reason"]
+    headings: list[Words] = [
+        *map(view.heading, dimensions),
+        "Failed",
+        "Of",
+        "First replicate",
+        "Commonest reason",
+    ]
     return Table(f"Failed fits. {view.inference()}", headings, rows, [view.failure_note()], len(dimensions))
 
 
@@ -113,9 +121,13 @@ def timing_table(view: View) -> Table | None:
         [view.label("estimator", name), exact(count), *(Number(s, min(decimals_for(s, 2), 6)) for s in times)]
         for name, count, *times in seconds.itertuples()
     ]
-    columns = ["Method", "Fits", *(("Seconds", name) for name in ("Median", "Longest", "Total"))]
+    columns: list[str | tuple[str, str]] = [
+        "Method",
+        "Fits",
+        *(("Seconds", name) for name in ("Median", "Longest", "Total")),
+    ]
     note = "A worker's first fit includes any compilation."
-    return Table("Time taken by each method.", columns, rows, [note])  # type: ignore[arg-type]
+    return Table("Time taken by each method.", columns, rows, [note])
 
 
 def _shortened(message: str) -> str:

@@ -104,10 +104,11 @@ def _fields(cell: Cell, extra: int) -> list[str]:
 
 
 def _typeset(cell: Cell, shape: Shape | None, form: str) -> str:
-    if isinstance(cell, Number) and shape:
+    if isinstance(cell, Number):
+        assert shape
         padded = shape.padded(cell, lambda gap: gap.translate(_BLANKS))
         return padded.lstrip().replace("-", "−").replace("inf", "∞")
-    return getattr(text(cell), form) if cell else ""  # type: ignore[arg-type]
+    return getattr(text(cell), form) if cell else ""
 
 
 def _html_cell(cell: Cell, shape: Shape | None) -> str:
@@ -116,9 +117,10 @@ def _html_cell(cell: Cell, shape: Shape | None) -> str:
 
 
 def _plain(cell: Cell, shape: Shape | None) -> str:
-    if isinstance(cell, Number) and shape:
+    if isinstance(cell, Number):
+        assert shape
         return shape.padded(cell, lambda gap: " " * len(gap)).replace(MISSING, "-")
-    return text(cell).plain if cell else ""  # type: ignore[arg-type]
+    return text(cell).plain if cell else ""
 
 
 def _terminal_widths(table: Table) -> list[int]:

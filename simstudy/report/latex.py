@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache
 
 from simstudy.report.table import Cell, Number, Section, Shape, Table
 from simstudy.report.text import Text, text
@@ -18,19 +20,45 @@ _PAGE_LINES = 56  # in the smallest type
 _WIDTHS = {
     **dict.fromkeys(".,:;il!|'[]", 0.28),
     **dict.fromkeys(" fjI()rst", 0.38),
-    **dict.fromkeys("0123456789acegoz_–", 0.5),
+    **dict.fromkeys("0123456789acegoz_–†", 0.5),
     **dict.fromkeys("bdhknpquvxyS", 0.56),
     **dict.fromkeys("mMW%", 0.92),
 }
 
 
+class _Beneath(list[Cell]):
+    """A row that holds the parentheses of the row above."""
+
+
 def to_latex(table: Table, label: str = "", page_width: float = PAGE_WIDTH) -> str:
-    """The table shrinks its type to the document's line width, and is split if the smallest would not fit."""
-    widths = _column_widths(table)
-    room = page_width / _SMALLEST_EM
-    parts = table.split(lambda columns: sum(widths[column] + _GAP for column in columns) - _GAP <= room)
+    """The table shrinks its type to the document's line width.
+
+    If the smallest would not fit `page_width`, parentheses move beneath their numbers, or failing that the
+    table is split into parts that share its number.
+    """
+    parts = _parts(table, page_width)
+    if len(parts) > 1 and len(stacked := _parts(_stacked(table), page_width)) == 1:
+        parts = stacked
     labels = [label, *[""] * (len(parts) - 1)]
-    return "\n".join(_environment(part, name) for part, name in zip(parts, labels, strict=True))
+    return "\\addtocounter{table}{-1}\n".join(map(_environment, parts, labels))
+
+
+def _parts(table: Table, page_width: float) -> list[Table]:
+    widths, room = _column_widths(table), page_width / _SMALLEST_EM
+    return table.split(lambda columns: sum(widths[column] + _GAP for column in columns) - _GAP <= room)
+
+
+def _stacked(table: Table) -> Table:
+    rows: list[Sequence[Cell] | Section] = []
+    for row in table.rows:
+        if isinstance(row, Section):
+            rows.append(row)
+            continue
+        rows.append([replace(cell, brackets=()) if isinstance(cell, Number) else cell for cell in row])
+        tails = [cell.parts[2].removesuffix(cell.mark) if isinstance(cell, Number) else "" for cell in row]
+        if any(tails):
+            rows.append(_Beneath(tail.strip().replace("-", "−") for tail in tails))
+    return replace(table, rows=rows)
 
 
 def document(names: Iterable[str], page_width: float = PAGE_WIDTH) -> str:
@@ -47,11 +75,16 @@ def document(names: Iterable[str], page_width: float = PAGE_WIDTH) -> str:
 
 
 def _width(characters: str) -> float:
-    return sum(_WIDTHS.get(character, 0.78 if ord(character) < 0x400 else 4.6) for character in characters)
+    return sum(map(_character_width, characters))
+
+
+@cache
+def _character_width(character: str) -> float:
+    return _WIDTHS.get(character, 4.6 if "[U+" in text(character).latex else 0.78)
 
 
 def _text_width(cell: Cell) -> float:
-    return 0 if cell is None or isinstance(cell, Number) else _width(text(cell).shown.replace("−", "-"))
+    return 0 if cell is None or isinstance(cell, Number) else _width(text(cell).shown)
 
 
 def _lines(heading: Text, room: float) -> list[Text]:
@@ -106,11 +139,11 @@ def _header(table: Table) -> list[str]:
 
 
 def _cell(cell: Cell, shape: Shape | None) -> str:
-    if isinstance(cell, Number) and shape:
+    if isinstance(cell, Number):
+        assert shape
         return shape.padded(cell, lambda gap: gap and rf"\phantom{{{_digits(gap)}}}", _digits)
-    if _text_width(cell) <= _WIDEST_TEXT:
-        return text(cell).latex if isinstance(cell, str | Text) else ""
-    return _paragraph(text(cell), _WIDEST_TEXT)  # type: ignore[arg-type]
+    words = text(cell or "")
+    return words.latex if _text_width(words) <= _WIDEST_TEXT else _paragraph(words, _WIDEST_TEXT)
 
 
 def _digits(number: str) -> str:
@@ -137,7 +170,9 @@ def _body(table: Table, width: float) -> list[str]:
             lines.append(rf"\multicolumn{{{len(table.columns)}}}{{@{{}}l@{{}}}}{{\slshape {latex}}} \\*")
         else:
             cells = (_cell(cell, shape) for cell, shape in zip(row, table.shapes, strict=True))
-            lines.append(" & ".join(cells) + r" \\")
+            if isinstance(row, _Beneath):
+                lines[-1] += "*"  # no page break
+            lines.append(" & ".join(cells) + r" \\" + "[0.2em]" * isinstance(row, _Beneath))
     return lines
 
 
@@ -146,6 +181,7 @@ def _line_count(table: Table) -> float:
     prose = 1.3 * sum(len(text(words).shown) // 80 + 1 for words in (table.caption, *table.notes))
     sections = 1.5 * (len(table.rows) - len(table.body))
     rows = sum(math.ceil(max(1, 1.2 * max(map(_text_width, row)) / _WIDEST_TEXT - 0.2)) for row in table.body)
+    sections += 0.2 * sum(isinstance(row, _Beneath) for row in table.body)
     return prose + sections + rows + len(table.headings[0]) + 2
 
 

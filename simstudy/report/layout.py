@@ -72,7 +72,7 @@ def shown_measures(view: View) -> list[str]:
     if (summary["power"].notna() & summary["mean"].isna()).any():
         wanted.append("power")
     names = [name for name in wanted if view.has(name)]
-    unequal = summary["n_ok"].min() < 0.95 * summary["n_ok"].max()
+    unequal = bool(summary["n_ok"].min() < 0.95 * summary["n_ok"].max())
     return [*["n_ok"] * (unequal or not names), *names]
 
 
@@ -114,7 +114,8 @@ def _tables(view: View, frame: pd.DataFrame, names: list[str], stem: str, title:
     else:
         truth_in, names = None, ["truth", *names]
     order = {name: {value: rank for rank, value in enumerate(values)} for name, values in view.values.items()}
-    builder = _Builder(view, layout, order | {"measure": {n: rank for rank, n in enumerate(names)}}, truth_in)
+    order["measure"] = {name: rank for rank, name in enumerate(names)}
+    builder = _Builder(view, layout, order, truth_in, paired=stem == "differences")
     groups = builder.grouped(_entries(view, frame, names), layout.split)
     naming = [position for position in range(len(layout.split)) if len({key[position] for key in groups}) > 1]
     tables: dict[str, Table] = {}
@@ -170,6 +171,7 @@ class _Builder(NamedTuple):
     layout: Layout
     order: dict[str, dict[str, int]]
     truth_in: str | None  # the place that shows the true value
+    paired: bool  # whether the entries depend on the reference's fits too
 
     def grouped(self, entries: Sequence[Entry], dimensions: list[str]) -> dict[Key, list[Entry]]:
         groups: dict[Key, list[Entry]] = {}
@@ -204,7 +206,8 @@ class _Builder(NamedTuple):
         return Table(caption, [*stub, *headings], rows, [self._note(entries)], len(stub), "MCSE")
 
     def _rows(self, entries: list[Entry], columns: list[Key]) -> list[list[Cell]]:
-        rows, above = [], ()
+        rows: list[list[Cell]] = []
+        above: Key = ()
         for key, inside in self.grouped(entries, self.layout.rows).items():
             numbers = {tuple([e.at[name] for name in self.layout.columns]): e.number for e in inside}
             stub: list[Cell] = [
@@ -213,7 +216,7 @@ class _Builder(NamedTuple):
             ]
             stub += [exact(_truth(inside))] * (self.truth_in == "rows")
             rows.append([*stub, *(numbers.get(column) for column in columns)])
-            above = key  # type: ignore[assignment]
+            above = key
         return rows
 
     def _stub(self, dimension: str, value: str, repeated: bool) -> Cell:
@@ -242,6 +245,7 @@ class _Builder(NamedTuple):
         if "power" in shown:
             sentences.append(f"Power is the share of p-values below {1 - view.level:.4g}.")
         where = {name: list({entry.at[name] for entry in entries}) for name in [*view.keys, "estimator"]}
+        where["estimator"] += [str(view.reference)] * self.paired
         dagger = "† " if any(entry.number.mark for entry in entries) else ""
         return join(" ", [*sentences, dagger + view.failure_note(where)])
 

@@ -94,7 +94,7 @@ def setting_text(value: Any) -> str:
 
 def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted names."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         name = prefix + setting_text(key)
         flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}

@@ -110,7 +110,9 @@ def _jhs_rows(
     view: View, columns: Sequence[Column], names: Sequence[str] = tuple(_JHS_ROWS)
 ) -> list[list[Cell]]:
     summary = view.summary.to_dict("records")
-    found = {(None, row["parameter"]): row for row in summary if not math.isnan(row["truth"])}
+    found: dict[tuple[str | None, str], Any] = {
+        (None, row["parameter"]): row for row in summary if not math.isnan(row["truth"])
+    }
     found |= {(row["estimator"], row["parameter"]): row for row in summary}
     rows = []
     for name in names:

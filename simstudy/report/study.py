@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,7 +65,7 @@ def write_view(view: View, folder: Path) -> None:
 
 
 def _read_record(folder: Path) -> dict[str, Any]:
-    record = {"drawn": None, "figures": {}, "files": []}
+    record: dict[str, Any] = {"drawn": None, "figures": {}, "files": []}
     with suppress(OSError, ValueError, TypeError):
         record |= json.loads((folder / _RECORD).read_text(encoding="utf-8"))
     return record
@@ -78,7 +79,7 @@ def _fingerprint(view: View, summary_file: Path) -> str:
     return digest.hexdigest()
 
 
-def _figure_files(folder: Path, names: Any) -> list[Path]:
+def _figure_files(folder: Path, names: Iterable[str]) -> list[Path]:
     return [folder / f"{name}.{ending}" for name in names for ending in ("pdf", "png")]
 
 

@@ -26,7 +26,8 @@ def study_text(results: Results, summary: pd.DataFrame) -> str:
 
 def view_text(view: View) -> str:
     """The study's tables as plain text, cut short if they are very long, and why any fits failed."""
-    blocks, room = [], _MOST_ROWS
+    blocks: list[str] = []
+    room = _MOST_ROWS
     for table in performance_tables(view).values():
         if len(table.rows) > room:
             blocks += [] if blocks else [to_terminal(_first_rows(table, 40))]

@@ -118,8 +118,8 @@ def _latex_character(character: str) -> str:
         return _LATEX[character]
     if character.isascii() or character in _SETTABLE:
         return character
-    letter, *accents = unicodedata.normalize("NFD", character)
-    if letter.isascii() and len(accents) == 1 and accents[0] in _ACCENT_COMMANDS:
-        return f"\\{_ACCENT_COMMANDS[accents[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", character)
+    if parts[0].isascii() and parts[1:] in _ACCENT_COMMANDS:
+        return f"\\{_ACCENT_COMMANDS[parts[1:]]}{{{parts[0]}}}"
     # XeLaTeX and LuaLaTeX can set any character; pdflatex would stop, so it gets the code point.
     return rf"\ifdefined\Umathchar {character}\else [U+{ord(character):04X}]\fi{{}}"

@@ -161,13 +161,11 @@ class View:
     def inference(self) -> str:
         """A caption's sentence on how the estimates were made."""
         config = self.results.config
-        if "estimators" not in config:
-            return "The estimates and their inference come from other software."
         if swept := [key for key in self.keys if key.rpartition(".")[2] == "inference"]:
             return f"Inference: as set by {', '.join(swept)} (ml, maximum likelihood; nuts, Bayesian)."
         users: dict[str, list[str]] = {}
         for estimator in self.values["estimator"]:
-            kind = _inference_of(config["estimators"].get(estimator) or {})
+            kind = _inference_of(config.get("estimators", {}).get(estimator) or {})
             users.setdefault(kind, []).append(self.label("estimator", estimator).plain)
         own = users.pop("", [])
         if not users:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from simstudy.report import style
 from simstudy.report.figures import sheets
 from simstudy.report.figures.sheets import Sheet
-from simstudy.report.text import join
+from simstudy.report.text import join, text
 from simstudy.report.view import View
 
 
@@ -58,7 +58,7 @@ def _draw_nested_loop(view: View, names: list[str], rows: pd.DataFrame, figure: 
         level = 0.45 * conditions[key].cat.codes.to_numpy() / (len(values) - 1) - number
         settings.plot(np.repeat(edges, 2)[1:-1], np.repeat(level, 2), color=style.GREY, linewidth=0.6)
         labels = [view.label(key, value) for value in values]
-        listed = labels if len(labels) <= 10 else [*labels[:3], "…", labels[-1]]
+        listed = labels if len(labels) <= 10 else [*labels[:3], text("…"), labels[-1]]
         words = view.heading(key) + " = " + join(", ", listed)
         settings.text(0, 0.52 - number, words.figure, size=7, va="bottom", in_layout=False)
     settings.set(ylim=(0.9 - len(keys), 0.9))
@@ -79,7 +79,7 @@ def heat_map(view: View) -> list[Sheet]:
             count = rows["estimator"].nunique() if down else 1
             columns = min(count, 3 if rows.groupby(across, observed=True).ngroups <= 8 else 2)
             lines = rows.groupby(down or ["estimator"], observed=True).ngroups
-            height = 0.7 + -(-count // columns) * (0.35 + min(2.5, max(1, 0.13 * lines)))
+            height = 0.7 + -(-count // columns) * (0.35 + min(3.2, max(1, 0.13 * lines)))
             caption = (
                 view.heading(name) + " for " + view.label("parameter", parameter) + " in each condition."
             )
@@ -134,7 +134,7 @@ def _draw_heat_map(
 
 def _label_axis(view: View, panel: Axes, side: str, rows: pd.DataFrame, keys: Sequence[str]) -> None:
     combinations = list(rows[list(keys)].drop_duplicates().sort_values(list(keys)).itertuples(index=False))
-    ticks = np.arange(0, len(combinations), 1 + (len(combinations) - 1) // 20)
+    ticks = np.arange(0, len(combinations), 1 + (len(combinations) - 1) // (30 if side == "y" else 24))
     labels = [join(", ", map(view.label, keys, combinations[tick])) for tick in ticks]
     crowded = side == "x" and sum(len(label.shown) + 1 for label in labels) > 24
     axis = panel.xaxis if side == "x" else panel.yaxis

@@ -52,7 +52,6 @@ def _draw_lines(
     step = min(np.diff(np.sort(places)).min(initial=np.inf) * 0.5 / len(methods), 0.014 * np.ptp(places))
     for column, (values, rows) in zip(panels.T, facets, strict=True):
         sheets.set_title(column[0], view.describe(dimensions, values), figure.get_figwidth() / len(facets))
-        column[-1].set_xlabel(sheets.wrapped(view.heading(key), 90 // len(facets)))
         for (method,), own in sheets.groups(rows, ["estimator"]):
             x = places[own[key].cat.codes] + step * (methods.index(method) - (len(methods) - 1) / 2)
             look, order = sheets.method_style(view, method), np.argsort(x)
@@ -72,16 +71,16 @@ def _draw_lines(
 def _set_axis(view: View, key: str, panels: Sequence[Axes]) -> np.ndarray:
     """Label the horizontal axis, and return where each value of the key lies on it."""
     values = view.values[key]
-    places = np.arange(len(values), dtype=float)
+    places, title = np.arange(len(values), dtype=float), view.heading(key)
     if sheets.is_numeric(view, key):
         places = np.array(values, float)
-        if places.min() > 0 and len(values) > 2 and np.diff(np.sort(places)).min() < 0.1 * np.ptp(places):
-            logs = np.log(places)  # such as 50, 100, 200, 1000: spread them out if that is more even
-            places = logs if _evenness(logs) > 1.5 * _evenness(places) else places
+        if places.min() > 0 and len(values) > 2 and _evenness(np.log(places)) > 2 * _evenness(places):
+            places, title = np.log(places), title + " (log scale)"
     ticks = np.argsort(places)[:: 1 + (len(values) - 1) // 7]
     labels = [sheets.wrapped(view.label(key, values[tick]), 12) for tick in ticks]
     for panel in panels:
         panel.set_xticks(places[ticks], labels)
+        panel.set_xlabel(sheets.wrapped(title, 90 // len(panels)))
     return places
 
 

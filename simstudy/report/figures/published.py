@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ def draw_comparison(cells: pd.DataFrame, stem: Path) -> None:
     looks = {table: style.series(number) for number, table in enumerate(cells["table"].unique())}
     rows = -(-len(groups) // 3)
     with style.figure(stem, 2.2 + 1.9 * rows) as figure:
-        upper, lower = figure.subfigures(2, 1, height_ratios=[1.9 * rows, 2.2])
+        upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=[1.9 * rows, 2.2])[:, 0]
         panels = sheets.grid(upper, rows, min(len(groups), 3)).ravel()
         for panel, ((name, measure), group) in zip(panels, groups, strict=False):
             for table, own in group.groupby("table"):
@@ -44,7 +45,7 @@ def draw_comparison(cells: pd.DataFrame, stem: Path) -> None:
         lower.legend(handles, [f"Table {table}" for table in looks], loc="outside lower center", ncols=5)
 
 
-def _differences(figure: SubFigure, cells: pd.DataFrame, looks: dict[int, dict[str, str]]) -> None:
+def _differences(figure: SubFigure, cells: pd.DataFrame, looks: dict[int, dict[str, Any]]) -> None:
     kinds = [(cells[cells["table"] != 5], "z", 4, "Difference in combined SEs")]
     kinds.append((cells[cells["table"] == 5], "percent", 6, "Difference (%)"))
     kinds = [kind for kind in kinds if len(kind[0])]
@@ -57,7 +58,7 @@ def _differences(figure: SubFigure, cells: pd.DataFrame, looks: dict[int, dict[s
         panel.set(ylabel=label, xticks=[], xlabel="Published figures, in order")
 
 
-def _scatter(panel: Axes, cells: pd.DataFrame, column: str, looks: dict[int, dict[str, str]]) -> None:
+def _scatter(panel: Axes, cells: pd.DataFrame, column: str, looks: dict[int, dict[str, Any]]) -> None:
     for table, own in cells.groupby("table"):
         panel.plot(own.index, own[column], linestyle="", markersize=2.5, **looks[table])
     for x, y in cells.loc[cells["note"] != "", column].dropna().items():

@@ -40,7 +40,9 @@ def _draw_zip(view: View, methods: Sequence[str], cases: Sequence[Key], figure: 
             sheets.mark_target(panel.axhline, 100 * view.level)
             panel.axvline(0, color="black", linewidth=0.6)
             panel.set(ylim=(0, 100), yticks=[0, 50, 100 * view.level] if panel is row[0] else [])
-            panel.locator_params("x", nbins=2 if len(methods) > 3 else 4, min_n_ticks=3)
+        if len(methods) > 3:  # narrow panels have room for two numbers
+            reach = float(f"{0.6 * max(map(abs, row[0].get_xlim())):.1g}")
+            row[0].set_xticks([-reach, 0, reach], [f"−{reach:g}", "", f"{reach:g}"])
         _name_row(view, row, methods, case, titles=case == cases[0])
     figure.supylabel("Centile of distance from the truth")
     handles = [Line2D([], [], color=colour, linewidth=3) for colour in (_COVERS, _MISSES)]
@@ -55,7 +57,7 @@ def _zip(panel: Axes, rows: pd.DataFrame) -> None:
     with np.errstate(all="ignore"):  # past 1 exactly when the interval misses, symmetric or not
         distance = np.abs(centre) / np.where(centre > 0, centre - lower, upper - centre)
     misses = (lower > 0) | (upper < 0)
-    ranks = _evenly(len(rows), 400)
+    ranks = np.linspace(0, len(rows) - 1, min(len(rows), 400)).round().astype(int)
     order, centile = np.lexsort([distance, misses])[ranks], 100 * (ranks + 0.5) / max(len(rows), 1)
     for colour, which in ((_COVERS, ~misses[order]), (_MISSES, misses[order])):
         x, y = segments(lower[order][which], upper[order][which]), segments(centile[which], centile[which])
@@ -72,7 +74,7 @@ def scatter(view: View) -> list[Sheet]:
 
 def _base(view: View) -> str:
     methods = view.values["estimator"]
-    return view.reference if view.reference in methods else methods[0]  # type: ignore[return-value]
+    return view.reference if view.reference in methods else methods[0]
 
 
 def _draw_scatter(view: View, methods: Sequence[str], cases: Sequence[Key], figure: Figure) -> None:
@@ -95,7 +97,8 @@ def _draw_scatter(view: View, methods: Sequence[str], cases: Sequence[Key], figu
 def distribution(view: View) -> list[Sheet]:
     """A panel for each parameter and condition, with a strip for each estimator."""
     caption = text(
-        "The estimates. Boxes span the quartiles and mark the median; the dashed line is the true value."
+        "The estimates, thinned evenly to at most 150. Lines span them all; boxes span the quartiles and "
+        "mark the median. The dashed line is the true value."
     )
     result = []
     for suffix, cases in sheets.pages(_cases(view, "mean"), 6):
@@ -128,7 +131,9 @@ def _draw_distribution(view: View, cases: Sequence[Key], columns: int, figure: F
 
 
 def _strip(panel: Axes, y: int, ordered: np.ndarray, look: dict[str, str]) -> None:
-    points = ordered[_evenly(len(ordered), 150)]
+    count = min(len(ordered), 150)
+    points = ordered[((np.arange(count) + 0.5) * len(ordered) / count).astype(int)]
+    panel.plot(ordered[[0, -1]], [y, y], "|-", color=look["color"], linewidth=0.4, markeredgewidth=0.6)
     jitter = 0.4 * (np.arange(len(points)) * 0.618034 % 1 - 0.5)
     panel.plot(points, y + jitter, ".", color=look["color"], markersize=3.5, markeredgewidth=0, alpha=0.6)
     low, middle, high = np.quantile(ordered, [0.25, 0.5, 0.75])
@@ -182,8 +187,3 @@ def _name_row(view: View, row: Sequence[Axes], methods: Sequence[str], case: Key
     row[-1].set_ylabel(sheets.wrapped(_title(view, case), 24), rotation=-90, va="bottom")
     for panel, method in zip(row, methods if titles else (), strict=False):
         sheets.set_title(panel, view.label("estimator", method), min(1.9, 5.6 / len(methods)))
-
-
-def _evenly(count: int, most: int) -> np.ndarray:
-    """Evenly spaced positions, from the first to the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)

@@ -1,0 +1,47 @@
+"""What `simstudy reproduce` writes: the papers' tables, comparison.csv, a figure and a page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import pandas as pd
+
+from simstudy.report import comparison, design, papers
+from simstudy.report.files import write_csv, write_tables
+from simstudy.report.formats import to_terminal
+from simstudy.report.page import Block, Code, Picture, write_page
+
+if TYPE_CHECKING:
+    from simstudy.store import Results
+
+
+class Reproduction(NamedTuple):
+    comparison: pd.DataFrame
+    text: str  # the tables and the verdict, for the terminal
+
+
+def write_reproduction(
+    studies: Mapping[str, tuple[Results, pd.DataFrame]], numbers: Sequence[int], folder: Path
+) -> Reproduction:
+    """Write these tables from each scenario's results and summary."""
+    from simstudy.report.figures import published
+
+    views = {number: papers.paper_view(number, *studies[comparison.SCENARIOS[number]]) for number in numbers}
+    tables = {f"table{number}": papers.paper_table(number, view) for number, view in views.items()}
+    summaries = {number: papers.paper_summary(number, view) for number, view in views.items()}
+    cells = comparison.compare(summaries)
+    # Tables 4 and 5 show the same fits.
+    fits = {number: view.fit_counts for number, view in views.items() if number != 5 or 4 not in views}
+    verdict = comparison.verdict(cells, comparison.checks(cells, summaries, fits))
+    write_tables(tables, folder)
+    write_csv(cells, folder / "comparison.csv")
+    published.draw_comparison(cells, folder / "figures" / "comparison")
+    sections: dict[str, list[Block]] = {
+        "Verdict": [Code(verdict), Picture(folder / "figures" / "comparison.png", published.CAPTION)],
+        "Tables": [*tables.values(), f"Each study's own report is in its folder: {', '.join(studies)}."],
+        "Remaking this report": design.provenance(views[numbers[0]])[:-1],
+    }
+    write_page(folder / "report.html", "The published tables, simulated again", sections)
+    return Reproduction(cells, "\n\n".join([*map(to_terminal, tables.values()), verdict]))

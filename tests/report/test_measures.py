@@ -1,0 +1,168 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from report.made_up import estimates, stored
+
+import simstudy
+from simstudy.measures import MEASURES, PAIRED, complete_replicates, paired_differences, summarise
+
+RSIMSUM = {
+    "nsim": "n_ok",
+    "thetamean": "mean",
+    "thetamedian": "median",
+    "bias": "bias",
+    "rbias": "relative_bias",
+    "empse": "sd",
+    "mse": "mse",
+    "relprec": "relative_precision",
+    "modelse": "model_se",
+    "relerror": "relative_se_error",
+    "cover": "coverage",
+    "becover": "bias_eliminated_coverage",
+    "power": "power",
+}
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_agrees_with_rsimsum_in_any_row_order(reference, seed):
+    shuffled = pd.read_csv(reference / "misim.csv").sample(frac=1, random_state=seed)
+    ours = simstudy.summarise(shuffled, truth=0.5, reference="CC").set_index("estimator")
+    theirs = pd.read_csv(reference / "misim_rsimsum.csv").query("measure in @RSIMSUM")
+    assert len(theirs) == 3 * len(RSIMSUM)
+    for method, measure, value, mcse in theirs.itertuples(index=False):
+        assert ours.loc[method, RSIMSUM[measure]] == pytest.approx(value, abs=1e-9)
+        if not np.isnan(mcse):
+            assert ours.loc[method, f"{RSIMSUM[measure]}_mcse"] == pytest.approx(mcse, abs=1e-9)
+
+
+@given(st.integers(0, 10**6), st.integers(12, 40), st.floats(0, 0.2))
+def test_agrees_with_the_textbook_formulas_cell_by_cell(seed, replicates, lost):
+    frame = stored(estimates(parameters=("p", "q"), replicates=replicates, seed=seed, n=[1, 2]))
+    rng = np.random.default_rng(seed)
+    frame["p_value"] = rng.random(len(frame)) / 5
+    frame.loc[rng.random(len(frame)) < lost, "status"] = "failed"
+    summary = summarise(frame.sample(frac=1, random_state=seed), ["n"], 0.95, "a")
+    row = summary.query("n == 2 and estimator == 'b' and parameter == 'q'").iloc[0]
+    cell = frame.query("n == 2 and parameter == 'q' and status == 'ok'")
+    own = cell[cell["estimator"] == "b"]
+    pairs = cell.pivot(index="replicate", columns="estimator", values="estimate").dropna()
+    x, error, n = own["estimate"], own["estimate"] - 1.5, len(own)
+    model_se, ratio = np.sqrt((own["se"] ** 2).mean()), pairs["a"].var() / pairs["b"].var()
+    covered = ((own["lower"] <= 1.5) & (own["upper"] >= 1.5)).mean()
+    expected = {
+        "truth": 1.5,
+        "n_ok": n,
+        "n_failed": replicates - n,
+        "bias": error.mean(),
+        "bias_mcse": x.sem(),
+        "relative_bias": error.mean() / 1.5,
+        "sd": x.std(),
+        "sd_mcse": x.std() / np.sqrt(2 * (n - 1)),
+        "rmse": np.sqrt((error**2).mean()),
+        "mse_mcse": (error**2).sem(),
+        "model_se": model_se,
+        "model_se_mcse": (own["se"] ** 2).sem() / (2 * model_se),
+        "mean_se": own["se"].mean(),
+        "median": x.median(),
+        "relative_se_error": 100 * (model_se / x.std() - 1),
+        "coverage": covered,
+        "coverage_mcse": np.sqrt(covered * (1 - covered) / n),
+        "bias_eliminated_coverage": ((own["lower"] <= x.mean()) & (own["upper"] >= x.mean())).mean(),
+        "ci_width": (own["upper"] - own["lower"]).mean(),
+        "power": (own["p_value"] < 0.05).mean(),
+        "relative_precision": 100 * (ratio - 1),
+        "relative_precision_mcse": 200
+        * ratio
+        * np.sqrt((1 - pairs.corr().iloc[0, 1] ** 2) / (len(pairs) - 1)),
+    }
+    assert row[list(expected)].to_dict() == pytest.approx(expected, abs=1e-10)
+
+
+def test_monte_carlo_ses_agree_with_a_bootstrap():
+    """With 600 resamples a bootstrap SE is within 3% at one SD, so 15% is five SDs."""
+    frame = stored(estimates(replicates=400))
+    frame["p_value"] = np.exp(-8 * frame["estimate"].abs())
+    picks = np.random.default_rng(1).integers(400, size=600 * 400)
+    resampled = frame.iloc[(2 * picks[:, None] + [0, 1]).ravel()]
+    resampled = resampled.assign(draw=np.repeat(range(600), 800), replicate=np.arange(len(resampled)) // 2)
+    own = summarise(frame, [], 0.95, "a").iloc[1]
+    spread = summarise(resampled, ["draw"], 0.95, "a").query("estimator == 'b'")
+    for name in ("rmse", "mse", "bias", "model_se", "ci_width", "coverage", "mean_se"):
+        assert own[f"{name}_mcse"] == pytest.approx(spread[name].std(), rel=0.15), name
+    own = paired_differences(frame, [], 0.95, "a").iloc[0]
+    spread = paired_differences(resampled, ["draw"], 0.95, "a")
+    for name in set(PAIRED) - {"bias_eliminated_coverage"}:
+        assert own[f"{name}_mcse"] == pytest.approx(spread[name].std(), rel=0.15), name
+
+
+def test_differences_use_only_replicates_that_both_fitted():
+    frame = stored(estimates())
+    frame.loc[(frame["estimator"] == "a") & (frame["replicate"] <= 10), "status"] = "failed"
+    pairs = frame.query("replicate > 10").pivot(index="replicate", columns="estimator", values="estimate")
+    row = paired_differences(frame.sample(frac=1, random_state=0), [], 0.95, "a").iloc[0]
+    difference = pairs["b"] - pairs["a"]
+    assert (row["n_ok"], row["bias"], row["bias_mcse"]) == pytest.approx(
+        (40, difference.mean(), difference.sem())
+    )
+
+
+def test_a_truth_that_varies_is_measured_against_each_replicate():
+    fixed = stored(estimates())
+    moving = fixed.copy()
+    moving[["truth", "estimate", "lower", "upper"]] += fixed[["replicate"]].to_numpy()
+    first, second = (summarise(frame, [], 0.95, "a") for frame in (fixed, moving))
+    same = ["bias", "bias_mcse", "sd", "rmse", "coverage", "bias_eliminated_coverage", "relative_precision"]
+    pd.testing.assert_frame_equal(first[same], second[same])
+    assert second["truth"].tolist() == [26, 26]
+
+
+@pytest.mark.parametrize(
+    ("blank", "left"),
+    [
+        (["se", "lower", "upper", "p_value"], "mean bias relative_bias sd mse rmse median"),
+        (
+            ["se", "p_value"],
+            "mean bias relative_bias sd mse rmse median coverage bias_eliminated_coverage ci_width",
+        ),
+        (
+            ["truth", "p_value"],
+            "mean sd median model_se mean_se relative_se_error bias_eliminated_coverage ci_width",
+        ),
+        (["truth", "estimate", "se", "lower", "upper"], "power"),
+    ],
+)
+def test_only_the_measures_that_apply_are_given(blank, left):
+    frame = stored(estimates()).assign(p_value=0.01).assign(**dict.fromkeys(blank, np.nan))
+    row = summarise(frame).iloc[0]
+    assert {name for name in MEASURES if not np.isnan(row[name])} == set(left.split())
+    assert row["n_ok"] == 50
+
+
+def test_a_truth_of_zero_has_no_relative_bias_and_a_constant_truth_stays_exact():
+    row = summarise(stored(estimates()).assign(truth=0.0)).iloc[0]
+    assert np.isnan(row["relative_bias"]) and row["bias"] == pytest.approx(row["mean"])
+    assert summarise(stored(estimates()).assign(truth=0.1))["truth"].tolist() == [0.1, 0.1]
+
+
+def test_one_replicate_has_no_monte_carlo_ses():
+    summary = summarise(stored(estimates(replicates=1)), reference="a")
+    assert summary.filter(like="_mcse").isna().all(axis=None)
+    assert summary["bias"].notna().all()
+
+
+def test_a_p_value_equal_to_the_threshold_does_not_reject():
+    assert summarise(stored(estimates()).assign(p_value=0.05))["power"].tolist() == [0, 0]
+
+
+def test_a_missing_setting_is_a_condition_like_any_other():
+    frame = stored(estimates(cut=[1.0, 2.0])).replace({"cut": {2.0: np.nan}})
+    assert summarise(frame, ["cut"])["n_ok"].tolist() == [50] * 4
+
+
+def test_complete_replicates_drop_failed_and_absent_fits_in_their_own_condition_only():
+    frame = stored(estimates(replicates=5, n=[1, 2])).drop(index=0)
+    frame.loc[3, "status"] = "failed"
+    kept = complete_replicates(frame, ["n"]).groupby("n")["replicate"].unique()
+    assert (list(kept[1]), list(kept[2])) == ([3, 4, 5], [1, 2, 3, 4, 5])

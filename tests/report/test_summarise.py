@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+from report.made_up import estimates
+from scipy import stats
+
+from simstudy import InputError, summarise
+from simstudy.cli import main
+
+
+def test_row_order_changes_nothing():
+    frame = estimates(parameters=("p", "q"), n=[20, 100])
+    first, second = (summarise(rows, reference="a") for rows in (frame, frame.sample(frac=1, random_state=0)))
+    pd.testing.assert_frame_equal(first, second, check_exact=True)
+
+
+def test_columns_can_be_mapped_from_the_command_line(tmp_path, capsys):
+    frame = estimates(n=[20, 100])
+    names = {"replicate": "rep no", "estimator": "2024", "estimate": "b", "se": "Std. Error", "truth": "true"}
+    frame.rename(columns=names).to_csv(tmp_path / "in.csv")
+    mapping = [f"{role}={name}" for role, name in names.items()]
+    main(["summarise", str(tmp_path / "in.csv"), *mapping, "figures=none", f"out={tmp_path / 'out'}"])
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out" / "summary.csv"), summarise(frame))
+    assert "Condition columns: n." in capsys.readouterr().out
+
+
+def test_conditions_are_found_and_other_columns_are_not():
+    frame = estimates(n=[20, 100], design=["x", "y"])
+    rng = np.random.default_rng(0)
+    frame = frame.assign(seed=np.arange(len(frame)) // 2, time=rng.random(len(frame)), lab="A")
+    frame = frame.assign(steps=rng.integers(3, 6, len(frame)), scenario=np.arange(len(frame)) // 100)
+    assert list(summarise(frame).columns[:3]) == ["n", "design", "estimator"]
+    assert list(summarise(frame, by="scenario").columns[:2]) == ["scenario", "estimator"]
+
+
+def test_conditions_are_not_pooled_when_replicates_are_numbered_straight_through():
+    frame = estimates(n=[20, 100])
+    assert summarise(frame.assign(replicate=np.arange(len(frame)) // 2))["n"].tolist() == [20, 20, 100, 100]
+
+
+@pytest.mark.parametrize("extra", [{}, {"time": lambda rows: np.arange(len(rows)) / 7}])
+def test_duplicate_rows_are_refused_by_name(extra):
+    frame = estimates(n=[20, 100])
+    with pytest.raises(InputError, match=r"duplicate rows for n 20, replicate 4, estimator b.*rows 8, 201"):
+        summarise(pd.concat([frame, frame.iloc[[7]]]).assign(**extra))
+
+
+def test_intervals_come_from_the_limits_or_the_degrees_of_freedom():
+    frame = estimates(methods=["a"]).assign(se=1.0)
+    assert summarise(frame.assign(df=3), level=0.9)["ci_width"][0] == pytest.approx(2 * stats.t.ppf(0.95, 3))
+    assert summarise(frame)["ci_width"][0] == pytest.approx(2 * stats.norm.ppf(0.975))
+    given = summarise(frame.assign(lower=0.6, upper=0.7))
+    assert (given["ci_width"][0], given["coverage"][0]) == pytest.approx((0.1, 0))
+
+
+def test_the_truth_is_a_number_a_mapping_or_a_column():
+    frame = estimates(methods=["a"], parameters=["p", "q.r"]).rename(columns={"truth": "real"})
+    assert summarise(frame)["truth"].isna().all()
+    for truth, expected in [(0, [0, 0]), ({"p": 1, "q": {"r": 2}}, [1, 2]), ("real", [0.5, 1.5])]:
+        assert summarise(frame, truth=truth)["truth"].tolist() == expected
+
+
+def test_missing_and_infinite_estimates_are_counted_as_failures():
+    frame = estimates(methods=["a"]).assign(converged=True)
+    frame.loc[0, "estimate"], frame.loc[1, "estimate"], frame.loc[2, "se"] = np.nan, np.inf, np.inf
+    frame.loc[3, "converged"] = False
+    assert summarise(frame)["n_failed"][0] == 3
+    assert summarise(frame, status="converged")["n_failed"][0] == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"se": -1.0}, {}, "SE is negative in data row 1"),
+        ({"estimate": "<5"}, {}, "should hold numbers"),
+        ({"replicate": np.nan}, {}, "replicate is empty"),
+        ({"lower": 0.0}, {}, "no upper column"),
+        ({}, {"estimate": "estimat"}, "Did you mean estimate"),
+        ({}, {"reference": "bb"}, "Did you mean b"),
+        ({}, {"truth": {"alpha0": 1}}, "Did you mean alpha_0"),
+        ({}, {"truth": [1, 2]}, "must be a number"),
+        ({}, {"level": 95}, "between 0 and 1"),
+        ({}, {"mesures": ["bias"]}, "Did you mean measures"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, change, options, message):
+    with pytest.raises(InputError, match=message):
+        summarise(estimates().assign(**change), out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_input_is_never_overwritten(tmp_path):
+    estimates().to_csv(tmp_path / "summary.csv")
+    with pytest.raises(InputError, match="would overwrite"):
+        summarise(tmp_path / "summary.csv", out=tmp_path)
