@@ -1,6 +1,6 @@
 """Users' tables to a checked cohort. Whatever is left out is counted in a note."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,8 +15,7 @@ from simstudy.data.files import Source, name_key
 from simstudy.data.formulas import declared_factors, variables
 from simstudy.data.layout import Layout, Names, free_names, names_and_levels
 from simstudy.data.tables import Tables, count, take
-
-DAYS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+from simstudy.data.timeline import read_times
 
 
 class Assembled(NamedTuple):
@@ -69,7 +68,12 @@ class _Assembly:
             if name_key(name) == name_key(layout.time) or (name == "time" and name not in tables)
         ]
         self.roles = {name: role for name, role in roles.items() if name not in self.time_names}
-        self.timed = needs_time or bool(self.time_names) or layout.time != "time" or self._has_time()
+        self.timed = (
+            needs_time
+            or bool(self.time_names or layout.time_varying)
+            or layout.time != "time"
+            or self._has_time()
+        )
         _all_of(partial(self._check_role, name, role) for name, role in roles.items())
         self._check_columns()
 
@@ -77,7 +81,7 @@ class _Assembly:
         self.varying: dict[str, Any] = {}
         self.markers: dict[str, np.ndarray] = {}
         self.events: dict[str, np.ndarray] = {}
-        self.time, self.ends = self._read_times()
+        self.time, self.ends = read_times(tables, self.timed)
         _all_of(
             [partial(self._read_marker, name) for name in layout.markers]
             + [partial(self._read_event, name) for name in layout.event]
@@ -135,59 +139,18 @@ class _Assembly:
         _all_of(partial(tables.require, name, f"{key}=") for key, names in named.items() for name in names)
         if self.timed and layout.time not in tables.visits:
             raise InputError(
-                f"the visits have no column {layout.time!r}. Name their time column with time=…."
+                f"the visits have no column {layout.time!r}. Name their time column with time=COLUMN."
             )
-        outcomes = dict.fromkeys([*layout.event_time]).keys(), dict.fromkeys([*layout.event]).keys()
+        outcomes = [*dict.fromkeys(layout.event_time), *dict.fromkeys(layout.event)]
         in_visits = [layout.id, *layout.markers, *[layout.time] * self.timed]
-        in_visits += [name for names in outcomes for name in names if name not in tables.subjects]
-        for names in (in_visits, [layout.id, *outcomes[0], *outcomes[1]]):
+        in_visits += [name for name in outcomes if name not in tables.subjects]
+        for names in (in_visits, [layout.id, *outcomes]):
             keys = pd.Series([name_key(name) for name in names])
             if len(twice := keys[keys.duplicated()]):
                 raise InputError(
                     f"column {first_few(twice)} is given two roles. id, time, markers, event_time and event "
                     "must name different columns."
                 )
-
-    def _read_times(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The visits' times and each follow-up time, counted from the subject's origin."""
-        layout, tables = self.layout, self.tables
-        kinds: dict[tuple[str, str], str] = {}
-
-        def read(setting: str, column: pd.Series, ids: pd.Series) -> np.ndarray:
-            values, kinds[setting, str(column.name)] = columns.times(column, ids, layout.date_format)
-            return values
-
-        time = (
-            tables.per_visit(layout.time, partial(read, "time"))
-            if self.timed
-            else np.zeros(len(tables.subject))
-        )
-        ends = {name: tables.per_subject(name, partial(read, "event_time")) for name in layout.event_time}
-        origin = tables.per_subject(layout.origin, partial(read, "origin")) if layout.origin else None
-        _check_kinds(kinds, layout)
-        if origin is None and "date" in kinds.values():
-            origin = self._first_dates(time, "date" in [kinds["event_time", name] for name in ends])
-        if set(kinds.values()) != {"number"}:
-            since = f" since {layout.origin or 'the first visit'}" if origin is not None else ""
-            self.notes.append(f"Times are in {layout.time_unit or 'years'}{since}.")
-        from_origin = "date" if "date" in kinds.values() else "number"
-
-        def elapsed(values: np.ndarray, kind: str | None, rows: Any) -> np.ndarray:
-            if origin is not None and kind == from_origin:
-                values = values - origin[rows]
-            return values if kind == "number" else values / DAYS[layout.time_unit or "years"]
-
-        ends = {name: elapsed(end, kinds["event_time", name], slice(None)) for name, end in ends.items()}
-        return elapsed(time, kinds.get(("time", layout.time)), tables.subject), ends
-
-    def _first_dates(self, time: np.ndarray, needed_by_all: bool) -> np.ndarray:
-        first = take(time, self.tables.first_rows(time))
-        if needed_by_all and np.isnan(first).any():
-            raise InputError(
-                f"column {self.layout.time} has no date for id {first_few(self.tables.ids[np.isnan(first)])}, so "
-                "their follow-up has no start. Name the column of entry dates with origin=…."
-            )
-        return first
 
     def _read_marker(self, name: str) -> None:
         self.markers[name] = self.tables.per_visit(name, numbers)
@@ -210,9 +173,9 @@ class _Assembly:
             differs = _differ(column, self.baseline[name][tables.subject])
             if differs.any() and not declared:
                 raise InputError(
-                    f"column {name} is in both tables, and they differ for id "
-                    f"{first_few(tables.ids[tables.subject[differs]])}. Rename one, or set 'time_varying=[{name}]' "
-                    "to use the visits' in the mean and the subjects' elsewhere."
+                    f"column {name} is in both tables, and they differ for id {tables.whose(differs)}. "
+                    f"Rename one, or set 'time_varying=[{name}]' to use the visits' in the mean and the "
+                    "subjects' elsewhere."
                 )
             changes = differs.any()
         else:
@@ -228,7 +191,7 @@ class _Assembly:
     def _drop_subjects(self, which: np.ndarray, reason: str) -> None:
         which = which & self.kept
         if which.any():
-            whose = first_few(self.tables.ids[which])
+            whose = self.tables.who(which)
             self.notes.append(
                 f"Dropped {count(which.sum(), 'subject')} with {reason} from every model: id {whose}."
             )
@@ -239,11 +202,10 @@ class _Assembly:
     def _drop_visits(self, which: np.ndarray, reason: str) -> None:
         which = which & self.used
         if which.any():
-            self.notes.append(f"Left out {count(which.sum(), 'visit')} {reason}: id {self._whose(which)}.")
+            self.notes.append(
+                f"Left out {count(which.sum(), 'visit')} {reason}: id {self.tables.whose(which)}."
+            )
             self.used &= ~which
-
-    def _whose(self, visits: np.ndarray) -> str:
-        return first_few(self.tables.ids.take(np.unique(self.tables.subject[visits])))
 
     def _drop_incomplete(self) -> None:
         for name, column in (*self.ends.items(), *self.events.items(), *self.baseline.items()):
@@ -252,6 +214,9 @@ class _Assembly:
             self._drop_subjects(pd.isna(column), f"missing {name}")
         for name, column in ((self.layout.time, self.time), *self.varying.items()):
             self._drop_visits(pd.isna(column), f"with missing {name}")
+        for name, values in self.markers.items():
+            if absent := (np.isnan(values) & self.kept[self.tables.subject]).sum():
+                self.notes.append(f"{name} is missing in {count(absent, 'row')}.")
 
     def _check_follow_up(self) -> None:
         for name, end in self.ends.items():
@@ -259,7 +224,7 @@ class _Assembly:
             if none.any() and self.layout.no_follow_up == "refuse":
                 self.used &= ~none[self.tables.subject]  # or their visits would be refused as late too
                 raise InputError(
-                    f"column {name} gives zero or negative follow-up for id {first_few(self.tables.ids[none])}. "
+                    f"column {name} gives zero or negative follow-up for id {self.tables.who(none)}. "
                     "Correct it, or set no_follow_up=drop to leave those subjects out."
                 )
             self._drop_subjects(none, "zero or negative follow-up")
@@ -275,13 +240,13 @@ class _Assembly:
         visits = np.any(list(late.values()), axis=0) & self.used
         if not visits.any():
             return
+        what = f"{count(visits.sum(), 'measurement')} after the event or censoring in {first_few(ends)}"
+        what += f", for id {self.tables.whose(visits)}."
         if layout.after_event == "refuse":
             raise InputError(
-                f"column {layout.time} has {count(visits.sum(), 'measurement')} after the event or censoring in "
-                f"{first_few(ends)}, for id {self._whose(visits)}. Check that both have the same unit and origin; "
-                "then set after_event=drop to leave those out, or after_event=keep."
+                f"column {layout.time} has {what} Check that both have the same unit and origin; then set "
+                "after_event=drop to leave those out, or after_event=keep."
             )
-        what = f"{count(visits.sum(), 'measurement')} after the end of follow-up: id {self._whose(visits)}."
         self.notes.append(f"{'Kept' if layout.after_event == 'keep' else 'Left out'} {what}")
         if layout.after_event == "drop":
             self.markers = {name: np.where(late[name], np.nan, self.markers[name]) for name in self.markers}
@@ -291,9 +256,7 @@ class _Assembly:
         if name in self.markers and np.isnan(self.markers[name][self.used]).all():
             raise InputError(f"column {name} has no measurements that can be used. {' '.join(self.notes)}")
         if name in self.events and not self.events[name][self.kept].any():
-            raise InputError(
-                f"column {name} has no events. If 0 or no marks the event, say so with event_value=…."
-            )
+            raise InputError(f"column {name} has no events. If another value marks one, set event_value.")
 
     def _cohort(self, renamed: Mapping[str, str]) -> Cohort:
         layout, kept = self.layout, self.kept
@@ -323,41 +286,23 @@ class _Assembly:
     def _describe(self, cohort: Cohort, renamed: Mapping[str, str]) -> None:
         """Note what the fit can use, but the user may not expect."""
         time, subject = cohort.visit_columns["time"], cohort.visit_subject
-        for name, values in self.markers.items():
-            if absent := (np.isnan(values) & self.kept[self.tables.subject]).sum():
-                self.notes.append(f"{name} is missing in {count(absent, 'row')}.")
         repeats = (np.diff(subject) == 0) & (np.diff(time) == 0)
         if self.timed and repeats.any():
             whose = first_few(cohort.subject_columns["id"][subject[1:][repeats]])
             self.notes.append(
-                f"{count(repeats.sum(), 'row')} had the id and {self.layout.time} of another, and all are used as "
-                f"separate measurements: id {whose}."
+                f"{count(repeats.sum(), 'row')} had the id and {self.layout.time} of another, and all are "
+                f"used as separate measurements: id {whose}."
             )
         if time.min() > np.ptp(time) / 2 > 0 and self.layout.origin is None:
             self.notes.append(
-                f"{self.layout.time} starts at {time.min():g}, and subjects are taken to be at risk from 0. If "
-                "times are ages or calendar times, name the column of entry times with origin=…."
+                f"{self.layout.time} starts at {time.min():g}, and subjects are taken to be at risk from 0. "
+                "If times are ages or calendar times, name the column of entry times with origin=COLUMN."
             )
         for name in self.roles:
             column = (cohort.visit_columns | cohort.subject_columns)[renamed.get(name, name)]
             if hasattr(column, "categories") and name not in self.factors:
-                self.notes.append(
-                    f"{name} is a factor with levels {first_few(column.categories)}; the first is the reference."
-                )
-
-
-def _check_kinds(kinds: Mapping[tuple[str, str], str], layout: Layout) -> None:
-    """Refuse dates that have no origin, and numbers whose unit among dates would be a guess."""
-    dated = [name for (_, name), kind in kinds.items() if kind == "date"]
-    plain = [name for (_, name), kind in kinds.items() if kind == "number"]
-    start = ("origin", layout.origin) if layout.origin else ("time", layout.time)
-    if dated and kinds.get(start) != "date":
-        raise InputError(f"column {dated[0]} holds dates. Name the column of entry dates with origin=….")
-    if plain and len(plain) < len(kinds) and layout.time_unit is None:
-        raise InputError(
-            f"column {plain[0]} holds numbers, and other times are dates or durations. Give its unit with "
-            "time_unit=days, weeks, months or years."
-        )
+                levels = first_few(column.categories)
+                self.notes.append(f"{name} is a factor with levels {levels}; the first is the reference.")
 
 
 def _differ(first: Any, second: Any) -> np.ndarray:
@@ -372,10 +317,9 @@ def _pick(column: Any, rows: np.ndarray) -> Any:
     return picked.remove_unused_categories() if isinstance(picked, pd.Categorical) else picked
 
 
-def _all_of(steps: Any) -> None:
+def _all_of(steps: Iterable[Callable[[], object]]) -> None:
     """Run every step, and report all their refusals together."""
     problems = []
-    step: Callable[[], object]
     for step in steps:
         try:
             step()

@@ -80,8 +80,8 @@ def event_indicator(column: pd.Series, ids: pd.Series, event_values: Sequence[An
         usual = max(EVENT_CODINGS, key=lambda coding: len(set(coding) & set(values)))
         odd = np.array([value not in usual for value in values] + [False])[codes]
         raise InputError(
-            f"column {column.name} holds {found} (id {first_few(ids[odd])}), not just 0/1, TRUE/FALSE or yes/no. "
-            "Say which value is the event with event_value=…; the others then count as censored."
+            f"column {column.name} holds {found} (id {first_few(ids[odd])}), not just 0/1, TRUE/FALSE or "
+            "yes/no. Say which value is the event with event_value=VALUE; the others then count as censored."
         )
     return np.array([*(float(value in events) for value in values), np.nan])[codes]
 

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -16,7 +16,7 @@ import pyarrow.csv
 from simstudy.contract import InputError, suggest
 from simstudy.data import cells
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 SEPARATORS = ",;\t| "
 HEADER_ROWS = 50  # the header is looked for among this many rows
@@ -164,7 +164,20 @@ def _parse(body: bytes, separator: str, width: int, used: list[int], lines_above
             f"line {uneven[0].number + lines_above} has {uneven[0].actual_columns} cells but the header has "
             f"{width}: {uneven[0].text[:60]!r}. Give every row the header's cells, and remove notes."
         ) from None
+    if b'"' in body and table.num_rows < body.count(b"\n"):
+        _check_quotes(body, separator, lines_above)
     return table.to_pandas(types_mapper=pd.ArrowDtype)
+
+
+def _check_quotes(body: bytes, separator: str, lines_above: int) -> None:
+    """Refuse a quotation mark that is never closed: Arrow would take the rows after it for one cell."""
+    reader, last = csv.reader(io.StringIO(body.decode()), delimiter=separator, strict=True), 0
+    try:
+        for _ in reader:
+            last = reader.line_num
+    except csv.Error:
+        line = lines_above + last + 1
+        raise InputError(f"line {line} has a stray quotation mark. Remove it, or close it.") from None
 
 
 def _workbook(path: Path, sheet: str | None, wanted: list[str]) -> pd.DataFrame:

@@ -185,7 +185,7 @@ def _factor(column: Any, reference: Any = None) -> _Factor:
             raise ValueError(f"there is no level {reference}. {suggest(reference, levels)}")
         first = levels.index(reference)
     # Levels that nobody has are left out, but never the reference: the others would change their meaning.
-    order = [first, *(code for code in np.flatnonzero(np.bincount(codes)) if code != first)]
+    order = [first, *(code for code in np.flatnonzero(np.bincount(codes)).tolist() if code != first)]
     if len(order) > MAX_LEVELS:
         raise ValueError(f"it has {len(order)} levels, and a factor may have {MAX_LEVELS}.")
     if len(order) == 1:

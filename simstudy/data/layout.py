@@ -1,7 +1,7 @@
 """What a user says about their tables, and the translation between their column names and a cohort's."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -66,12 +66,15 @@ class Names:
         )
 
 
-def free_names(columns: Iterable[str], markers: Sequence[str]) -> dict[str, str]:
+def own_columns(markers: Sequence[str]) -> set[str]:
+    """The names that a cohort keeps for itself."""
+    ends = ("", *(f"_{marker}" for marker in markers))
+    return {"id", "time", *(stem + end for stem in ("event", "event_time") for end in ends)}
+
+
+def free_names(columns: Sequence[str], markers: Sequence[str]) -> dict[str, str]:
     """A new name for each of these columns that has one of a cohort's own."""
-    columns = list(columns)
-    own = {"id", "time"} | {
-        f"{stem}{end}" for stem in ("event", "event_time") for end in ("", *(f"_{m}" for m in markers))
-    }
+    own = own_columns(markers)
     renamed: dict[str, str] = {}
     for name in filter(own.__contains__, columns):
         renamed[name] = name

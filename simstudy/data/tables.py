@@ -51,9 +51,16 @@ class Tables:
     def require(self, name: str, setting: str) -> None:
         if name not in self:
             header = [*self.subjects.attrs.get("header", ()), *self.visits.attrs["header"]]
-            raise InputError(
-                f"there is no column {name!r} for {setting} in {self.sources}. {suggest(name, dict.fromkeys(header))}"
-            )
+            remedy = suggest(name, dict.fromkeys(header))
+            raise InputError(f"there is no column {name!r} for {setting} in {self.sources}. {remedy}")
+
+    def who(self, subjects: np.ndarray) -> str:
+        """The first few ids where this mask over subjects is true."""
+        return first_few(self.ids[subjects])
+
+    def whose(self, visits: np.ndarray) -> str:
+        """The first few ids of the visits where this mask is true."""
+        return self.who(np.bincount(self.subject[visits], minlength=len(self.ids)) > 0)
 
     def per_visit(self, name: str, convert: Convert) -> Any:
         return convert(self.visits[name], self.visits[self.layout.id])
@@ -67,7 +74,7 @@ class Tables:
         if changes.any():
             raise InputError(
                 f"column {name} should have one value for each subject, but changes within id "
-                f"{first_few(self.ids[changes])}. Give it the same value in all a subject's rows{remedy}."
+                f"{self.who(changes)}. Give it the same value in all a subject's rows{remedy}."
             )
         return values
 
@@ -83,8 +90,7 @@ class Tables:
 
     def first_rows(self, time: np.ndarray) -> np.ndarray:
         """Each subject's earliest row, or -1 if they have none."""
-        timed = np.flatnonzero(~np.isnan(time))
-        latest_first = timed[np.argsort(time[timed], kind="stable")[::-1]]
+        latest_first = np.argsort(time, kind="stable")[::-1]
         rows = np.full(len(self.ids), -1)
         rows[self.subject[latest_first]] = latest_first
         return rows
@@ -114,8 +120,8 @@ class Tables:
         stray = self.visits[name][self.subject < 0]
         if len(stray) and self.layout.unmatched == "refuse":
             raise InputError(
-                f"column {name} has ids in the visits table that the subjects table lacks: {first_few(stray)}. "
-                "Add them to it, or set unmatched=drop to leave their visits out."
+                f"column {name} has ids in the visits table that the subjects table lacks: "
+                f"{first_few(stray)}. Add them to it, or set unmatched=drop to leave their visits out."
             )
         if len(stray):
             self.notes.append(
@@ -131,8 +137,8 @@ class Tables:
         differing = self.subjects[name][self.subjects[name].duplicated()]
         if len(differing):
             raise InputError(
-                f"column {name} has duplicate subjects whose rows differ: {first_few(differing)}. Keep one row "
-                "for each, or if this is one long table give it as visits= alone."
+                f"column {name} has duplicate subjects whose rows differ: {first_few(differing)}. Keep "
+                "one row for each, or if this is one long table give it as visits= alone."
             )
         if self.layout.duplicates == "refuse":
             raise InputError(

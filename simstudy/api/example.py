@@ -1,0 +1,69 @@
+"""Simulated cohorts to try `fit` on."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import Between, InputError
+from simstudy.dgp.location_scale import location_scale
+from simstudy.dgp.multimarker import multimarker
+from simstudy.dgp.settings import Subjects
+
+COVARIATES = {"age": {"mean": 54, "sd": 6}, "sex": {"levels": ["f", "m"], "shares": [0.55, 0.45]}}
+COLUMNS = {"time": "year", "event_time": "years", "event": "cvd"}
+
+
+def example(
+    out: str | os.PathLike[str] | None = None,
+    n_subjects: Subjects = 1500,
+    seed: Annotated[int, Between(0)] = 1,
+) -> dict[str, pd.DataFrame]:
+    """Three tables, written to `out` as CSV files if it is given.
+
+    `visits` and `subjects` are a cohort with blood pressures. `lipids` is another, as one long table.
+    """
+    rng = np.random.default_rng(seed)
+    design: dict[str, Any] = {
+        "n_subjects": n_subjects,
+        "truncate": True,
+        "gap_sd": 0.2,
+        "dropout": 0.05,
+        "censoring_rate": 0.01,
+    }
+    design |= {"covariates": COVARIATES, "missing_rate": 0.03, "mean": "age + time", "hazard": "age + sex"}
+    pressures = location_scale(
+        rng, **design, n_measurements=6, last_visit=15, mu_0=95, beta={"age": 0.5, "time": 0.3},
+        gamma={"age": 0.05, "sex=m": 0.4}, typical_risk=0.25,
+    ).data  # fmt: skip
+    lipids = multimarker(
+        rng, **design, n_measurements=4, last_visit=9, markers=["log_tg", "log_hdl", "log_tc"],
+        beta={"Intercept": [4.2, 3.8, 5.1], "age": [0.005, 0.002, 0.003], "time": [-0.005, 0.014, 0.003]},
+        sigma=[0.28, 0.12, 0.12], d=[0.4, 0.22, 0.16], rho=[-0.5, 0.4, 0.2], theta=[-0.4, 0.9, -0.8],
+        events="one", xi={"Intercept": 6.2, "age": -0.05, "sex=m": -0.4}, alpha=1.3,
+        censoring="administrative", follow_up=12,
+    ).data  # fmt: skip
+    tables = {
+        "visits": pressures.visits,
+        "subjects": pressures.subjects,
+        "lipids": lipids.visits.merge(lipids.subjects, on="id", how="right"),
+    }
+    places = {"year": 3, "age": 0, "sbp": 1} | dict.fromkeys(lipids.markers, 3)
+    tables = {name: table.rename(columns=COLUMNS).round(places) for name, table in tables.items()}
+    for name in ("subjects", "lipids"):  # rounded up, so that no visit comes after it
+        tables[name]["years"] = np.ceil(tables[name]["years"] * 1000) / 1000
+    if out is not None:
+        _write(tables, Path(out).expanduser())
+    return tables
+
+
+def _write(tables: dict[str, pd.DataFrame], folder: Path) -> None:
+    contents = {folder / f"{name}.csv": table.to_csv(index=False).encode() for name, table in tables.items()}
+    for path, content in contents.items():
+        if path.exists() and path.read_bytes() != content:
+            raise InputError(f"{path} exists, and holds other data. Choose another out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, content in contents.items():
+        path.write_bytes(content)

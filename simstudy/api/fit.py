@@ -1,0 +1,282 @@
+"""Fit estimators to a real cohort, and write a scenario that is like it."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.api import fit_folder
+from simstudy.api.fit_options import FORMULAS, Options, plain, settings_of, sort_options
+from simstudy.config.plugins import require_label
+from simstudy.config.settings import conform
+from simstudy.contract import Between, Fit, FitError, InputError, NonFiniteError, as_fit
+from simstudy.data.assemble import Assembled, assemble
+from simstudy.data.cohort import Cohort
+from simstudy.data.files import Source
+from simstudy.data.formulas import declared_factors, rename
+from simstudy.data.layout import Layout, Names
+from simstudy.data.tables import count
+from simstudy.plan import Plugin
+from simstudy.report import cohort_fits
+from simstudy.report.cohort_description import any_event, characteristics
+from simstudy.report.cohort_fits import Model
+from simstudy.report.cohort_survival import survival_checks, survival_table
+from simstudy.report.cohort_tables import fit_tables
+from simstudy.report.files import file_name, write_csv, write_tables
+from simstudy.report.formats import to_terminal
+from simstudy.report.table import Table
+
+SCENARIO_HEADING = (
+    "# A cohort like the fitted one. It holds estimates and summaries, and no subject's own data.\n"
+)
+
+
+@dataclass(repr=False)
+class CohortFit:
+    """What `fit` gives. Printing it shows the notes and the tables of estimates."""
+
+    estimates: pd.DataFrame  # fit.csv
+    models: pd.DataFrame  # models.csv
+    subjects: pd.DataFrame  # subject_estimates.csv
+    dropped: pd.DataFrame  # dropped.csv
+    cohort: Cohort
+    fits: dict[str, Fit]  # by label, for the estimators that succeeded
+    notes: list[str]
+    folder: Path | None
+    tables: dict[str, Table] = field(default_factory=dict)
+    #: With `scenario_from`. None if that fit failed or gives no scenario, and the last note then says why.
+    scenario: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        shown = (
+            to_terminal(table) for name, table in self.tables.items() if name not in ("cohort", "survival")
+        )
+        return "\n\n".join(filter(None, ["\n".join(self.notes), *shown]))
+
+
+def fit(
+    visits: Source,
+    subjects: Source | None = None,
+    *,
+    estimators: Sequence[Any] | Mapping[str, Any] | str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    level: float = 0.95,
+    inference: str | Mapping[str, Any] = "ml",
+    seed: int = 1,
+    scenario_from: str | None = None,
+    figures: bool = True,
+    **options: Any,
+) -> CohortFit:
+    """Fit estimators to a visits table and a subjects table, or to one long table. Each is a path or a frame.
+
+        fit(visits, subjects, estimators=["naive", "jm2"], id="id", time="year", markers=["sbp"],
+            event_time="years", event="cvd", hazard="age + sex")
+
+    `estimators` is a list of names or functions, or a mapping from labels to settings. `options` name the
+    columns, give the formulas and resolve untidy data; docs/fit.md lists them. Nothing is written without
+    `out`. An estimator that fails has a row that says so, and does not stop the others.
+    """
+    level = conform("level", level, Annotated[float, Between(0, 1, open=True)])
+    seed, figures = conform("seed", seed, Annotated[int, Between(0)]), conform("figures", figures, bool)
+    chosen = sort_options(estimators, options, level, inference)
+    folder = None if out is None else Path(out).expanduser()
+    outputs = fit_folder.OUTPUTS if chosen.recordings is None else fit_folder.RECORDINGS_OUTPUTS
+    if folder:
+        fit_folder.check_folder(folder, outputs, [visits, subjects])
+    if scenario_from is not None:
+        _check_source(conform("scenario_from", scenario_from, str), chosen)
+    given = {
+        "visits": visits,
+        "subjects": subjects,
+        **chosen.layout,
+        **chosen.reading,
+        **(chosen.recordings or {}),
+    }
+    settings = {
+        label: {"name": chosen.builtins[label], **settings_of(own)}
+        for label, own in chosen.estimators.items()
+    }
+    config = plain(given | {"seed": seed, "scenario_from": scenario_from, "estimators": settings})
+
+    data = _read(visits, subjects, chosen, scenario_from is not None)
+    for label, plugin in chosen.estimators.items():
+        plugin.check(label, data.cohort)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    models = [
+        _attempt(label, plugin, data.cohort, level, seed) for label, plugin in chosen.estimators.items()
+    ]
+    shown = [model.in_users_names(data.names) for model in models]
+    result = _collect(data, shown, chosen, folder)
+    if folder:
+        fit_folder.start_folder(folder, outputs, config)
+        _write_frames(result, folder)
+    if scenario_from is not None:
+        _add_scenario(
+            result, next(m for m in models if m.label == scenario_from), chosen.builtins[scenario_from]
+        )
+    if chosen.recordings is None:
+        _report_cohort(result, data, shown, level, figures)
+    else:
+        _report_recordings(result, models, chosen)
+    return result
+
+
+def _check_source(label: str, chosen: Options) -> None:
+    from simstudy.dgp.from_fit import check_source
+
+    require_label(label, chosen.estimators, "scenario_from")
+    check_source(chosen.builtins[label], settings_of(chosen.estimators[label]))
+
+
+def _read(visits: Source, subjects: Source | None, chosen: Options, for_scenario: bool) -> Assembled:
+    """The cohort. The estimators' settings are changed to use its names for the columns."""
+    settings = [settings_of(plugin) for plugin in chosen.estimators.values()]
+    if chosen.recordings is not None:
+        from simstudy.api.ambulatory import read_recordings
+
+        columns = {"id": "id", "time": "time"} | chosen.layout
+        if wrong := set(columns) - {"id", "time", "markers"}:
+            raise InputError(
+                f"poly_lmm fits recordings with no event, and takes no {', '.join(sorted(wrong))}."
+            )
+        cohort, notes = read_recordings(
+            visits,
+            subjects=subjects,
+            settings=settings,
+            reading=chosen.reading,
+            **columns,
+            **chosen.recordings,
+        )
+        return Assembled(cohort, Names(), notes, pd.DataFrame(columns=["id", "reason"]))
+
+    formulas = {role: [own[role] for own in settings if isinstance(own.get(role), str)] for role in FORMULAS}
+    needs_time = for_scenario or any(map(_needs_time, settings))
+    data = assemble(visits, subjects, Layout(**chosen.layout), formulas, chosen.reading, needs_time)
+    inward = data.names.inward
+    for plugin in chosen.estimators.values():
+        for key, value in plugin.settings.items():
+            if key in (*FORMULAS, "marker") and isinstance(value, str):
+                plugin.settings[key] = inward.get(value, value) if key == "marker" else rename(value, inward)
+    cohort = data.cohort
+    sizes = {
+        "subject": cohort.n_subjects,
+        "visit": len(cohort.visit_subject),
+        "event": any_event(cohort)[1].sum(),
+    }
+    data.notes.insert(0, f"The cohort has {', '.join(count(size, noun) for noun, size in sizes.items())}.")
+    return data
+
+
+def _needs_time(settings: Mapping[str, Any]) -> bool:
+    """Only the single-marker models without a slope or a landmark surely need no visit times."""
+    uses = settings.get("slope") or settings.get("separation") is not None or settings.get("measure") == "arv"
+    return bool(uses) or "separation" not in settings
+
+
+def _attempt(label: str, plugin: Plugin, cohort: Cohort, level: float, seed: int) -> Model:
+    began = time.perf_counter()
+    try:
+        result = as_fit(plugin.bind(cohort, rng=np.random.default_rng(seed))(), level)
+        status, message = "ok", "; ".join(result.warnings)
+    except (FitError, InputError) as error:
+        result, status, message = (
+            Fit({}),
+            "non_finite" if isinstance(error, NonFiniteError) else "failed",
+            str(error),
+        )
+    except Exception as error:  # a fault in one estimator must not lose the others' results
+        result, status, message = Fit({}), "error", f"{type(error).__name__}: {error}"
+    return Model(label, settings_of(plugin), result, status, message, time.perf_counter() - began)
+
+
+def _collect(data: Assembled, models: Sequence[Model], chosen: Options, folder: Path | None) -> CohortFit:
+    return CohortFit(
+        cohort_fits.estimates_frame(models),
+        cohort_fits.models_frame(models, len(data.dropped)),
+        cohort_fits.subjects_frame(models, chosen.layout.get("id", "id"), data.cohort.subject_columns["id"]),
+        data.dropped,
+        data.cohort,
+        {model.label: model.fit for model in models if model.status == "ok"},
+        data.notes + chosen.notes,
+        folder,
+    )
+
+
+def _write_frames(result: CohortFit, folder: Path) -> None:
+    write_csv(result.estimates, folder / "fit.csv")
+    write_csv(result.models, folder / "models.csv")
+    if result.subjects.shape[1] > 1:
+        fit_folder.write_subjects(result.subjects, folder / "subject_estimates.csv")
+    if len(result.dropped):
+        write_csv(result.dropped, folder / "dropped.csv")
+
+
+def _add_scenario(result: CohortFit, model: Model, builtin: str) -> None:
+    from simstudy.dgp.from_fit import scenario_from_fit
+
+    try:
+        if model.status != "ok":
+            raise InputError(f"{model.label} gave no fit.")
+        result.scenario, notes = scenario_from_fit(result.cohort, builtin, model.settings, model.fit)
+    except InputError as error:
+        result.notes.append(f"There is no scenario: {error}")
+        return
+    result.notes += [f"Scenario: {note}" for note in notes]
+    if result.folder:
+        fit_folder.write_yaml(result.scenario, result.folder / "scenario.yaml", SCENARIO_HEADING)
+
+
+def _report_cohort(
+    result: CohortFit, data: Assembled, models: Sequence[Model], level: float, figures: bool
+) -> None:
+    cohort, names = data.cohort, data.names
+    formulas = [
+        own for model in models for role in FORMULAS if isinstance(own := model.settings.get(role), str)
+    ]
+    factors = {name for formula in formulas for name in declared_factors(formula)}
+    dropped = data.dropped["reason"].value_counts()
+    left_out = [f"{count(size, 'subject')} with {reason} left out." for reason, size in dropped.items()]
+    checks = survival_checks(cohort, models, names, level)
+    fits = fit_tables(models, [names.user(marker) for marker in cohort.markers], level)
+    described, survival = characteristics(cohort, names, factors, left_out), survival_table(checks, level)
+    result.tables = {"cohort": described, **fits, "survival": survival}
+    if not result.folder:
+        return
+    from simstudy.report.page import write_page
+
+    write_tables(result.tables, result.folder)
+    pictures = []
+    if figures:
+        from simstudy.report.cohort_figures import CohortFigures
+
+        pictures = CohortFigures(cohort, names, result.folder / "figures").draw(models, checks)
+    sections: dict[str, Any] = {
+        "Cohort": [*result.notes, described],
+        "Estimates": [*fits.values(), survival],
+        "Figures": pictures,
+    }
+    write_page(result.folder / "report.html", "Fits to a cohort", sections)
+
+
+def _report_recordings(result: CohortFit, models: Sequence[Model], chosen: Options) -> None:
+    from simstudy.api.ambulatory import write_recordings
+
+    options = chosen.recordings or {}
+    taken: list[str] = []
+    for model in models:
+        if model.status != "ok":
+            result.notes.append(f"{model.label} gave no fit: {model.message}")
+            continue
+        estimator = chosen.estimators[model.label].bind(result.cohort)
+        taken.append(file_name(model.label, taken))
+        folder = (
+            result.folder / "by_model" / taken[-1] if result.folder and len(models) > 1 else result.folder
+        )
+        for table in write_recordings(result.cohort, model.label, estimator, model.fit, folder, **options):
+            result.tables[file_name(model.label, result.tables)] = table

@@ -1,0 +1,73 @@
+"""The folder that `fit` writes. It never overwrites anything: an earlier fit's files move to superseded/."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import yaml
+
+from simstudy import store
+from simstudy.contract import InputError
+from simstudy.data.files import locate
+from simstudy.report.formats import spreadsheet_safe
+
+HEADING = "# The settings of `simstudy fit`.\n"
+OUTPUTS = (
+    *(store.CONFIG, "fit.csv", "models.csv", "subject_estimates.csv", "dropped.csv", "scenario.yaml"),
+    *("report.html", "tables.tex", "tables", "figures"),
+)
+_FRAMES = ("coefficients", "tests", "criteria", "recordings", "curves", "covariance", "residuals", "band")
+#: A fit of recordings writes these too; if it has several models, under by_model/.
+RECORDINGS_OUTPUTS = (*OUTPUTS, *(f"{name}.csv" for name in _FRAMES), "by_model")
+
+
+def check_folder(folder: Path, outputs: Iterable[str], sources: Iterable[Any]) -> None:
+    """Refuse a study's folder, and one where the output would take the place of someone's files."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"out={folder} is a file. Name a folder.")
+    if (folder / store.PROVENANCE).exists():
+        raise InputError(f"{folder} holds a simulation study. Choose another out.")
+    present = _present(folder, outputs)
+    for source in (
+        locate(source)[0].resolve() for source in sources if isinstance(source, str | os.PathLike)
+    ):
+        if any(source.is_relative_to(path.resolve()) for path in present):
+            raise InputError(f"the output in {folder} would replace the input {source}. Choose another out.")
+    config = folder / store.CONFIG
+    if present and not (config.is_file() and config.read_bytes().startswith(HEADING.strip().encode())):
+        raise InputError(f"{folder} has a {present[0].name} that `fit` did not write. Choose another out.")
+
+
+def start_folder(folder: Path, outputs: Iterable[str], config: Mapping[str, Any]) -> None:
+    """Set an earlier fit's files aside, and mark the folder as a fit's."""
+    if present := _present(folder, outputs):
+        archive = folder / store.SUPERSEDED / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
+        archive.mkdir(parents=True)
+        for path in reversed(present):  # the mark goes last
+            path.rename(archive / path.name)
+    write_yaml({**config, "provenance": store.provenance()}, folder / store.CONFIG, HEADING)
+
+
+def write_yaml(content: Mapping[str, Any], path: Path, heading: str) -> None:
+    body = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    path.write_text(heading + body, encoding="utf-8")
+
+
+def write_subjects(frame: pd.DataFrame, path: Path) -> None:
+    """A row for each subject, by Arrow's writer: pandas takes ten times as long."""
+    ids = frame.iloc[:, 0]
+    columns = [ids if ids.dtype.kind in "iuf" else ids.map(spreadsheet_safe).astype(str)]
+    columns += [column for _, column in frame.iloc[:, 1:].items()]
+    with path.open("wb") as file:
+        pyarrow.csv.write_csv(
+            pa.table(list(map(pa.array, columns)), list(map(spreadsheet_safe, frame.columns))), file
+        )
+
+
+def _present(folder: Path, outputs: Iterable[str]) -> list[Path]:
+    return [folder / name for name in outputs if os.path.lexists(folder / name)]

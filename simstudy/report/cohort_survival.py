@@ -1,0 +1,106 @@
+"""The Kaplan-Meier check of fitted survival curves."""
+
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.data.cohort import Cohort
+from simstudy.data.layout import Names
+from simstudy.report.cohort_fits import Model
+from simstudy.report.table import Cell, Number, Section, Table, decimals_for
+
+POINTS = 400  # at which the Kaplan-Meier curve is drawn, whatever the cohort's size
+FITTED_EVERY = 10  # fitted curves are smooth, and each point is a sum over subjects
+
+
+class Check(NamedTuple):
+    """One outcome's Kaplan-Meier curve, and the fitted curves at every `FITTED_EVERY` of its times."""
+
+    title: str
+    times: np.ndarray
+    survival: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    at_risk: np.ndarray
+    fitted: dict[str, np.ndarray]
+
+
+def kaplan_meier(time: np.ndarray, event: np.ndarray, at: np.ndarray, level: float) -> tuple[np.ndarray, ...]:
+    """Survival, its log-log limits by Greenwood's formula, and the number at risk, at these times.
+
+    A test pins this to lifelines, whose import alone takes longer than this does on a million subjects.
+    """
+    ordered = np.sort(time)
+    steps, deaths = np.unique(time[event > 0], return_counts=True)
+    at_risk = (len(time) - np.searchsorted(ordered, steps)).astype(float)
+    passed = np.searchsorted(steps, at, side="right")
+    with np.errstate(divide="ignore", invalid="ignore"):
+        survival = np.r_[1.0, np.cumprod(1 - deaths / at_risk)][passed]
+        variance = np.r_[0.0, np.cumsum(deaths / at_risk / (at_risk - deaths))][passed]
+        power = np.exp(
+            np.nan_to_num(NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(variance) / np.log(survival))
+        )
+    return survival, survival ** (1 / power), survival**power, len(time) - np.searchsorted(ordered, at)
+
+
+def survival_checks(cohort: Cohort, models: Sequence[Model], names: Names, level: float) -> list[Check]:
+    """One check for each outcome, and for each set of subjects that some model was fitted to."""
+    shared = "event_time" in cohort.subject_columns
+    curves: dict[tuple[str, float | None, int], dict[str, Callable]] = {}
+    used: dict[tuple[str, float | None, int], np.ndarray] = {}
+    for model in models:
+        own = model.fit.details.get("survival", {})
+        who = _subjects_used(cohort, model)
+        for name, curve in own.items():
+            marker = name if name in cohort.markers else model.settings.get("marker") or cohort.markers[0]
+            key = ("" if shared else marker, model.settings.get("separation"), int(who.sum()))
+            label = f"{model.label}, {names.user(name)}" if shared and len(own) > 1 else model.label
+            curves.setdefault(key, {})[label], used[key] = curve, who
+    if not curves:
+        used = {
+            (marker, None, cohort.n_subjects): np.ones(cohort.n_subjects, bool)
+            for marker in ([""] if shared else cohort.markers)
+        }
+
+    checks = []
+    for (marker, start, size), who in used.items():
+        time, event = (column[who] for column in cohort.outcome(marker))
+        time = time - (start or 0)
+        times = np.linspace(0, time.max(), POINTS + 1)
+        fitted = {
+            label: curve(times[::FITTED_EVERY])
+            for label, curve in curves.get((marker, start, size), {}).items()
+        }
+        title = f"{size:,} subjects" + (f" at risk at {start:g}, from then" if start else "")
+        title = f"Event of {names.user(marker)}, {title}" if marker else title
+        checks.append(Check(title, times, *kaplan_meier(time, event, times, level), fitted))  # type: ignore[call-arg, arg-type]
+    return checks
+
+
+def _subjects_used(cohort: Cohort, model: Model) -> np.ndarray:
+    level = model.fit.subjects.get("level")
+    return np.ones(cohort.n_subjects, bool) if level is None else ~np.isnan(level)
+
+
+def survival_table(checks: Sequence[Check], level: float) -> Table:
+    labels = list(dict.fromkeys(label for check in checks for label in check.fitted))
+    rows: list[Sequence[Cell] | Section] = []
+    for check in checks:
+        if len(checks) > 1:
+            rows.append(Section(check.title))
+        places = decimals_for(check.times[-1], 3)
+        for point in range(POINTS // 10, POINTS, POINTS // 5):
+            observed = Number(check.survival[point], 3, (check.lower[point], check.upper[point]))
+            fitted = (
+                Number(check.fitted[own][point // FITTED_EVERY]) if own in check.fitted else None
+                for own in labels
+            )
+            rows.append(
+                [Number(check.times[point], places), Number(check.at_risk[point], 0), observed, *fitted]
+            )
+    caption = (
+        f"Kaplan-Meier survival with its {level * 100:g}% interval, and each model's, averaged over subjects."
+    )
+    return Table(caption, ["Time", "At risk", "Kaplan-Meier", *labels], rows, brackets="limit")

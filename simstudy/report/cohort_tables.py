@@ -1,0 +1,227 @@
+"""Tables of the fits to one cohort, in the forms of the ARIC and Jackson Heart Study papers."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from simstudy.contract import Estimate
+from simstudy.report.cohort_fits import Model, hazard_ratio
+from simstudy.report.files import file_name
+from simstudy.report.table import Cell, Number, Section, Table, decimals_for
+from simstudy.report.text import Words, symbol
+
+_ASSOCIATIONS = {
+    "alpha_0": "Usual level",
+    "alpha_sigma": "Variability",
+    "alpha_cv": "Coefficient of variation",
+    "alpha_arv": "Average real variability",
+    "alpha_range": "Range",
+    "alpha_vim": "Variability independent of the mean",
+    "alpha_1": "Slope",
+}
+#: A multi-marker table's rows, in order: each symbol's section, and its name where it has no term.
+_MARKER_ROWS = {
+    "beta": ("Longitudinal", ""),
+    "sigma": ("Longitudinal", "SD of errors"),
+    "d": ("Longitudinal", "SD of random"),
+    "xi": ("Survival", ""),
+    "alpha": ("Survival", "Weibull shape"),
+    "theta": ("Survival", "Association with"),
+    "rho": ("Correlation", ""),
+}
+_SHARED = "All markers"
+_INFERENCE = {"ml": "maximum likelihood", "nuts": "NUTS (posterior means, SDs and credible intervals)"}
+
+
+def fit_tables(models: Sequence[Model], markers: Sequence[str], level: float) -> dict[str, Table]:
+    """Every table of estimates that applies to these models, by file name."""
+    fitted = [model for model in models if model.status == "ok"]
+    tables: dict[str, Table] = {}
+    if variability := [model for model in fitted if "alpha_0" in model.log_hazard_ratios]:
+        tables["log_hazard_ratios"] = _log_hazard_ratios(variability)
+    for model in fitted:
+        if any(f"d[{marker}]" in model.fit.estimates for marker in markers):
+            tables[file_name(f"markers_{model.label}", tables)] = _by_marker(model, markers)
+    if with_ratios := [model for model in fitted if model.log_hazard_ratios]:
+        tables["hazard_ratios"] = _hazard_ratios(with_ratios, level)
+    if fitted:
+        tables["estimates"] = _estimates(fitted, level)
+    return tables | {"models": _models(models)}
+
+
+def _log_hazard_ratios(models: Sequence[Model]) -> Table:
+    """A row for each method and a column for each term of the hazard, as in the ARIC paper's Table 3."""
+    names = _hazard_terms(models)
+    places = {name: _decimals(model.log_hazard_ratios.get(name) for model in models) for name in names}
+    kinds = list(dict.fromkeys(map(_kind, models)))
+    rows: list[Sequence[Cell] | Section] = []
+    for kind, group in groupby(sorted(models, key=lambda model: kinds.index(_kind(model))), _kind):
+        if len(set(kinds) - {"Naive"}) > 1:
+            rows.append(Section(kind))
+        rows += [[m.label, *(_with_se(m.log_hazard_ratios.get(n), places[n]) for n in names)] for m in group]
+    caption = f"Log hazard ratios, with standard errors in parentheses.{_fitted_by(models)}"
+    return Table(caption, ["Method", *map(_hazard_heading, names)], rows)
+
+
+def _kind(model: Model) -> str:
+    if "mean" not in model.settings:
+        return "Naive"
+    adjusted = "Adjusted" if str(model.settings["mean"]).strip() else "Unadjusted"
+    return f"{adjusted} mixed model{' with slope' if 'tau_1' in model.fit.estimates else ''}"
+
+
+def _hazard_terms(models: Sequence[Model]) -> list[str]:
+    names = dict.fromkeys(name for model in models for name in model.log_hazard_ratios)
+    first = [name for name in _ASSOCIATIONS if name in names]
+    return first + sorted((name for name in names if name not in first), key=lambda name: name[:5] != "theta")
+
+
+def _hazard_heading(name: str) -> Words:
+    if name in _ASSOCIATIONS:
+        return f"{_ASSOCIATIONS[name]} " + symbol(name)
+    return name[len("gamma[") : -1] if name.startswith("gamma[") else symbol(name)
+
+
+def _hazard_ratios(models: Sequence[Model], level: float) -> Table:
+    rows = []
+    for name in _hazard_terms(models):
+        logs = [model.log_hazard_ratios.get(name) for model in models]
+        ratios = [list(hazard_ratio(own).values()) for own in logs]
+        widths = [upper - lower for _, lower, upper in ratios if 0 < upper - lower < math.inf]
+        places = max(2, decimals_for(min(widths, default=1), 2))
+        cells = [
+            Number(value, places, tuple(limits)) if own else None
+            for own, (value, *limits) in zip(logs, ratios, strict=True)
+        ]
+        rows.append([_hazard_heading(name), *cells])
+    notes = ["Each ratio is for one more unit, or for a level against its factor's reference."]
+    if any(name.startswith("theta") for model in models for name in model.log_hazard_ratios):
+        notes.append(
+            "The ratios of θ and ξ are exp(−α × coefficient), as they act on the time to the event.  "
+            + _theta_note(models)
+        )
+    caption = f"Hazard ratios, with {level * 100:g}% intervals in parentheses.{_fitted_by(models)}"
+    return Table(caption, ["Term", *(model.label for model in models)], rows, notes, brackets="limit")
+
+
+def _theta_note(models: Sequence[Model]) -> str:
+    stems = {name.partition("[")[0] for model in models for name in model.fit.estimates}
+    notes = {
+        "theta_pair": "A pair's θ is adjusted only for its other marker, so it is not the full model's θ.",
+        "theta_reused": "Where the event is reused for each marker, θ is not adjusted for the other markers.",
+    }
+    return " ".join(note for stem, note in notes.items() if stem in stems)
+
+
+def _estimates(models: Sequence[Model], level: float) -> Table:
+    names = dict.fromkeys(name for model in models for name in model.fit.estimates)
+    rows = []
+    for name in names:
+        estimates = [model.fit.estimates.get(name) for model in models]
+        places = _decimals(estimates)
+        rows.append([symbol(name), *(cell for own in estimates for cell in _with_limits(own, places))])
+    columns = [(model.label, part) for model in models for part in ("Estimate (SE)", "Lower", "Upper")]
+    caption = f"Estimates, standard errors and {level * 100:g}% intervals.{_fitted_by(models)}"
+    return Table(caption, ["Parameter", *columns], rows)
+
+
+def _by_marker(model: Model, markers: Sequence[str]) -> Table:
+    """A column for each marker, as in the Jackson Heart Study paper's Tables 2 and 3."""
+    grid: dict[tuple[str, str], dict[str, Estimate]] = {}
+    for name, estimate in model.fit.estimates.items():
+        stem, _, inside = name.removesuffix("]").partition("[")
+        if stem.partition("_")[0] in _MARKER_ROWS:
+            column, effect = _place(stem, inside, markers)
+            grid.setdefault((stem, effect), {})[column] = estimate
+    columns = [column for column in (*markers, _SHARED) if any(column in row for row in grid.values())]
+    order = list(_MARKER_ROWS)
+    keys = sorted(grid, key=lambda key: order.index(key[0].partition("_")[0]))
+    rows: list[Sequence[Cell] | Section] = []
+    for section, group in groupby(keys, lambda key: _MARKER_ROWS[key[0].partition("_")[0]][0]):
+        rows.append(Section(section))
+        for stem, effect in group:
+            row = [grid[stem, effect].get(column) for column in columns]
+            rows.append([effect, symbol(stem), *(_with_se(own, _decimals([own])) for own in row)])
+    notes = ["Survival coefficients act on the log of the time to the event: a positive one delays it."]
+    if note := _theta_note([model]):
+        notes.append(note)
+    if test := model.fit.estimates.get("associations"):
+        notes.append(f"Joint Wald test of all associations: {_p_text(test)}.")
+    caption = f"Estimates from {model.label}, with standard errors in parentheses.{_fitted_by([model])}"
+    return Table(caption, ["Effect", "Parameter", *columns], rows, notes, stub=2)
+
+
+def _place(stem: str, inside: str, markers: Sequence[str]) -> tuple[str, str]:
+    """A parameter's column and row, from what its name has in brackets."""
+    marker, rest = _split_marker(inside, markers)
+    words = _MARKER_ROWS[stem.partition("_")[0]][1]
+    if stem == "rho":
+        slope, _, second = rest.partition(",")
+        other, its_slope = _split_marker(second, markers)
+        return other, f"{marker}{' slope' * bool(slope)}{', with slope' * bool(its_slope)}"
+    if stem.startswith(("d", "theta")):
+        return marker, f"{words} {'slope' if rest else 'intercept' if stem == 'd' else 'level'}"
+    return marker, words or rest.removeprefix(",")
+
+
+def _split_marker(inside: str, markers: Sequence[str]) -> tuple[str, str]:
+    for marker in sorted(markers, key=len, reverse=True):
+        if inside == marker or inside.startswith((f"{marker},", f"{marker}:")):
+            return marker, inside[len(marker) :]
+    return _SHARED, inside
+
+
+def _models(models: Sequence[Model]) -> Table:
+    headings = {"n_subjects": "Subjects", "n_events": "Events", "log_likelihood": "Log-likelihood"}
+    headings |= {"aic": "AIC", "bic": "BIC", "dic": "DIC"}
+    numbers = [{**model.fit.diagnostics, "log_likelihood": model.fit.log_likelihood} for model in models]
+    shown = [name for name in headings if any(own.get(name) is not None for own in numbers)]
+
+    def cell(own: Mapping[str, Any], name: str) -> Cell:
+        return None if own.get(name) is None else Number(own[name], 0 if name.startswith("n_") else 1)
+
+    rows = [
+        [m.label, m.status, *(cell(own, name) for name in shown)]
+        for m, own in zip(models, numbers, strict=True)
+    ]
+    notes = [f"{model.label}: {model.message}" for model in models if model.message]
+    if sum(model.fit.log_likelihood is not None for model in models) > 1:
+        notes.append("Compare likelihoods only between joint models of the same markers and subjects.")
+    return Table(
+        "The fitted models.", ["Method", "Status", *(headings[name] for name in shown)], rows, notes, 2
+    )
+
+
+def _fitted_by(models: Sequence[Model]) -> str:
+    labels: dict[str, list[str]] = {}
+    for model in models:
+        if isinstance(inference := model.settings.get("inference"), Mapping):
+            labels.setdefault(_INFERENCE[inference["name"]], []).append(model.label)
+    if len(labels) == 1:
+        return f" Inference is by {next(iter(labels))}."
+    return "".join(f" {', '.join(own)}: {how}." for how, own in labels.items())
+
+
+def _decimals(estimates: Iterable[Estimate | None]) -> int:
+    """Enough for two digits of the smallest SE, or three of an estimate that has none."""
+    given = [own for own in estimates if own is not None]
+    errors = [own.se for own in given if own.se is not None and own.se > 0]
+    sizes = [abs(own.estimate) for own in given if own.estimate is not None and abs(own.estimate) > 1e-7]
+    return decimals_for(min(errors), 2) if errors else decimals_for(max(sizes, default=0), 3)
+
+
+def _with_se(own: Any, places: int) -> Cell:
+    return own and Number(own.estimate, places, (own.se,))
+
+
+def _with_limits(own: Any, places: int) -> list[Cell]:
+    if own is None:
+        return [None] * 3
+    if math.isnan(own.estimate):
+        return [_p_text(own), None, None]
+    return [_with_se(own, places), Number(own.lower, places), Number(own.upper, places)]
+
+
+def _p_text(test: Any) -> str:
+    return "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.3f}"
