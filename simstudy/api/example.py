@@ -9,6 +9,7 @@ import pandas as pd
 
 from simstudy.contract import Between, InputError
 from simstudy.dgp.location_scale import location_scale
+from simstudy.dgp.monitor_export import monitor_export
 from simstudy.dgp.multimarker import multimarker
 from simstudy.dgp.settings import Subjects
 
@@ -21,9 +22,10 @@ def example(
     n_subjects: Subjects = 1500,
     seed: Annotated[int, Between(0)] = 1,
 ) -> dict[str, pd.DataFrame]:
-    """Three tables, written to `out` as CSV files if it is given.
+    """Four tables, written to `out` as CSV files if it is given.
 
     `visits` and `subjects` are a cohort with blood pressures. `lipids` is another, as one long table.
+    `ambulatory` is a trial's 24-hour recordings, as a monitor exports them.
     """
     rng = np.random.default_rng(seed)
     design: dict[str, Any] = {
@@ -54,6 +56,7 @@ def example(
     tables = {name: table.rename(columns=COLUMNS).round(places) for name, table in tables.items()}
     for name in ("subjects", "lipids"):  # rounded up, so that no visit comes after it
         tables[name]["years"] = np.ceil(tables[name]["years"] * 1000) / 1000
+    tables["ambulatory"] = monitor_export(rng)
     if out is not None:
         _write(tables, Path(out).expanduser())
     return tables

@@ -103,7 +103,10 @@ def fit(
     }
     config = plain(given | {"seed": seed, "scenario_from": scenario_from, "estimators": settings})
 
-    data = _read(visits, subjects, chosen, scenario_from is not None)
+    if chosen.recordings is None:
+        data = _read_cohort(visits, subjects, chosen, scenario_from is not None)
+    else:
+        data = _read_recordings(visits, subjects, chosen)
     for label, plugin in chosen.estimators.items():
         plugin.check(label, data.cohort)
     if folder:
@@ -123,7 +126,7 @@ def fit(
     if chosen.recordings is None:
         _report_cohort(result, data, shown, level, figures)
     else:
-        _report_recordings(result, models, chosen)
+        _report_recordings(result, models, chosen, figures)
     return result
 
 
@@ -134,35 +137,31 @@ def _check_source(label: str, chosen: Options) -> None:
     check_source(chosen.builtins[label], settings_of(chosen.estimators[label]))
 
 
-def _read(visits: Source, subjects: Source | None, chosen: Options, for_scenario: bool) -> Assembled:
-    """The cohort. The estimators' settings are changed to use its names for the columns."""
+def _read_recordings(visits: Source, subjects: Source | None, chosen: Options) -> Assembled:
+    from simstudy.api.ambulatory import read_recordings
+
+    columns = {"id": "id", "time": "time"} | chosen.layout
+    if wrong := sorted(set(columns) - {"id", "time", "markers"}):
+        raise InputError(f"poly_lmm fits recordings with no event, and takes no {', '.join(wrong)}.")
+    _rename_settings(chosen, {columns["time"]: "time"})
     settings = [settings_of(plugin) for plugin in chosen.estimators.values()]
-    if chosen.recordings is not None:
-        from simstudy.api.ambulatory import read_recordings
+    cohort, notes = read_recordings(
+        visits,
+        subjects=subjects,
+        settings=settings,
+        reading=chosen.reading,
+        **columns,
+        **chosen.recordings or {},
+    )
+    return Assembled(cohort, Names(), notes, pd.DataFrame(columns=["id", "reason"]))
 
-        columns = {"id": "id", "time": "time"} | chosen.layout
-        if wrong := set(columns) - {"id", "time", "markers"}:
-            raise InputError(
-                f"poly_lmm fits recordings with no event, and takes no {', '.join(sorted(wrong))}."
-            )
-        cohort, notes = read_recordings(
-            visits,
-            subjects=subjects,
-            settings=settings,
-            reading=chosen.reading,
-            **columns,
-            **chosen.recordings,
-        )
-        return Assembled(cohort, Names(), notes, pd.DataFrame(columns=["id", "reason"]))
 
+def _read_cohort(visits: Source, subjects: Source | None, chosen: Options, for_scenario: bool) -> Assembled:
+    settings = [settings_of(plugin) for plugin in chosen.estimators.values()]
     formulas = {role: [own[role] for own in settings if isinstance(own.get(role), str)] for role in FORMULAS}
     needs_time = for_scenario or any(map(_needs_time, settings))
     data = assemble(visits, subjects, Layout(**chosen.layout), formulas, chosen.reading, needs_time)
-    inward = data.names.inward
-    for plugin in chosen.estimators.values():
-        for key, value in plugin.settings.items():
-            if key in (*FORMULAS, "marker") and isinstance(value, str):
-                plugin.settings[key] = inward.get(value, value) if key == "marker" else rename(value, inward)
+    _rename_settings(chosen, data.names.inward)
     cohort = data.cohort
     sizes = {
         "subject": cohort.n_subjects,
@@ -171,6 +170,14 @@ def _read(visits: Source, subjects: Source | None, chosen: Options, for_scenario
     }
     data.notes.insert(0, f"The cohort has {', '.join(count(size, noun) for noun, size in sizes.items())}.")
     return data
+
+
+def _rename_settings(chosen: Options, inward: Mapping[str, str]) -> None:
+    """Make the estimators' settings use the cohort's names for the columns."""
+    for plugin in chosen.estimators.values():
+        for key, value in plugin.settings.items():
+            if key in (*FORMULAS, "marker") and isinstance(value, str):
+                plugin.settings[key] = inward.get(value, value) if key == "marker" else rename(value, inward)
 
 
 def _needs_time(settings: Mapping[str, Any]) -> bool:
@@ -264,10 +271,10 @@ def _report_cohort(
     write_page(result.folder / "report.html", "Fits to a cohort", sections)
 
 
-def _report_recordings(result: CohortFit, models: Sequence[Model], chosen: Options) -> None:
+def _report_recordings(result: CohortFit, models: Sequence[Model], chosen: Options, figures: bool) -> None:
     from simstudy.api.ambulatory import write_recordings
 
-    options = chosen.recordings or {}
+    options = {"figures": figures, **(chosen.recordings or {})}
     taken: list[str] = []
     for model in models:
         if model.status != "ok":

@@ -1,7 +1,7 @@
 """usage: simstudy example [out=example] [n_subjects=1500] [seed=1]
 
-Write simulated cohorts to try `simstudy fit` on: visits.csv and subjects.csv, with blood pressures, and
-lipids.csv, one long table with three markers.
+Write simulated cohorts to try `simstudy fit` on: visits.csv and subjects.csv, with blood pressures;
+lipids.csv, one long table with three markers; and ambulatory.csv, a trial's 24-hour recordings.
 """
 
 import shlex

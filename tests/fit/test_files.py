@@ -93,7 +93,8 @@ def transport_file(columns):
         header("MEMBER", "000000000000000001600000000140"), header("DSCRPTR"),
         stamp("SAS", "T", "SASDATA", "9.4", "X64"),
         header("NAMESTR", f"000000{len(columns):04}".ljust(30, "0")), padded(described),
-        header("OBS"), padded(b"".join(bytes([0x42 if value else 0, value]).ljust(8, b"\0") for value in values)),
+        header("OBS"),
+        padded(b"".join(bytes([0x42 if value else 0, value]).ljust(8, b"\0") for value in values)),
     ])  # fmt: skip
 
 

@@ -25,8 +25,9 @@ def cohort():
 
 @pytest.mark.parametrize(
     "formula",
-    ["", "age + sex", "age * sex", "time:sex", "sex * C(stage)", "log(age) + I(time**2)", "(age + sex + time)**2",
-     "center(time) + bs(time, df=4):sex + poly(time, 2)", "I(age * time) + `body mass`"],
+    ["", "age + sex", "age * sex", "time:sex", "sex * C(stage)", "log(age) + I(time**2)",
+     "(age + sex + time)**2", "center(time) + bs(time, df=4):sex + poly(time, 2)",
+     "I(age * time) + `body mass`"],
 )  # fmt: skip
 def test_designs_have_the_columns_of_formulaic(cohort, formula):
     ours = visit_design(cohort, formula).matrix
