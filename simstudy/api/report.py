@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,11 @@ import pandas as pd
 
 from simstudy import measures, store
 from simstudy.contract import InputError
+from simstudy.data.files import read_table
+from simstudy.report.comparison import SCENARIOS
 from simstudy.report.files import write_csv
 from simstudy.report.options import read_options, refuse_unknown
+from simstudy.report.reproduction import Studies, write_reproduction
 from simstudy.report.study import write_view
 from simstudy.report.terminal import view_text
 from simstudy.report.view import View
@@ -32,13 +35,20 @@ def make_report(
     """Rewrite the summary, tables, figures and report.html of the study in `folder`, and return the summary.
 
     `options` override the scenario's `report:` section for this report only. `out` is another folder to
-    write to. `tell=print` shows the tables.
+    write to. `tell=print` shows the tables. For the folder of `reproduce`, it returns the comparison.
     """
     if "level" in options:
         raise InputError(
             "level cannot change now: the stored intervals are at the study's. Run it with level."
         )
     read_options(options)
+    folder = Path(folder).expanduser()
+    if (folder / "comparison.csv").is_file() and not (folder / store.PROVENANCE).exists():
+        if options or reference or out:
+            raise InputError(
+                f"the papers' tables take no options. Name one of the study folders in {folder}."
+            )
+        return _remake_reproduction(folder, tell)
     results = store.read_results(folder)
     config = results.config | ({} if reference is None else {"reference": reference})
     command = {"report_command": store.provenance()["command"]} if options or reference else {}
@@ -47,6 +57,23 @@ def make_report(
     with store.claim(folder) as study:
         publish(summary, view, study if out is None else Path(out).expanduser(), tell)
     return summary
+
+
+def _remake_reproduction(folder: Path, tell: Tell | None) -> pd.DataFrame:
+    compared = set(read_table(folder / "comparison.csv", ["table"])["table"])
+    numbers = [number for number in SCENARIOS if number in compared]
+    names = dict.fromkeys(SCENARIOS[number] for number in numbers)
+    studies = {name: (store.read_results(folder / name), make_report(folder / name)) for name in names}
+    return publish_reproduction(studies, numbers, folder, tell)
+
+
+def publish_reproduction(
+    studies: Studies, numbers: Sequence[int], folder: Path, tell: Tell | None
+) -> pd.DataFrame:
+    cells, shown = write_reproduction(studies, numbers, folder)
+    if tell:
+        tell(f"{shown}\n\nWrote tables/, comparison.csv, figures/ and report.html in {folder}")
+    return cells
 
 
 def checked_view(results: store.Results, options: Mapping[str, Any]) -> tuple[pd.DataFrame, View]:

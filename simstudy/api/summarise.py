@@ -61,9 +61,9 @@ def summarise(
         publish(summary, view, None, tell)
         return summary
     _refuse_overwriting(source, Path(out).expanduser())
-    results.provenance["cells"] = [str(pd.util.hash_pandas_object(found.estimates, index=False).sum())]
+    digest = str(pd.util.hash_pandas_object(found.estimates, index=False).sum())
     with store.claim(out) as folder:
-        store.write_results(folder, results)
+        store.write_results(folder, results, [digest])
         publish(summary, view, folder, tell)
     return summary
 

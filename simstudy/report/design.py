@@ -13,7 +13,7 @@ from simstudy.report.options import flatten, setting_text
 from simstudy.report.page import Block, Code, Folded
 from simstudy.report.table import Cell, Table, exact
 from simstudy.report.text import join
-from simstudy.report.view import View, count_range
+from simstudy.report.view import LABEL, View, count_range
 
 _DEFINITIONS = {
     "truth": "The value that the method aims at, averaged over replicates if it varies.",
@@ -54,6 +54,7 @@ def design(view: View) -> list[Block]:
         config.get("description") or None,
         f"{size} Confidence level: {view.level:g}. {view.inference()}",
         _generator(view),
+        _labelled_conditions(view),
         _estimands(view),
         _methods(view),
         Table("Performance measures.", ["Measure", "Definition"], definitions),
@@ -70,6 +71,15 @@ def _generator(view: View) -> Table | None:
     fixed = {key: value for key, value in generator.items() if f"dgp.{key}" not in view.keys}
     rows.append(["Fixed", _settings(fixed)])
     return Table(f"Generator: {_source(generator)}.", ["Setting", "Values"], rows)
+
+
+def _labelled_conditions(view: View) -> Table | None:
+    keys = [key for key in view.keys if key not in view.varying]
+    if LABEL not in view.varying or not keys:
+        return None
+    conditions = view.summary[[LABEL, *keys]].drop_duplicates().to_dict("records")
+    rows = [[view.label(key, value) for key, value in condition.items()] for condition in conditions]
+    return Table("Conditions.", [view.heading(LABEL), *keys], rows)
 
 
 def _estimands(view: View) -> Table:

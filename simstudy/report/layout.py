@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,7 +93,7 @@ def _plan(view: View) -> Layout:
         default = Layout(["estimator"], ["parameter"], keys, ["measure"])
     else:
         default = Layout(["estimator"], [], ["parameter"], ["measure"])
-    default.split.extend(key for key in view.keys if key not in keys)
+    default.split.extend(view.constant)
     known, placed = [*view.dimensions, "measure"], view.options.placed
     chosen = ([name for name in getattr(view.options, place) or () if name in known] for place in PLACES)
     left = ([name for name in names if name not in placed] for names in default)
@@ -254,6 +255,7 @@ def _truth(entries: list[Entry]) -> float:
     return next((entry.truth for entry in entries if not math.isnan(entry.truth)), math.nan)
 
 
+@lru_cache(maxsize=1024)
 def _as_number(value: str) -> Number | None:
     """A setting as a number that prints as it was typed, if it is one."""
     digits = value.removeprefix("-").replace(".", "", 1)

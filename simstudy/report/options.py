@@ -101,7 +101,7 @@ def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _names(value: Any) -> list[str]:
+def as_names(value: Any) -> list[str]:
     return list(dict.fromkeys(map(setting_text, value if isinstance(value, list | tuple) else [value])))
 
 
@@ -113,7 +113,9 @@ def _read(name: str, value: Any) -> Any:
 
     if name in ("labels", "conditions"):
         entries = flatten(expect(isinstance(value, Mapping), f"given as {name}.NAME=VALUE"))
-        return {key: (setting_text if name == "labels" else _names)(entry) for key, entry in entries.items()}
+        return {
+            key: (setting_text if name == "labels" else as_names)(entry) for key, entry in entries.items()
+        }
     if name in ("mcse", "converged_only", "differences"):
         return expect(isinstance(value, bool), "true or false")
     if name == "digits":
@@ -123,6 +125,6 @@ def _read(name: str, value: Any) -> Any:
     expect(not isinstance(value, Mapping), "text" if name in ("title", "x") else "a list of names")
     if name in ("title", "x"):
         return setting_text(value)
-    if name == "figures" and _names(value) in (["all"], ["none"], ["false"]):
-        return FIGURES if _names(value) == ["all"] else ()
-    return _names(value)
+    if name == "figures" and as_names(value) in (["all"], ["none"], ["false"]):
+        return FIGURES if as_names(value) == ["all"] else ()
+    return as_names(value)

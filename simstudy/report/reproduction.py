@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
@@ -12,20 +11,14 @@ from simstudy.report import comparison, design, papers
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.formats import to_terminal
 from simstudy.report.page import Block, Code, Picture, write_page
+from simstudy.store import Results
 
-if TYPE_CHECKING:
-    from simstudy.store import Results
-
-
-class Reproduction(NamedTuple):
-    comparison: pd.DataFrame
-    text: str  # the tables and the verdict, for the terminal
+#: Each scenario's results and summary.
+Studies = Mapping[str, tuple[Results, pd.DataFrame]]
 
 
-def write_reproduction(
-    studies: Mapping[str, tuple[Results, pd.DataFrame]], numbers: Sequence[int], folder: Path
-) -> Reproduction:
-    """Write these tables from each scenario's results and summary."""
+def write_reproduction(studies: Studies, numbers: Sequence[int], folder: Path) -> tuple[pd.DataFrame, str]:
+    """Write these tables. Returns the comparison, and the tables and verdict for the terminal."""
     from simstudy.report.figures import published
 
     views = {number: papers.paper_view(number, *studies[comparison.SCENARIOS[number]]) for number in numbers}
@@ -44,4 +37,4 @@ def write_reproduction(
         "Remaking this report": design.provenance(views[numbers[0]])[:-1],
     }
     write_page(folder / "report.html", "The published tables, simulated again", sections)
-    return Reproduction(cells, "\n\n".join([*map(to_terminal, tables.values()), verdict]))
+    return cells, "\n\n".join([*map(to_terminal, tables.values()), verdict])

@@ -18,8 +18,10 @@ GREY = "#666666"
 WIDTH = 6.5  # inches: a journal's full text width
 
 _STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 8,
+    "font.family": ["STIXGeneral", "DejaVu Sans"],  # both come with matplotlib; STIX is far quicker to embed
+    "mathtext.fontset": "stix",
+    "font.size": 9,
+    "axes.titlesize": 9,
     "axes.titley": 1.0,  # a fixed place spares a costly search for one
     "axes.titlepad": 4,
     "axes.linewidth": 0.6,
@@ -27,14 +29,14 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
     "axes.prop_cycle": f"cycler(color={PALETTE})",
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
+    "xtick.labelsize": 8.5,
+    "ytick.labelsize": 8.5,
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
     "lines.linewidth": 1.0,
     "lines.markersize": 3.5,
     "legend.frameon": False,
-    "figure.labelsize": 8,
+    "figure.labelsize": 9,
     "text.usetex": False,
     "text.parse_math": True,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts

@@ -18,7 +18,9 @@ from simstudy.report.text import Text, join, symbol, text
 if TYPE_CHECKING:
     from simstudy.store import Results
 
+LABEL = "label"  # the key that names a listed condition
 HEADINGS = {
+    LABEL: "Condition",
     "estimator": "Method",
     "parameter": "Parameter",
     "measure": "Measure",
@@ -111,8 +113,16 @@ class View:
 
     @cached_property
     def varying(self) -> list[str]:
-        """The swept keys that take more than one value."""
-        return [key for key in self.keys if self.summary[key].nunique() > 1]
+        """The keys that tell the conditions apart. A condition's label stands for the settings it fixes."""
+        keys = [key for key in self.keys if key not in self.constant]
+        if LABEL not in keys:
+            return keys
+        within = self.summary.groupby(LABEL, observed=True)
+        return [key for key in keys if key == LABEL or within[key].nunique().max() > 1]
+
+    @cached_property
+    def constant(self) -> list[str]:
+        return [key for key in self.keys if self.summary[key].nunique() == 1]
 
     @cached_property
     def n_conditions(self) -> int:
@@ -131,7 +141,7 @@ class View:
         """The label of a dimension or a measure."""
         if dimension in self.options.labels:
             return text(self.options.labels[dimension])
-        if dimension not in self.keys:
+        if dimension not in self.keys or dimension == LABEL:
             return text(HEADINGS[dimension])
         short = dimension.rpartition(".")[2]
         clash = sum(key.rpartition(".")[2] == short for key in self.keys) > 1
@@ -152,7 +162,7 @@ class View:
         """Such as "α, n = 4"."""
         parts = (
             self.heading(name) + " = " + self.label(name, value)
-            if name in self.keys
+            if name in self.keys and name != LABEL
             else self.label(name, value)
             for name, value in zip(dimensions, values, strict=True)
         )

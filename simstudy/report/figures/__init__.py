@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 from simstudy.report import style
@@ -46,7 +47,8 @@ def _default_sheets(view: View) -> dict[str, int]:
     key = axis_key(view)
     if key is None:
         return {"lollipop": 1, "zip": 1, "distribution": 1} | ({"scatter": 1} if view.reference else {})
-    if is_numeric(view, key) and view.n_conditions <= 4 * len(view.values[key]):
+    crossed = view.n_conditions == math.prod(len(view.values[name]) for name in view.varying)
+    if crossed and is_numeric(view, key) and view.n_conditions <= 4 * len(view.values[key]):
         return {"lines": 1, "zip": 1, "distribution": 1}
     if view.n_conditions <= 12 or len(view.varying) == 1:
         return {"lollipop": 1, "zip": 1, "distribution": 1}

@@ -60,7 +60,7 @@ def _draw_nested_loop(view: View, names: list[str], rows: pd.DataFrame, figure: 
         labels = [view.label(key, value) for value in values]
         listed = labels if len(labels) <= 10 else [*labels[:3], text("…"), labels[-1]]
         words = view.heading(key) + " = " + join(", ", listed)
-        settings.text(0, 0.52 - number, words.figure, size=7, va="bottom", in_layout=False)
+        settings.text(0, 0.52 - number, words.figure, size=8, va="bottom", in_layout=False)
     settings.set(ylim=(0.9 - len(keys), 0.9))
     settings.set_axis_off()
     figure.align_ylabels()
@@ -138,6 +138,6 @@ def _label_axis(view: View, panel: Axes, side: str, rows: pd.DataFrame, keys: Se
     labels = [join(", ", map(view.label, keys, combinations[tick])) for tick in ticks]
     crowded = side == "x" and sum(len(label.shown) + 1 for label in labels) > 24
     axis = panel.xaxis if side == "x" else panel.yaxis
-    axis.set_ticks(ticks + 0.5, [label.figure for label in labels], size=6.5, rotation=90 * crowded)
+    axis.set_ticks(ticks + 0.5, [label.figure for label in labels], size=7.5, rotation=90 * crowded)
     axis.set_tick_params(length=0)
     axis.set_label_text(sheets.wrapped(join(", ", map(view.heading, keys)), 30))

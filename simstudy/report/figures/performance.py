@@ -133,7 +133,7 @@ def _draw_lollipop(
     if len(facets) == 1:
         labels = [view.label("estimator", method) for method in shown["estimator"]]
         panels[0].set_yticks(shown["_y"], [sheets.wrapped(label, 30) for label in labels])
-        figure.suptitle(sheets.wrapped(view.describe(dimensions, facets[0][0]), 80), size=8)
+        figure.suptitle(sheets.wrapped(view.describe(dimensions, facets[0][0]), 80), size=9)
     else:
         labels = [view.describe(dimensions, values) for values, _ in facets]
         ticks = np.arange(len(facets)) * (stems + 1.2)

@@ -63,5 +63,5 @@ def _scatter(panel: Axes, cells: pd.DataFrame, column: str, looks: dict[int, dic
         panel.plot(own.index, own[column], linestyle="", markersize=2.5, **looks[table])
     for x, y in cells.loc[cells["note"] != "", column].dropna().items():
         panel.annotate(
-            "not reproducible", (x, y), (-4, 0), textcoords="offset points", ha="right", va="center", size=7
+            "not reproducible", (x, y), (-4, 0), textcoords="offset points", ha="right", va="center", size=8
         )
