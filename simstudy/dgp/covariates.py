@@ -119,7 +119,7 @@ def _around(rng: np.random.Generator, usual: np.ndarray, icc: float) -> np.ndarr
 
 
 def _number(label: str, value: Any, low: float = -np.inf, high: float = np.inf) -> float:
-    if not isinstance(value, int | float) or not np.isfinite(value):
+    if not isinstance(value, int | float):
         raise InputError(f"{label} must be a number, not {value!r}")
     if not low <= value <= high:
         raise InputError(f"{label} must be between {low} and {high}, not {value}")

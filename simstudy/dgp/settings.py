@@ -1,5 +1,6 @@
 """What the generators' settings share: ranges, cross-checks, and building a model once."""
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from statistics import NormalDist
 from types import SimpleNamespace
@@ -25,18 +26,28 @@ MAX_VALUES = 100_000_000
 PILOT_SIZE = 100_000
 
 _MAX_MODELS = 256
-_models: dict[tuple[Callable[..., Any], str], Any] = {}
+_models: dict[tuple[Callable[..., Any], bytes], Any] = {}
 
 
 def prepared(build: Callable[[SimpleNamespace], Model], settings: Mapping[str, Any]) -> Model:
     """The model for these settings, checked and built once however many replicates use it."""
     named = {name: value for name, value in settings.items() if name != "rng"}
-    key = (build, repr(named))
+    key = (build, pickle.dumps(named))
     if key not in _models:
+        for name, value in named.items():
+            _require_finite(name, value)
         if len(_models) >= _MAX_MODELS:
             _models.clear()
         _models[key] = build(SimpleNamespace(**named))
     return _models[key]
+
+
+def _require_finite(name: str, value: Any) -> None:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            _require_finite(f"{name}.{key}", item)
+    elif isinstance(value, float) and not np.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value}")
 
 
 def pilot_rng() -> np.random.Generator:
