@@ -123,6 +123,13 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices[:30])}." if choices else "There are none to choose from."
 
 
+def describe_failure(error: BaseException) -> tuple[str, str]:
+    """The status and message of a fit that raised `error`."""
+    if isinstance(error, FitError):
+        return "non_finite" if isinstance(error, NonFiniteError) else "failed", str(error)
+    return "error", f"{type(error).__name__}: {error}"
+
+
 def as_fit(result: object, level: float) -> Fit:
     """An estimator's result with intervals and p-values completed, and NaN for whatever it lacks."""
     fit = result if isinstance(result, Fit) else Fit(result)  # type: ignore[arg-type]

@@ -6,7 +6,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
+from pathlib import PurePath
 from typing import Any
 
 from simstudy.contract import InputError
@@ -41,13 +42,28 @@ class Plugin:
         named = parameters(self.function).items()
         return {name: p.default for name, p in named if p.default is not p.empty and name not in SUPPLIED}
 
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset(parameters(self.function))
+
+    @cached_property
+    def _mutable(self) -> bool:
+        return not all(
+            value is None or isinstance(value, int | float | str) for value in self.settings.values()
+        )
+
     def takes(self, name: str) -> bool:
-        return name in parameters(self.function)
+        return name in self._names
+
+    def needs(self, name: str) -> bool:
+        return self.takes(name) and parameters(self.function)[name].default is inspect.Parameter.empty
 
     def bind(self, data: Any, **supplied: Any) -> partial:
         """The call, ready to make. It gets those of `supplied` (`rng`, `latent`) that it names."""
-        named = {name: value for name, value in supplied.items() if self.takes(name)}
-        return partial(self.function, data, **deepcopy(self.settings), **named)
+        arguments = deepcopy(self.settings) if self._mutable else self.settings
+        if supplied:
+            arguments = arguments | {name: value for name, value in supplied.items() if self.takes(name)}
+        return partial(self.function, data, **arguments)
 
     def check(self, label: str, *data: Any) -> None:
         """Run the `checked_by` hook, if any. An estimator's takes one sample's data."""
@@ -82,3 +98,20 @@ class Plan:
     config: dict[str, Any]  # resolved; see conf/config.yaml
     keys: list[str]
     conditions: list[Condition]
+
+
+def plain(value: Any, other: Callable[[Any], Any] | None = None) -> Any:
+    """A value in the types of YAML and JSON. `other` converts the rest; by default they are only named."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, Mapping):
+        return {key if type(key) is int else str(key): plain(item, other) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item, other) for item in value]
+    if type(value).__module__ == "numpy" and hasattr(value, "dtype") and not callable(value):
+        return plain(value.tolist(), other)
+    if other is not None:
+        return other(value)
+    if hasattr(value, "__qualname__"):
+        return f"{getattr(value, '__module__', '')}.{value.__qualname__}"
+    return str(value) if isinstance(value, PurePath) else f"<{type(value).__name__}>"

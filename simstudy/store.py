@@ -9,7 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -82,19 +82,20 @@ def read_results(folder: str | Path) -> Results:
         estimates, diagnostics = (pq.read_table(folder / name) for name in (ESTIMATES, DIAGNOSTICS))
         config = yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8"))
     frames = (table.to_pandas(ignore_metadata=True) for table in (estimates, diagnostics))
+    record.pop("cells", None)
     return Results(next(frames), record.pop("keys"), config, record, next(frames))
 
 
-def write_results(folder: str | Path, results: Results) -> None:
-    """Write a study's files. Results already there that these do not repeat move to superseded/."""
+def write_results(folder: str | Path, results: Results, cells: Sequence[str] = ()) -> None:
+    """Write a study's files. Results already there are copied to superseded/, unless among these `cells`."""
     folder = Path(folder).expanduser()
     _adopt(folder)
-    _set_aside(folder, results.provenance.get("cells", []))
+    _set_aside(folder, cells)
     for name, frame in ((ESTIMATES, results.estimates), (DIAGNOSTICS, results.diagnostics)):
         with replacing(folder / name) as temporary:
             frame.to_parquet(temporary, index=False)
     write_config(folder, results.config)
-    _write_provenance(folder, {**results.provenance, "keys": results.keys})
+    _write_provenance(folder, {**results.provenance, "keys": results.keys, "cells": list(cells)})
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:
@@ -133,7 +134,7 @@ def _adopt(folder: Path) -> None:
     _write_provenance(folder, {})
 
 
-def _set_aside(folder: Path, cells: list[str]) -> None:
+def _set_aside(folder: Path, cells: Sequence[str]) -> None:
     if not (folder / ESTIMATES).exists():
         return
     earlier = read_provenance(folder).get("cells")

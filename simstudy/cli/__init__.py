@@ -17,6 +17,7 @@ COMMANDS = {
     "solve": "find the setting, such as a sample size, that gives a target power",
     "summarise": "measure and report estimates that were made elsewhere",
     "fit": "fit estimators to a real cohort's files",
+    "example": "write a simulated cohort to try `fit` on",
     "list": "show the scenarios, generators and estimators, with their settings",
 }
 

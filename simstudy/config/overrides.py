@@ -38,17 +38,23 @@ def split_argument(argument: str) -> tuple[str, str]:
     return key.lstrip("+"), text
 
 
+def split_key(key: str) -> list[str]:
+    """Split at dots outside brackets, as in `dgp.beta.sex[T.m]`."""
+    return re.split(r"\.(?![^\[(]*[\])])", key)
+
+
 def assign(tree: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key. Branches on the way are copied, so trees that share them are untouched."""
-    head, dot, rest = key.partition(".")
-    if not dot:
+    head = split_key(key)[0]
+    rest = key[len(head) + 1 :]
+    if not rest:
         tree[head] = value
         return
     branch = tree.get(head)
-    if isinstance(branch, str):  # `inference=nuts` is short for `inference.name=nuts`
+    if isinstance(branch, str) and head in ("inference", "backend"):  # short for {name: ...}
         branch = {"name": branch}
-    elif isinstance(branch, list) and head == "estimators":
-        branch = {label: {} for label in branch}
+    elif isinstance(branch, str | list) and head == "estimators":
+        branch = {label: {} for label in ([branch] if isinstance(branch, str) else branch)}
     elif branch is not None and not isinstance(branch, dict):
         raise InputError(f"cannot set {key}: {head} has no keys of its own. Give its whole value.")
     tree[head] = dict(branch or {})
@@ -58,7 +64,7 @@ def assign(tree: dict[str, Any], key: str, value: Any) -> None:
 def parse_text(text: str) -> str | list[str]:
     if text.startswith("[") and text.endswith("]"):
         return [part for part in split_texts(text[1:-1]) if part]
-    return _unquoted(text)
+    return unquoted(text)
 
 
 def split_texts(text: str) -> list[str]:
@@ -70,10 +76,10 @@ def split_texts(text: str) -> list[str]:
             parts.append("")
         else:
             parts[-1] += token
-    return [_unquoted(part.strip()) for part in parts]
+    return [unquoted(part.strip()) for part in parts]
 
 
-def _unquoted(text: str) -> str:
+def unquoted(text: str) -> str:
     return text[1:-1] if re.fullmatch(r"""'[^']*'|"[^"]*\"""", text) else text
 
 

@@ -1,0 +1,1 @@
+name: loky  # worker processes on this machine

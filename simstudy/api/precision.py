@@ -1,0 +1,70 @@
+"""Running to a precision: how many replicates each condition needs for a target Monte Carlo SE."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from simstudy.contract import InputError, suggest
+from simstudy.measures import MEASURES, PROPORTIONS
+from simstudy.plan import Plan
+from simstudy.study.progress import tell
+from simstudy.study.stored import key_columns
+
+MARGIN = 1.05  # aim a little past the target, as the Monte Carlo SE is itself an estimate
+GROWTH = 10  # the most that one round multiplies a condition's replicates by
+
+
+def check_precision(config: dict[str, Any]) -> None:
+    target = config["precision"]
+    if target["measure"] not in MEASURES:
+        raise InputError(
+            f"precision.measure={target['measure']} is unknown. {suggest(target['measure'], MEASURES)}"
+        )
+    if target["mcse"] is None and (target["measure"] != "bias" or target["parameter"] or target["estimator"]):
+        raise InputError("precision needs precision.mcse, the largest Monte Carlo SE to allow.")
+    if target["mcse"] is not None and target["max_replicates"] < config["replicates"]:
+        raise InputError(
+            f"precision.max_replicates is below the {config['replicates']} replicates to start with."
+        )
+
+
+def replicates_needed(summary: pd.DataFrame, plan: Plan, replicates: list[int]) -> list[int] | None:
+    """Each condition's replicates for the next round, or None if all are precise enough or at the cap."""
+    target = plan.config["precision"]
+    if target["mcse"] is None:
+        return None
+    worst = _worst_mcse(summary, plan, target)
+    needed = []
+    for count, mcse in zip(replicates, worst, strict=True):
+        growth = GROWTH if count == 1 else min(GROWTH, MARGIN * (mcse / target["mcse"]) ** 2)
+        short = count == 1 or mcse > target["mcse"]
+        needed.append(min(math.ceil(count * growth), target["max_replicates"]) if short else count)
+    if needed != replicates:
+        return needed
+    if all(map(math.isnan, worst)):
+        tell(f"No replicates were added: this study gives no Monte Carlo SE for {target['measure']}.")
+    elif missed := [mcse for mcse in worst if not mcse <= target["mcse"]]:
+        tell(
+            f"The precision was not reached in {len(missed)} of {len(worst)} conditions: the Monte Carlo SE of "
+            f"{target['measure']} is up to {pd.Series(missed).max():.3g}. Raise precision.max_replicates."
+        )
+    return None
+
+
+def _worst_mcse(summary: pd.DataFrame, plan: Plan, target: dict[str, Any]) -> list[float]:
+    for column in ("estimator", "parameter"):
+        if target[column] is not None:
+            found = summary[column].unique()
+            if target[column] not in found:
+                raise InputError(
+                    f"precision.{column}={target[column]} is unknown. {suggest(target[column], found)}"
+                )
+            summary = summary[summary[column] == target[column]]
+    mcse = summary[f"{target['measure']}_mcse"]
+    if target["measure"] in PROPORTIONS:  # at 0% or 100% the usual formula claims perfection
+        mcse = mcse.mask(mcse == 0, 1 / summary["n_ok"])
+    if not plan.keys:
+        return [mcse.max()]
+    worst = summary[plan.keys].assign(_mcse=mcse).groupby(plan.keys, as_index=False).max()
+    return pd.DataFrame(key_columns(plan)).merge(worst, how="left", on=plan.keys)["_mcse"].tolist()

@@ -1,0 +1,97 @@
+"""Run a study, or resume or extend one."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from simstudy import store
+from simstudy.api.precision import check_precision, replicates_needed
+from simstudy.config.conditions import make_plan
+from simstudy.config.scenario import Scenario
+from simstudy.measures import summarise
+from simstudy.plan import Plan
+from simstudy.report.options import read_options
+from simstudy.report.study import write_report
+from simstudy.report.terminal import study_text
+from simstudy.study.runner import Study
+
+
+@dataclass(repr=False)
+class StudyResults(store.Results):
+    """What `run` returns. Printing it shows the table."""
+
+    summary: pd.DataFrame = field(default_factory=pd.DataFrame)
+    folder: Path | None = None
+
+    def __repr__(self) -> str:
+        return study_text(self, self.summary)
+
+
+def run(
+    scenario: str | Path | None = None, *overrides: str, progress: bool = True, **keys: Any
+) -> StudyResults:
+    """Run a study and return its `estimates`, `summary` and `diagnostics` as data frames.
+
+    `scenario` is a name or a YAML file. `overrides` are as on the command line ("dgp.rho=0,0.5"). `keys` are
+    a scenario's, and there `dgp` and `estimators` may be functions. Files are written only if `out` is given.
+
+    >>> from simstudy import Estimate, Sample, run
+    >>> study = run(
+    ...     dgp=lambda rng, n: Sample(rng.normal(size=n), truth={"mean": 0}),
+    ...     estimators={"average": lambda x: {"mean": Estimate(x.mean(), se=len(x) ** -0.5)}},
+    ...     sweep={"dgp.n": [20, 50]},
+    ...     replicates=100,
+    ... )
+    >>> study.summary["n_ok"].tolist()
+    [100, 100]
+    """
+    return run_plan(checked_plan(Scenario(scenario, overrides, keys)), progress)
+
+
+def checked_plan(scenario: Scenario) -> Plan:
+    plan = make_plan(scenario)
+    read_options(plan.config["report"])
+    check_precision(plan.config)
+    return plan
+
+
+def run_plan(plan: Plan, progress: bool = True) -> StudyResults:
+    config = plan.config
+    with Study(plan, progress) as study, study_folder(config) as folder:
+        replicates: list[int] | None = [config["replicates"]] * len(plan.conditions)
+        while replicates:
+            results = complete(study, folder, replicates)
+            replicates = replicates_needed(results.summary, plan, replicates)
+        if config["out"] is not None:
+            publish(study, results, folder)
+    return results
+
+
+@contextmanager
+def study_folder(config: Mapping[str, Any]) -> Iterator[Path]:
+    if config["out"] is None:
+        with TemporaryDirectory(prefix="simstudy-") as folder:
+            yield Path(folder)
+    else:
+        with store.claim(config["out"]) as claimed:
+            yield claimed
+
+
+def complete(study: Study, folder: Path, replicates: list[int]) -> StudyResults:
+    config, keys = study.plan.config, study.plan.keys
+    estimates, diagnostics = study.complete(folder, replicates)
+    summary = summarise(estimates, keys, config["level"], config["reference"])
+    return StudyResults(estimates, keys, config, store.provenance(), diagnostics, summary)
+
+
+def publish(study: Study, results: StudyResults, folder: Path) -> None:
+    store.write_results(folder, results, [cell.id for cell in study.layout.cells])
+    if study.config["prune"]:
+        study.prune(folder)
+    write_report(results, results.summary, folder)
+    results.folder = folder

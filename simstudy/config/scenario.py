@@ -1,0 +1,302 @@
+"""Composes a study's configuration: the defaults, then a scenario file, then overrides."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from simstudy.config import keys
+from simstudy.config.files import builtin, read_yaml
+from simstudy.config.overrides import assign, parse_values, split_argument, split_key, split_texts, unquoted
+from simstudy.config.plugins import Resolver, as_entry, require_label
+from simstudy.config.settings import takes_text
+from simstudy.contract import InputError, suggest
+from simstudy.plan import SUPPLIED, parameters
+from simstudy.resources import resource, shipped
+
+_IDENTITY = {"name", "_target_"}
+
+
+class Scenario:
+    """A configuration in the making. `arguments` are command-line overrides; `values` are Python's."""
+
+    def __init__(
+        self,
+        source: str | Path | None,
+        arguments: Iterable[str] = (),
+        values: Mapping[str, Any] | None = None,
+    ) -> None:
+        arguments = list(arguments)
+        typed = dict(split_argument(argument) for argument in arguments if not argument.startswith("~"))
+        self.config = keys.defaults()
+        self.known = dict(self.config)
+        self.resolver = Resolver()
+        if "scenario" in typed:
+            source = unquoted(typed.pop("scenario"))
+        if source is not None:
+            self._load(str(source))
+        self._update(values or {})
+        for key in sorted(typed, key=_order):
+            self._override(key, typed[key])
+        for argument in arguments:
+            if argument.startswith("~"):
+                self._remove(argument[1:].partition("=")[0])
+
+    def _load(self, source: str, inheriting: tuple[Path, ...] = ()) -> None:
+        path = _find(source, inheriting[-1].parent if inheriting else Path())
+        if path in inheriting:
+            raise InputError(f"{path} inherits from itself through `defaults`.")
+        content = read_yaml(path)
+        parents = content.pop("defaults", [])
+        for parent in parents if isinstance(parents, list) else [parents]:
+            if parent != "_self_":
+                self._load(str(parent), (*inheriting, path))
+        own = not path.is_relative_to(resource("scenarios").resolve())
+        if own:
+            self._update({"plugin_folder": str(path.parent / str(content.pop("plugin_folder", None) or ""))})
+        self._update({"scenario": path.stem, "description": description_of(path), **content})
+
+    def _update(self, values: Mapping[str, Any]) -> None:
+        for key in sorted(values, key=_order):
+            value = values[key]
+            self._set(key, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+    def _override(self, key: str, text: str) -> None:
+        key = key.removeprefix("sweep.") if (swept := key.startswith("sweep.")) else key
+        if key in keys.TEXT_KEYS:
+            values = [None if text == "null" else unquoted(text)]
+        elif self._is_text(key) and not text.startswith(("choice(", "${")):
+            values = [None if part == "null" else part for part in split_texts(text)]
+        else:
+            values = parse_values(key, text)
+        if key == "estimators" and len(values) > 1:
+            values = [values]
+        if swept or len(values) > 1:
+            self._sweep(
+                key, values[0] if swept and len(values) == 1 and isinstance(values[0], list) else values
+            )
+        else:
+            self._set(key, values[0])
+
+    def _is_text(self, key: str) -> bool:
+        place, setting = split_setting(key)
+        if not place or len(setting) != 1 or setting[0] in _IDENTITY or not self._has(place):
+            return False
+        return takes_text(self.find(self.config, place)[0], setting[0])
+
+    def _has(self, place: list[str]) -> bool:
+        if place == ["dgp"]:
+            return bool(_IDENTITY & set(self.config["dgp"]))
+        return place[1] in self.config["estimators"]
+
+    def find(self, config: dict[str, Any], place: list[str]) -> tuple[Any, dict[str, Any]]:
+        """The function and settings at ["dgp"] or ["estimators", label]."""
+        entry = config["dgp"] if place == ["dgp"] else config["estimators"][place[1]]
+        return self.resolver.find(place[0], entry, place[-1])
+
+    def _set(self, key: str, value: Any) -> None:
+        """Give a key one value. It replaces the key's entry in the sweep and in the listed conditions."""
+        config = self.config
+        if split_key(key)[0] not in self.known:
+            raise keys.unknown_key(key, self._setting_keys(), self.known)
+        if key == "estimators":
+            self._choose_estimators(value)
+        elif key == "dgp" and not _IDENTITY & set(entry := as_entry(value, key)):
+            self._update({f"dgp.{name}": setting for name, setting in entry.items()})
+        elif key == "sweep":
+            config["sweep"] = {}
+            for name, values in _mapping("sweep", value or {}).items():
+                self._sweep(name, values, listed=False)
+        elif key == "conditions":
+            config["conditions"] = _listed(value or [])
+        elif key in config["sweep"] or any(key in condition for condition in config["conditions"]):
+            self._sweep(key, [value])
+        else:
+            self.put(config, key, value)
+        if key == "plugin_folder" and value:
+            config[key] = str(Path(value).expanduser().resolve())
+            self.resolver = Resolver(Path(config[key]))
+
+    def put(self, config: dict[str, Any], key: str, value: Any) -> None:
+        """Set one key of `config`, which may be a shallow copy made for one condition."""
+        place, setting = split_setting(key)
+        if place[1:] and setting and setting[0] not in _IDENTITY:
+            require_label(place[1], config["estimators"], key)
+        if place and not setting:
+            value = as_entry(value, key)
+            if place[1:] and not _IDENTITY & set(value):
+                value = config["estimators"].get(place[1], {}) | value
+        elif setting[1:] and setting[0] not in (
+            "inference",
+            "truth",
+        ):  # one entry of a mapping: keep the rest
+            function, settings = self.find(config, place)
+            default = getattr(parameters(function).get(setting[0]), "default", None)
+            whole = settings.get(setting[0], dict(default) if isinstance(default, Mapping) else None)
+            assign(config, ".".join([*place, setting[0]]), whole)
+        elif key == "inference":
+            value = _switch_inference(config, as_entry(value, key))
+        elif key in ("precision", "report") and isinstance(value, Mapping):
+            value = {**config[key], **value}
+        assign(config, key, value)
+
+    def _sweep(self, key: str, values: Any, listed: bool = True) -> None:
+        self.require_sweepable(key)
+        if isinstance(values, str):
+            values = parse_values(key, values)
+        elif isinstance(values, Mapping) or not isinstance(values, Iterable):
+            values = [values]
+        self.config["sweep"][key] = values.tolist() if hasattr(values, "tolist") else values
+        if listed:
+            self._unlist(lambda name: name == key)
+
+    def require_sweepable(self, key: str) -> None:
+        head = split_key(key)[0]
+        if head not in self.known:
+            raise keys.unknown_key(key, self._setting_keys(), self.known)
+        if head not in ("dgp", "estimators", "inference", "seed") or key == "estimators":
+            raise InputError(f"{key} takes one value. Only dgp, estimators, inference and seed can vary.")
+
+    def _choose_estimators(self, chosen: Any) -> None:
+        """The study's whole set. One chosen by its label alone keeps the settings it had."""
+        earlier = self.config["estimators"]
+        if not isinstance(chosen, Mapping):
+            listed = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
+            chosen = {_label(item): item if callable(item) else {} for item in listed}
+            if len(chosen) < len(listed):
+                raise InputError("two estimators have one name. Give a mapping from labels to estimators.")
+        known = [*earlier, *shipped("conf", "estimators")]
+        self.config["estimators"] = {}
+        for label, given in chosen.items():
+            entry = as_entry(given, f"estimators.{label}")
+            if not _IDENTITY & set(entry):
+                if label not in known:
+                    raise InputError(f"there is no estimator named {label!r}. {suggest(str(label), known)}")
+                entry = earlier.get(label, {}) | entry
+            self.config["estimators"][str(label)] = entry
+        for label in set(earlier) - set(chosen):
+            self._forget(f"estimators.{label}")
+            if self.config["reference"] == label:
+                self.config["reference"] = None
+
+    def _remove(self, key: str) -> None:
+        """Hydra's `~key`: drop an estimator, or put a setting back to its default."""
+        place, setting = split_setting(key.removeprefix("sweep."))
+        if place[1:]:
+            require_label(place[1], self.config["estimators"], key)
+        if key in ("sweep", "conditions"):
+            self._set(key, None)
+        elif place[1:] and not setting:
+            self._choose_estimators([label for label in self.config["estimators"] if label != place[1]])
+        elif len(setting) == 1:
+            entry = self.config["estimators"][place[1]] if place[1:] else self.config["dgp"]
+            varied = [
+                *self.config["sweep"],
+                *(name for listed in self.config["conditions"] for name in listed),
+            ]
+            if setting[0] not in entry and key.removeprefix("sweep.") not in varied:
+                raise InputError(f"cannot remove {key}: the scenario does not set it.")
+            self._forget(key.removeprefix("sweep."))
+            if not key.startswith("sweep."):
+                entry.pop(setting[0], None)
+        else:
+            raise InputError(
+                f"cannot remove {key}. Only an estimator, a setting or the sweep can be removed."
+            )
+
+    def _forget(self, key: str) -> None:
+        def under(name: str) -> bool:
+            return f"{name}.".startswith(f"{key}.")
+
+        self.config["sweep"] = {name: v for name, v in self.config["sweep"].items() if not under(name)}
+        self._unlist(under)
+
+    def _unlist(self, unwanted: Any) -> None:
+        self.config["conditions"] = [
+            {name: value for name, value in condition.items() if not unwanted(name)}
+            for condition in self.config["conditions"]
+        ]
+
+    def _setting_keys(self) -> list[str]:
+        places = [["dgp"], *(["estimators", label] for label in self.config["estimators"])]
+        return [
+            ".".join([*place, name])
+            for place in filter(self._has, places)
+            for name in parameters(self.find(self.config, place)[0])
+            if name not in SUPPLIED
+        ]
+
+
+def split_setting(key: str) -> tuple[list[str], list[str]]:
+    """A key's plug-in, as ["dgp"] or ["estimators", label], and the path within it. Else both are empty."""
+    parts = split_key(key)
+    depth = {"dgp": 1, "estimators": 2}.get(parts[0], len(parts) + 1)
+    return (parts[:depth], parts[depth:]) if depth <= len(parts) else ([], [])
+
+
+def description_of(path: Path) -> str | None:
+    """A scenario's opening comment."""
+    first = path.read_text(encoding="utf-8").partition("\n")[0]
+    return first.lstrip("# ") if first.startswith("#") else None
+
+
+def _find(source: str, folder: Path) -> Path:
+    named, path = shipped("scenarios"), folder / Path(source).expanduser()
+    if source in named:
+        return named[source].resolve()
+    for candidate in (path, Path(f"{path}.yaml")):
+        if candidate.is_file():
+            return candidate.resolve()
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"there is no scenario file {path}.")
+    raise InputError(f"there is no scenario named {source!r}. {suggest(source, named)}")
+
+
+def _order(key: Any) -> tuple[int, int]:
+    """Plug-ins are chosen before their settings are read, whatever the order typed."""
+    if not isinstance(key, str):
+        raise InputError(f"{key!r} is not a key.")
+    first = ("plugin_folder", "dgp", "estimators", "conditions", "sweep")
+    if key in first:
+        return 0, first.index(key)
+    place, setting = split_setting(key)
+    if place and set(setting) <= _IDENTITY:
+        return 1, len(setting)
+    return 2, len(setting) if place else len(split_key(key))
+
+
+def _label(estimator: Any) -> str:
+    function = getattr(estimator, "func", estimator)
+    return getattr(function, "__name__", type(function).__name__) if callable(function) else str(function)
+
+
+def _mapping(key: str, value: Any) -> dict[str, Any]:
+    """A sweep or a condition, with `dgp: {rho: 0}` read as `dgp.rho: 0`."""
+    if not isinstance(value, Mapping):
+        raise InputError(f"{key} must map keys to values, as in {{dgp.rho: ...}}, not {value!r:.80}.")
+    flat = {}
+    for name, inner in value.items():
+        place, setting = split_setting(str(name))
+        if isinstance(inner, Mapping) and (name == "estimators" or (place and not setting)):
+            flat |= _mapping(key, {f"{name}.{part}": item for part, item in inner.items()})
+        else:
+            flat[str(name)] = inner
+    return flat
+
+
+def _listed(conditions: Any) -> list[dict[str, Any]]:
+    if not isinstance(conditions, list | tuple):
+        raise InputError("conditions must be a list, as in [{dgp.rho: 0}, {dgp.rho: 0.5}].")
+    return [_mapping("a condition", condition) for condition in conditions]
+
+
+def _switch_inference(config: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """The study's inference with changes, less the options that only other kinds have."""
+    old = as_entry(config["inference"], "inference")
+    config["estimators"] = {  # a stored configuration repeats the study's inference under each estimator
+        label: {name: value for name, value in entry.items() if name != "inference" or value != old}
+        for label, entry in config["estimators"].items()
+    }
+    every = {option for name in shipped("conf", "inference") for option in builtin("inference", name)}
+    foreign = every - set(builtin("inference", (old | new).get("name")))
+    return {option: value for option, value in old.items() if option not in foreign} | new

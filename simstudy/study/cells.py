@@ -1,0 +1,123 @@
+"""Names a study's work by its content. A cell is one estimator on one stream of data sets."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from simstudy.contract import FitError, InputError, Sample, suggest
+from simstudy.plan import Condition, Plan, Plugin
+from simstudy.sources import users_traceback
+from simstudy.study import seeds
+from simstudy.study.fingerprint import Fingerprints, digest
+
+
+@dataclass(eq=False)
+class Cell:
+    id: str  # a digest of all that its estimates depend on
+    label: str
+    estimator: Plugin
+    entropy: np.ndarray
+
+    def call(self, sample: Sample, replicate: int) -> partial:
+        """The estimator with its own copy of the data, so that what it changes no other sees."""
+        supplied = {}
+        if self.estimator.takes("rng"):
+            supplied["rng"] = seeds.make_rng(self.entropy, replicate)
+        if self.estimator.takes("latent"):
+            supplied["latent"] = deepcopy(sample.latent)
+        return self.estimator.bind(deepcopy(sample.data), **supplied)
+
+
+@dataclass(eq=False)
+class Stream:
+    """The data sets of one generator and seed. Conditions that differ only in estimators share one."""
+
+    condition: Condition  # the first to use it
+    entropy: np.ndarray
+    cells: dict[str, Cell] = field(default_factory=dict)
+
+    def draw(self, replicate: int) -> Sample:
+        return as_sample(self.condition.generator.bind(seeds.make_rng(self.entropy, replicate))())
+
+
+class Layout:
+    """A plan's streams and cells. `uses[i]` has the stream of condition i, and its cells by label."""
+
+    def __init__(self, plan: Plan) -> None:
+        fingerprints = Fingerprints()
+        settings = cache(fingerprints.settings)
+        common = plan.config["common_random_numbers"]
+        streams: dict[str, Stream] = {}
+        self.uses: list[tuple[Stream, dict[str, Cell]]] = []
+        for condition in plan.conditions:
+            generator = condition.generator
+            entropy = seeds.data_entropy(condition.seed, generator.name, settings(generator), common)
+            source = digest([entropy.tolist(), settings(generator), fingerprints.code(generator.function)])
+            stream = streams.setdefault(source, Stream(condition, entropy))
+            cells = {}
+            for label, estimator in condition.estimators.items():
+                identity = digest(
+                    [
+                        source,
+                        fingerprints.code(estimator.function),
+                        settings(estimator),
+                        estimator.truth,
+                        plan.config["level"],
+                        label if estimator.takes("rng") else None,
+                    ]
+                )
+                cell = Cell(identity, label, estimator, seeds.estimator_entropy(entropy, label))
+                cells[label] = stream.cells.setdefault(identity, cell)
+            self.uses.append((stream, cells))
+        self.streams = list(streams.values())
+        self.snapshot = fingerprints.snapshot
+
+    @property
+    def cells(self) -> Iterator[Cell]:
+        return (cell for stream in self.streams for cell in stream.cells.values())
+
+
+def as_sample(drawn: Any) -> Sample:
+    if not isinstance(drawn, Sample):
+        raise TypeError(f"a generator must return Sample(data=..., truth={{...}}), not {drawn!r:.80}")
+    return drawn
+
+
+def check_suitability(stream: Stream) -> None:
+    """Refuse estimators that do not suit the generator, judging by its first sample."""
+    cells = [cell for cell in stream.cells.values() if _wants_pilot(cell.estimator)]
+    if not cells:
+        return
+    where = f" at {stream.condition}" if stream.condition.values else ""
+    try:
+        sample = stream.draw(1)
+    except InputError as error:
+        raise InputError(f"dgp{where}: {error}") from None
+    except Exception:  # it will be recorded against that replicate
+        return
+    for cell in cells:
+        label = f"{cell.label} cannot be used on this generator's data{where}"
+        if sample.latent is None and cell.estimator.needs("latent"):
+            raise InputError(f"{label}: it needs `latent`, which the generator does not give.")
+        for target in cell.estimator.truth.values():
+            if isinstance(target, str) and target not in sample.truth:
+                raise InputError(
+                    f"{label}: there is no truth named {target!r}. {suggest(target, sample.truth)}"
+                )
+        try:
+            cell.estimator.check(label, deepcopy(sample.data))
+        except InputError:
+            raise
+        except FitError:  # a fault of this one sample
+            continue
+        except Exception as error:
+            raise InputError(f"{label}: its check failed.\n{users_traceback(error)}") from None
+
+
+def _wants_pilot(estimator: Plugin) -> bool:
+    named_truth = any(isinstance(target, str) for target in estimator.truth.values())
+    return named_truth or hasattr(estimator.function, "check") or estimator.needs("latent")

@@ -1,0 +1,231 @@
+"""What a worker does: draw a run of replicates and fit each estimator to them."""
+
+import math
+import pickle
+import time
+import warnings
+from collections.abc import Callable, MutableSequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.contract import Fit, FitError, Row, Sample, as_rows, describe_failure
+from simstudy.plan import Plugin
+from simstudy.sources import users_traceback
+from simstudy.study.cells import Cell, as_sample
+from simstudy.study.seeds import make_rng
+
+#: A worker keeps three numbers in memory shared with its supervisor: which fit it is on, and until when.
+REPLICATE, CELL, DEADLINE = range(3)
+GENERATOR, BATCH, LOADING = -1, -2, -3  # in place of a cell's index
+COMPILING = 120.0  # extra seconds for a built-in's first fit in a worker
+MAX_MESSAGE = 1000
+NOTHING: Row = ("", *[math.nan] * 6)  # type: ignore[assignment]
+
+_compiled: set[str] = set()
+
+
+class Verdict(NamedTuple):
+    """The supervisor's finding on a fit that ended its worker, which is then not tried again."""
+
+    status: str
+    message: str
+    seconds: float
+
+
+@dataclass
+class Chunk:
+    replicates: range
+    generator: Plugin
+    entropy: np.ndarray
+    cells: list[Cell]
+    level: float
+    timeout: float | None
+
+
+@dataclass
+class Outcome:
+    """A chunk's fits. Each has `counts` rows in `parameters` and `numbers`: estimates, then diagnostics."""
+
+    fits: dict[str, Any]
+    parameters: tuple[str, ...]
+    numbers: np.ndarray
+    tracebacks: dict[int, str] = field(default_factory=dict)  # the first of each cell
+    seconds: float = 0.0
+
+
+class Shipped(NamedTuple):
+    """A pickled function that a worker unpickles only once, so that whatever it compiles is kept."""
+
+    content: bytes
+
+    def __reduce__(self) -> tuple:
+        return unpack, (self.content,)
+
+
+@lru_cache(maxsize=256)
+def unpack(content: bytes) -> Callable[..., Any]:
+    return pickle.loads(content)
+
+
+def run_chunk(
+    chunk: Chunk, batch: bool, verdicts: dict[tuple[int, int], Verdict], beacon: MutableSequence[float]
+) -> Outcome:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for of_code_not_data in (
+            DeprecationWarning,
+            PendingDeprecationWarning,
+            ImportWarning,
+            ResourceWarning,
+        ):
+            warnings.simplefilter("ignore", of_code_not_data)
+        return _Run(chunk, verdicts, beacon, caught).run(batch)
+
+
+class _Run:
+    def __init__(
+        self,
+        chunk: Chunk,
+        verdicts: dict[tuple[int, int], Verdict],
+        beacon: MutableSequence[float],
+        caught: list,
+    ) -> None:
+        self.chunk, self.verdicts, self.beacon, self.caught = chunk, verdicts, beacon, caught
+        self.fits: list[tuple[int, int, str, str, float, int, int]] = []
+        self.rows: list[Row] = []
+        self.tracebacks: dict[int, str] = {}
+
+    def run(self, batch: bool) -> Outcome:
+        cells = list(enumerate(self.chunk.cells))
+        together = [(i, cell) for i, cell in cells if batch and hasattr(cell.estimator.function, "batch")]
+        singly = [(i, cell, self._limit(cell.estimator)) for i, cell in cells if (i, cell) not in together]
+        samples, limit = {}, self._limit(self.chunk.generator)
+        for replicate in self.chunk.replicates:
+            self.beacon[REPLICATE] = replicate
+            if (drawn := self._draw(replicate, limit)) is None:
+                continue
+            for index, cell, allowance in singly:
+                self._fit(index, cell, replicate, *drawn, allowance)
+            if together:
+                samples[replicate] = drawn
+        for index, cell in together if samples else ():
+            self._fit_together(index, cell, samples)
+        self.beacon[DEADLINE] = math.inf
+
+        parameters, *numbers = zip(*self.rows, strict=True)
+        names = ("cell", "replicate", "status", "message", "seconds", "estimates", "counts")
+        fits = dict(zip(names, zip(*self.fits, strict=True), strict=True))
+        return Outcome(fits, parameters, np.array(numbers), self.tracebacks)
+
+    def _limit(self, plugin: Plugin) -> float | None:
+        """The seconds to allow for each of a plug-in's calls in this chunk."""
+        if self.chunk.timeout is None or not getattr(plugin.function, "__module__", "").startswith(
+            "simstudy."
+        ):
+            return self.chunk.timeout
+        first = (
+            identity := f"{plugin.name}{plugin.settings}{self.chunk.generator.settings}"
+        ) not in _compiled
+        _compiled.add(identity)
+        return self.chunk.timeout + COMPILING * first
+
+    def _begin(self, place: int, limit: float | None) -> float:
+        if limit is not None:
+            self.beacon[DEADLINE] = time.time() + limit  # before the place, so an old deadline never meets it
+        self.beacon[CELL] = place
+        return time.perf_counter()
+
+    def _draw(self, replicate: int, limit: float | None) -> tuple[Sample, list[str]] | None:
+        """The sample and the generator's warnings; or None, with a failure for each estimator."""
+        verdict = self.verdicts.get((replicate, GENERATOR))
+        if verdict is None:
+            self._begin(GENERATOR, limit)
+            try:
+                sample = as_sample(self.chunk.generator.bind(make_rng(self.chunk.entropy, replicate))())
+                return sample, self._warnings()
+            except (Exception, SystemExit) as error:
+                verdict = self._judge(error, range(len(self.chunk.cells)), 0.0)
+        for index in range(len(self.chunk.cells)):
+            self._fail(index, replicate, verdict._replace(message=f"generator: {verdict.message}"))
+        return None
+
+    def _fit(
+        self, index: int, cell: Cell, replicate: int, sample: Sample, remarks: list[str], limit: float | None
+    ) -> None:
+        if self.verdicts and (replicate, index) in self.verdicts:
+            return self._fail(index, replicate, self.verdicts[replicate, index])
+        began = self._begin(index, limit)
+        try:
+            result = cell.call(sample, replicate)()
+        except (Exception, SystemExit) as error:
+            result = error
+        seconds = time.perf_counter() - began
+        if limit is not None and seconds > limit:
+            self.caught.clear()
+            return self._fail(index, replicate, timed_out(self.chunk.timeout))
+        self._record(index, replicate, sample, result, seconds, remarks + self._warnings())
+
+    def _fit_together(self, index: int, cell: Cell, samples: dict[int, tuple[Sample, list[str]]]) -> None:
+        limit = self.chunk.timeout and self.chunk.timeout * len(samples) + COMPILING
+        began = self._begin(BATCH, limit)
+        try:
+            calls = [cell.call(sample, replicate) for replicate, (sample, _) in samples.items()]
+            results = dict(zip(samples, cell.estimator.function.batch(calls), strict=True))  # type: ignore[attr-defined]
+        except (Exception, SystemExit) as error:
+            results = dict.fromkeys(samples, error)
+        seconds, shared = (time.perf_counter() - began) / len(samples), self._warnings()
+        for replicate, (sample, remarks) in samples.items():
+            self._record(index, replicate, sample, results[replicate], seconds, remarks + shared)
+
+    def _record(
+        self, index: int, replicate: int, sample: Sample, result: Any, seconds: float, remarks: list[str]
+    ) -> None:
+        if isinstance(result, BaseException):
+            return self._fail(index, replicate, self._judge(result, [index], seconds))
+        try:
+            rows = as_rows(result, self.chunk.level, sample.truth, self.chunk.cells[index].estimator.truth)
+            estimates = len(rows)
+            if isinstance(result, Fit):
+                rows += _diagnostics(result)
+                remarks = [*remarks, *map(str, result.warnings)]
+        except Exception as error:
+            return self._fail(index, replicate, self._judge(error.with_traceback(None), [index], seconds))
+        message = "; ".join(dict.fromkeys(remarks))[:MAX_MESSAGE] if remarks else ""
+        self.fits.append((index, replicate, "ok", message, seconds, estimates, len(rows)))
+        self.rows += rows
+
+    def _judge(self, error: BaseException, cells: Any, seconds: float) -> Verdict:
+        self.caught.clear()
+        for index in () if isinstance(error, FitError) else cells:
+            if index not in self.tracebacks:
+                self.tracebacks[index] = users_traceback(error)
+        return Verdict(*describe_failure(error), seconds)
+
+    def _fail(self, index: int, replicate: int, verdict: Verdict) -> None:
+        self.fits.append(
+            (index, replicate, verdict.status, verdict.message[:MAX_MESSAGE], verdict.seconds, 1, 1)
+        )
+        self.rows.append(NOTHING)
+
+    def _warnings(self) -> list[str]:
+        if not self.caught:
+            return []
+        found = [f"{warning.category.__name__}: {warning.message}" for warning in self.caught]
+        self.caught.clear()
+        return found
+
+
+def timed_out(timeout: Any) -> Verdict:
+    return Verdict("timeout", f"took longer than timeout={timeout:g} seconds", timeout)
+
+
+def _diagnostics(fit: Fit) -> list[Row]:
+    values = {} if fit.log_likelihood is None else {"log_likelihood": fit.log_likelihood}
+    nan = math.nan
+    return [
+        (str(name), nan, float(v), nan, nan, nan, nan) for name, v in {**values, **fit.diagnostics}.items()
+    ]

@@ -1,0 +1,186 @@
+"""Digests of settings and of code, which decide the random streams and what stored work is still good."""
+
+import dis
+import hashlib
+import json
+import sys
+from collections.abc import Iterator
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+from joblib.hashing import NumpyHasher
+
+from simstudy.contract import InputError
+from simstudy.plan import Plugin, plain
+from simstudy.resources import PACKAGE
+from simstudy.sources import Snapshot
+
+_STATISTICS = ("data", "dgp", "estimators", "inference", "models")
+_STATISTICS_LIBRARIES = ("formulaic", "jax", "jaxlib", "lifelines", "numpyro", "scipy")
+_CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
+
+
+def digest(value: Any, sort_keys: bool = False) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=sort_keys).encode()).hexdigest()[:32]
+
+
+class Fingerprints:
+    """Fingerprints one study's plug-ins, and gathers the users' files that they need in `snapshot`."""
+
+    def __init__(self) -> None:
+        self.snapshot = Snapshot()
+        self._known: dict[int, tuple[Any, str]] = {}
+
+    def settings(self, plugin: Plugin) -> dict[str, Any]:
+        """The settings by value, less those at their defaults, so that adding a setting changes nothing."""
+        defaults = plugin.defaults
+        given = {name: self._by_value(plugin.settings[name]) for name in sorted(plugin.settings)}
+        return {
+            name: value
+            for name, value in given.items()
+            if name not in defaults or json.dumps(value) != json.dumps(self._by_value(defaults[name]))
+        }
+
+    def _by_value(self, value: Any) -> Any:
+        return _whole_numbers(plain(value, self.code))
+
+    def code(self, thing: Any) -> str:
+        """A digest of a function or other object, and of all the code that it can reach."""
+        if id(thing) not in self._known:
+            hasher = _Hasher()
+            try:
+                structure = hasher.hash(thing)
+            except Exception as error:
+                raise InputError(
+                    f"{plain(thing)} cannot be sent to the workers: {error.args[0] if error.args else error!r}. "
+                    "Open files and connections inside the function, or define it in a module."
+                ) from None
+            self.snapshot.modules |= hasher.snapshot.modules
+            self._known[id(thing)] = thing, digest([structure, _source_digests(hasher.snapshot)])
+        return self._known[id(thing)][1]
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _source_digests(snapshot: Snapshot) -> dict[str, Any]:
+    libraries = {"numpy", *(name.partition(".")[0] for name in snapshot.libraries)}
+    found: dict[str, Any] = {"engine": _own_source("contract.py", "study/seeds.py")}
+    if any(f"{name}.".startswith(f"simstudy.{part}.") for name in snapshot.libraries for part in _STATISTICS):
+        found["statistics"] = statistics_digest()
+        libraries.update(_STATISTICS_LIBRARIES)
+    found["files"] = {name: _hash(source.text) for name, source in sorted(snapshot.modules.items())}
+    found["libraries"] = {name: _version(name) for name in sorted(libraries - set(sys.stdlib_module_names))}
+    return found
+
+
+def statistics_digest() -> str:
+    """Covers all the built-in statistics, since any estimator may call on any model."""
+    return _own_source(*(f"{package}/**/*.*" for package in _STATISTICS))
+
+
+@cache
+def _own_source(*patterns: str) -> str:
+    paths = [
+        path for pattern in patterns for path in PACKAGE.glob(pattern) if "__pycache__" not in path.parts
+    ]
+    return digest(sorted(_hash(path.read_bytes()) for path in paths if not path.name.startswith(".")))
+
+
+def _hash(text: bytes) -> str:
+    return hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest()
+
+
+@cache
+def _version(library: str) -> list[str]:
+    try:
+        return [metadata.version(library)]
+    except metadata.PackageNotFoundError:  # such as sklearn, from scikit-learn
+        return sorted(metadata.version(name) for name in _distributions().get(library, []))
+
+
+_distributions = cache(metadata.packages_distributions)
+
+
+class _Hasher(NumpyHasher):
+    """Hashes what cloudpickle would send: a module's function by name, a notebook's by its bytecode."""
+
+    dispatch_table = cloudpickle.Pickler.dispatch_table
+
+    def __init__(self) -> None:
+        super().__init__("sha256")
+        self.snapshot = Snapshot()
+        self._open: list[Any] = []
+
+    def save(self, thing: Any) -> None:
+        if isinstance(thing, ModuleType):
+            self.snapshot.add(thing.__name__)
+            thing = "module", thing.__name__
+        elif isinstance(thing, CodeType):
+            thing = self._code(thing)
+        elif isinstance(thing, frozenset):
+            thing = set(thing)
+        elif _has_address(thing):
+            self.snapshot.add(thing.__module__)
+            thing = thing.__module__, thing.__qualname__, self._installed_source(thing)
+        elif isinstance(thing, FunctionType | type):
+            thing = self._definition(thing)
+        super().save(thing)
+
+    def _installed_source(self, thing: Any) -> str | None:
+        """An installed plug-in can be edited without its version changing."""
+        path = getattr(sys.modules[thing.__module__], "__file__", None) or ""
+        standard = thing.__module__.partition(".")[0] in sys.stdlib_module_names
+        return _hash(Path(path).read_bytes()) if path.endswith(".py") and not standard else None
+
+    def _code(self, code: CodeType) -> tuple:
+        module = ""
+        for step in dis.get_instructions(code):
+            if step.opname == "IMPORT_NAME" and (module := step.argval):
+                self.snapshot.add(module)
+            elif step.opname == "IMPORT_FROM" and module:
+                self.snapshot.add(f"{module}.{step.argval}")
+        return code.co_code, list(code.co_consts), code.co_names, code.co_varnames, code.co_exceptiontable
+
+    def _definition(self, thing: Any) -> tuple:
+        for position, seen in enumerate(self._open):
+            if seen is thing:
+                return "seen", position
+        self._open.append(thing)
+        if isinstance(thing, type):
+            members = [item for item in vars(thing).items() if item[0] not in _CLASS_BOOKKEEPING]
+            return thing.__name__, thing.__bases__, members if thing.__module__ != "builtins" else []
+        used = {
+            name: thing.__globals__[name] for name in _globals(thing.__code__) if name in thing.__globals__
+        }
+        closure = [cell.cell_contents for cell in thing.__closure__ or ()]
+        return thing.__code__, thing.__defaults__, thing.__kwdefaults__, closure, used, vars(thing)
+
+
+def _has_address(thing: Any) -> bool:
+    """Whether a worker can get this function or class by importing it."""
+    if not callable(thing) or not isinstance(getattr(thing, "__qualname__", None), str):
+        return False
+    module = getattr(thing, "__module__", None)
+    found: Any = sys.modules.get(module or "") if module != "__main__" else None
+    for part in thing.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is thing
+
+
+def _globals(code: CodeType) -> Iterator[str]:
+    yield from (
+        step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    )
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _globals(constant)

@@ -1,0 +1,53 @@
+"""A progress bar on a terminal or in a notebook, and an occasional line in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+LOG_SECONDS = 15
+
+
+def tell(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_bar(title: str, total: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each number of fits finished."""
+    if not shown:
+        yield lambda fits: None
+    elif sys.stderr.isatty() or "ipykernel" in sys.modules:
+        from rich import progress
+        from rich.console import Console
+
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            "fits,",
+            progress.TimeElapsedColumn(),
+            "gone,",
+            progress.TimeRemainingColumn(),
+            "left",
+        )
+        with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bar:
+            task = bar.add_task(title, total=total)
+            yield lambda fits: bar.advance(task, fits)
+    else:
+        yield _Log(title, total).advance
+
+
+class _Log:
+    def __init__(self, title: str, total: int) -> None:
+        self.title, self.total, self.done = title, total, 0
+        self.began = self.told = time.monotonic()
+
+    def advance(self, fits: int) -> None:
+        self.done += fits
+        now = time.monotonic()
+        if now - self.told >= max(LOG_SECONDS, (now - self.began) / 20):
+            left = timedelta(seconds=round((now - self.began) * (self.total / self.done - 1)))
+            tell(f"{self.title}: {self.done:,} of {self.total:,} fits, about {left} left")
+            self.told = now

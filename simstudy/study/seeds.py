@@ -1,0 +1,27 @@
+"""Random streams. Any change here changes every study's data."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+from numpy.random import PCG64, Generator, SeedSequence
+
+
+def entropy(*parts: Any) -> np.ndarray:
+    """128 bits that depend only on these plain values."""
+    text = json.dumps(parts, sort_keys=True)
+    return np.frombuffer(hashlib.sha256(text.encode()).digest()[:16], "<u4").astype(np.uint32)
+
+
+def data_entropy(seed: int, generator: str, settings: dict[str, Any], common: bool) -> np.ndarray:
+    """With common random numbers, the settings play no part."""
+    return entropy("data", seed, generator, {} if common else settings)
+
+
+def estimator_entropy(data: np.ndarray, label: str) -> np.ndarray:
+    return entropy("estimator", data.tolist(), label)
+
+
+def make_rng(entropy: np.ndarray, replicate: int) -> Generator:
+    return Generator(PCG64(SeedSequence(entropy, spawn_key=(replicate,))))

@@ -1,0 +1,211 @@
+"""Supervised worker processes. Fits run only in these, so a crash or a hang costs one fit and no more."""
+
+import math
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, CancelledError, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import psutil
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
+
+from simstudy.contract import InputError
+from simstudy.sources import Snapshot, users_traceback
+from simstudy.study import chunk
+from simstudy.study.chunk import BATCH, CELL, DEADLINE, LOADING, REPLICATE, Outcome, Verdict
+
+IDLE_SECONDS = 600  # a worker outlives its study by this long, keeping what it has compiled
+LEAK_BYTES = 4e9  # loky replaces a worker that grows by this much; its own 300 MB is less than JAX needs
+_THREADS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a worker needs to load one run's plug-ins."""
+
+    run: str  # unique to the run
+    snapshot: Snapshot
+    path: list[str]
+    device: str
+
+
+def environment(device: str) -> dict[str, str]:
+    """Variables that hold a worker to one thread and to its device. They must precede NumPy and JAX."""
+    variables = {f"{library}_NUM_THREADS": "1" for library in _THREADS} | {"VECLIB_MAXIMUM_THREADS": "1"}
+    if device == "gpu":
+        return variables
+    flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_multi_thread_eigen=false".strip()
+    return variables | {"XLA_FLAGS": flags, "PJRT_NPROC": "1", "JAX_PLATFORMS": "cpu"}
+
+
+# The supervisor's side: a thread of the parent, or of a Dask worker.
+
+_idle: dict[str, list["_Worker"]] = {"cpu": [], "gpu": []}
+_cancelled: set[str] = set()
+
+
+class _WorkerLostError(Exception):
+    def __init__(self, place: tuple[int, int], timed_out: bool, how: str = "") -> None:
+        self.place, self.timed_out, self.how = place, timed_out, how
+
+
+@dataclass
+class _Shared:
+    """Hands shared memory to a new worker. Only multiprocessing's own pickler knows how."""
+
+    array: Any
+
+    def __reduce__(self) -> tuple:
+        return pickle.loads, (bytes(ForkingPickler.dumps(self.array)),)
+
+
+class _Worker:
+    def __init__(self, device: str) -> None:
+        multiprocessing.current_process().daemon = False  # else a Dask worker may not have children
+        self.beacon = multiprocessing.RawArray("d", 3)
+        self.executor = ProcessPoolExecutor(
+            1,
+            timeout=IDLE_SECONDS,
+            initializer=_start,
+            initargs=(_Shared(self.beacon), os.getpid()),
+            env=environment(device),
+        )
+
+    def call(self, setting: Setting, *job: Any) -> Any:
+        self.beacon[:] = [0, LOADING, math.inf]
+        try:
+            future = self.executor.submit(
+                _work, setting, os.environ | environment(setting.device), os.getcwd(), *job
+            )
+            while not wait([future], timeout=0.05).done:
+                place = self._place()
+                if setting.run in _cancelled:
+                    raise CancelledError
+                if time.time() > self.beacon[DEADLINE]:
+                    raise _WorkerLostError(place, timed_out=True)
+            return future.result()
+        except BrokenExecutor as error:
+            codes = str(error).partition("exit codes of the workers are {")[2].partition("}")[0]
+            raise _WorkerLostError(self._place(), False, f" ({codes})" if codes else "") from None
+
+    def _place(self) -> tuple[int, int]:
+        return int(self.beacon[REPLICATE]), int(self.beacon[CELL])
+
+
+def _call(setting: Setting, *job: Any) -> Any:
+    if setting.run in _cancelled:
+        raise CancelledError
+    try:
+        worker = _idle[setting.device].pop()
+    except IndexError:
+        worker = _Worker(setting.device)
+    try:
+        result = worker.call(setting, *job)
+    except BaseException:
+        worker.executor.shutdown(kill_workers=True)
+        raise
+    _idle[setting.device].append(worker)
+    return result
+
+
+def supervise(setting: Setting, payload: bytes, batch: bool, timeout: float | None) -> Outcome:
+    """Run a pickled chunk to its end, through any time-outs and deaths of its worker."""
+    verdicts: dict[tuple[int, int], Verdict] = {}
+    suspects, began = set(), time.perf_counter()
+    while True:
+        try:
+            outcome = _call(setting, _run_chunk, payload, batch, verdicts)
+        except _WorkerLostError as lost:
+            if not lost.timed_out and lost.place not in suspects:
+                suspects.add(lost.place)
+            elif lost.place[1] == LOADING:
+                raise InputError(f"workers die while loading the plug-ins{lost.how}.") from None
+            elif lost.place[1] == BATCH:  # find the culprit one fit at a time
+                batch = False
+            elif lost.timed_out:
+                verdicts[lost.place] = chunk.timed_out(timeout)
+            else:
+                verdicts[lost.place] = Verdict("crashed", f"killed its worker twice{lost.how}", math.nan)
+        else:
+            outcome.seconds = time.perf_counter() - began
+            return outcome
+
+
+def check_device(setting: Setting, payload: bytes) -> None:
+    """Run the pickled estimators' `batch.check()` in a worker, so that the parent never holds the GPU."""
+    try:
+        _call(setting, _check_device, payload)
+    except _WorkerLostError as lost:
+        raise InputError(f"a worker died while looking for the GPU{lost.how}.") from None
+
+
+def cancel(run: str) -> None:
+    """Make the supervisors of this run kill their workers and give up."""
+    _cancelled.add(run)
+
+
+# The worker's side.
+
+_state: dict[str, Any] = {}
+
+
+def _start(beacon: Any, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    process_executor._MAX_MEMORY_LEAK_SIZE = LEAK_BYTES
+    _state["beacon"] = beacon
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+
+
+def _die_with(parent: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    os._exit(1)
+
+
+def _work(
+    setting: Setting, variables: dict[str, str], folder: str, job: Callable, payload: bytes, *rest: Any
+) -> Any:
+    if (earlier := _state.get("setting")) is None or earlier.run != setting.run:
+        if earlier is not None:
+            earlier.snapshot.forget()
+            sys.meta_path.remove(earlier.snapshot)
+        _state["setting"] = setting
+        _enter(setting, variables, folder)
+    try:
+        unpickled = pickle.loads(payload)
+    except Exception as error:
+        raise InputError(f"a worker cannot load the plug-ins:\n{users_traceback(error)}") from None
+    return job(unpickled, *rest)
+
+
+def _enter(setting: Setting, variables: dict[str, str], folder: str) -> None:
+    """Make this worker like one started afresh for the run, but for the libraries it has loaded."""
+    for name in _state.get("variables", {}).keys() - variables.keys():
+        os.environ.pop(name, None)
+    _state["variables"] = variables
+    os.environ.update(variables)
+    os.chdir(folder)
+    sys.path[:] = dict.fromkeys([*setting.path, *_state.setdefault("path", list(sys.path))])
+    chunk.unpack.cache_clear()
+    setting.snapshot.forget()
+    sys.meta_path.insert(0, setting.snapshot)
+
+
+def _run_chunk(work: chunk.Chunk, batch: bool, verdicts: dict[tuple[int, int], Verdict]) -> Outcome:
+    return chunk.run_chunk(work, batch, verdicts, _state["beacon"])
+
+
+def _check_device(functions: list[Any]) -> None:
+    for function in functions:
+        function.batch.check()
