@@ -115,3 +115,13 @@ def plain(value: Any, other: Callable[[Any], Any] | None = None) -> Any:
     if hasattr(value, "__qualname__"):
         return f"{getattr(value, '__module__', '')}.{value.__qualname__}"
     return str(value) if isinstance(value, PurePath) else f"<{type(value).__name__}>"
+
+
+def as_text(value: Any) -> str:
+    """A value as it would be typed."""
+    value = plain(value)
+    if isinstance(value, list):
+        return f"[{','.join(map(as_text, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{as_text(item)}' for key, item in value.items())}}}"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -133,8 +133,8 @@ def _imports(source: Source, package: str) -> Iterator[str]:
 class Importer:
     """Loads `module.function` targets from the files as they are now, whatever was imported before."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder = str(folder or Path.cwd())
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
         self._loaded: set[str] = set()
 
     def load(self, target: str) -> Any:

@@ -27,6 +27,7 @@ class StudyResults(store.Results):
 
     summary: pd.DataFrame = field(default_factory=pd.DataFrame)
     folder: Path | None = None
+    plan: Plan | None = None  # holds the functions, for `replay`
 
     def __repr__(self) -> str:
         return study_text(self, self.summary)
@@ -86,7 +87,7 @@ def complete(study: Study, folder: Path, replicates: list[int]) -> StudyResults:
     config, keys = study.plan.config, study.plan.keys
     estimates, diagnostics = study.complete(folder, replicates)
     summary = summarise(estimates, keys, config["level"], config["reference"])
-    return StudyResults(estimates, keys, config, store.provenance(), diagnostics, summary)
+    return StudyResults(estimates, keys, config, store.provenance(), diagnostics, summary, plan=study.plan)
 
 
 def publish(study: Study, results: StudyResults, folder: Path) -> None:

@@ -80,14 +80,12 @@ def _condition(
             plugins[estimator] = resolver.estimator(label, entry, config["level"], config["inference"])
         estimators[label] = plugins[estimator]
     condition = Condition({}, conform("seed", config["seed"], Seed), plugins[generator], estimators)
-    condition.values = {
-        key: point[key] if key in point else _value_of(key, condition, config) for key in keys
-    }
+    condition.values = {key: point[key] if key in point else value_of(key, condition, config) for key in keys}
     return condition
 
 
-def _value_of(key: str, condition: Condition, config: dict[str, Any]) -> Any:
-    """What a key comes to in a listed condition that leaves it out."""
+def value_of(key: str, condition: Condition, config: dict[str, Any]) -> Any:
+    """What a key comes to in a condition, whether or not the scenario sets it."""
     place, path = split_setting(key)
     value: Any = config | {"inference": named_options("inference", config["inference"], "inference")}
     if place:
@@ -160,7 +158,7 @@ def _resolved(scenario: Scenario, keys: list[str], first: Condition) -> dict[str
             name: v for name, v in settings.items() if f"{prefix}.{name}" not in config["sweep"]
         }
 
-    full = {
+    full: dict[str, Any] = {
         "dgp": in_full(["dgp"], config["dgp"], first.generator),
         "estimators": {
             label: in_full(["estimators", label], entry, first.estimators[label])
@@ -169,7 +167,8 @@ def _resolved(scenario: Scenario, keys: list[str], first: Condition) -> dict[str
     }
     if not inference_varies or not isinstance(config["inference"], dict):
         full["inference"] = named_options("inference", config["inference"], "inference")
-    return plain(config | full)
+    resolved = plain(config | full)
+    return resolved | {"plugin_folder": scenario.resolver.folder if "_target_" in str(resolved) else None}
 
 
 def _is_plain(value: Any) -> bool:

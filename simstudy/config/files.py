@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as `dgp:` and `estimators:`.")
     return {str(key): value for key, value in content.items()}
+
+
+def opening_comment(path: Path) -> str | None:
+    """The comment that a file opens with, which describes it."""
+    lines = takewhile(lambda line: line.startswith("#"), path.read_text(encoding="utf-8").splitlines())
+    return " ".join(line.lstrip("# ") for line in lines) or None
 
 
 def builtin(group: str, name: Any) -> dict[str, Any]:

@@ -30,7 +30,8 @@ class Resolver:
     """Finds plug-ins by name or `_target_`, looking first in `folder`."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._importer = Importer(folder)
+        self.folder = str(folder or Path.cwd())
+        self._importer = Importer(self.folder)
 
     def find(self, group: str, entry: Mapping[str, Any], label: str = "") -> tuple[Callable, dict[str, Any]]:
         """An entry's function, and its settings laid over the built-in's."""

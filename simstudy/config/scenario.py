@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.config import keys
-from simstudy.config.files import builtin, read_yaml
+from simstudy.config.files import builtin, opening_comment, read_yaml
 from simstudy.config.overrides import assign, parse_values, split_argument, split_key, split_texts, unquoted
 from simstudy.config.plugins import Resolver, as_entry, require_label
 from simstudy.config.settings import takes_text
@@ -54,12 +54,12 @@ class Scenario:
         own = not path.is_relative_to(resource("scenarios").resolve())
         if own:
             self._update({"plugin_folder": str(path.parent / str(content.pop("plugin_folder", None) or ""))})
-        self._update({"scenario": path.stem, "description": description_of(path), **content})
+        self._update({"scenario": path.stem, "description": opening_comment(path), **content})
 
     def _update(self, values: Mapping[str, Any]) -> None:
         for key in sorted(values, key=_order):
             value = values[key]
-            self._set(key, os.fspath(value) if isinstance(value, os.PathLike) else value)
+            self.set(key, os.fspath(value) if isinstance(value, os.PathLike) else value)
 
     def _override(self, key: str, text: str) -> None:
         key = key.removeprefix("sweep.") if (swept := key.startswith("sweep.")) else key
@@ -76,7 +76,7 @@ class Scenario:
                 key, values[0] if swept and len(values) == 1 and isinstance(values[0], list) else values
             )
         else:
-            self._set(key, values[0])
+            self.set(key, values[0])
 
     def _is_text(self, key: str) -> bool:
         place, setting = split_setting(key)
@@ -94,7 +94,7 @@ class Scenario:
         entry = config["dgp"] if place == ["dgp"] else config["estimators"][place[1]]
         return self.resolver.find(place[0], entry, place[-1])
 
-    def _set(self, key: str, value: Any) -> None:
+    def set(self, key: str, value: Any) -> None:
         """Give a key one value. It replaces the key's entry in the sweep and in the listed conditions."""
         config = self.config
         if split_key(key)[0] not in self.known:
@@ -185,16 +185,12 @@ class Scenario:
         if place[1:]:
             require_label(place[1], self.config["estimators"], key)
         if key in ("sweep", "conditions"):
-            self._set(key, None)
+            self.set(key, None)
         elif place[1:] and not setting:
             self._choose_estimators([label for label in self.config["estimators"] if label != place[1]])
         elif len(setting) == 1:
             entry = self.config["estimators"][place[1]] if place[1:] else self.config["dgp"]
-            varied = [
-                *self.config["sweep"],
-                *(name for listed in self.config["conditions"] for name in listed),
-            ]
-            if setting[0] not in entry and key.removeprefix("sweep.") not in varied:
+            if setting[0] not in entry and key.removeprefix("sweep.") not in self.swept_keys():
                 raise InputError(f"cannot remove {key}: the scenario does not set it.")
             self._forget(key.removeprefix("sweep."))
             if not key.startswith("sweep."):
@@ -217,6 +213,9 @@ class Scenario:
             for condition in self.config["conditions"]
         ]
 
+    def swept_keys(self) -> list[str]:
+        return [*(key for condition in self.config["conditions"] for key in condition), *self.config["sweep"]]
+
     def _setting_keys(self) -> list[str]:
         places = [["dgp"], *(["estimators", label] for label in self.config["estimators"])]
         return [
@@ -232,12 +231,6 @@ def split_setting(key: str) -> tuple[list[str], list[str]]:
     parts = split_key(key)
     depth = {"dgp": 1, "estimators": 2}.get(parts[0], len(parts) + 1)
     return (parts[:depth], parts[depth:]) if depth <= len(parts) else ([], [])
-
-
-def description_of(path: Path) -> str | None:
-    """A scenario's opening comment."""
-    first = path.read_text(encoding="utf-8").partition("\n")[0]
-    return first.lstrip("# ") if first.startswith("#") else None
 
 
 def _find(source: str, folder: Path) -> Path:

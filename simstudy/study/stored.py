@@ -1,14 +1,14 @@
 """Between chunks and tables: a worker's outcome as stored rows, and stored rows as a study's estimates."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.plan import Plan, plain
+from simstudy.plan import Plan, as_text, plain
 from simstudy.store import CHUNK_SCHEMA, NUMBERS, Chunks
 from simstudy.study.cells import Cell, Layout
 from simstudy.study.chunk import Outcome
@@ -135,12 +135,3 @@ def key_columns(plan: Plan) -> dict[str, np.ndarray]:
         else:
             columns[key] = np.array([as_text(value) for value in values], object)
     return columns
-
-
-def as_text(value: Any) -> str:
-    """A plain value as it would be typed."""
-    if isinstance(value, list):
-        return f"[{','.join(map(as_text, value))}]"
-    if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{as_text(item)}' for key, item in value.items())}}}"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,172 @@
+"""Rebuild one replicate of a study, and fit it in this process."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy import store
+from simstudy.api.run import StudyResults
+from simstudy.config.conditions import make_plan
+from simstudy.config.keys import Count
+from simstudy.config.overrides import parse_values, split_argument, unquoted
+from simstudy.config.plugins import require_label
+from simstudy.config.scenario import Scenario
+from simstudy.config.settings import conform
+from simstudy.contract import FitError, InputError, Sample, as_rows, describe_failure
+from simstudy.plan import Condition, Plan, as_text, plain
+from simstudy.report.files import write_csv
+from simstudy.study.cells import Cell, Layout
+from simstudy.study.progress import tell
+
+_COLUMNS = ["estimator", "parameter", *store.NUMBERS[:-1], "status", "message"]
+
+
+@dataclass
+class Replay:
+    sample: Sample
+    estimates: pd.DataFrame
+    files: list[Path]
+
+
+def replay(
+    study: str | Path | StudyResults,
+    *overrides: str,
+    replicate: int,
+    estimators: str | Iterable[str] | None = None,
+    out: str | Path | None = None,
+    **keys: Any,
+) -> Replay:
+    """Rebuild a replicate's data, write them as CSV, and run the estimators on them, where a debugger works.
+
+    `study` is a study's folder, or what `run` returned. Swept keys, as `overrides` ("dgp.n=20") or as `keys`,
+    choose the condition; any others change a setting. An estimator's exception is not caught.
+    """
+    replicate = conform("replicate", replicate, Count)
+    folder = study.folder if isinstance(study, StudyResults) else Path(study).expanduser()
+    plan, number, condition = _choose(study, dict(map(split_argument, overrides)), keys)
+    most = (
+        plan.config["precision"]["max_replicates"]
+        if plan.config["precision"]["mcse"]
+        else plan.config["replicates"]
+    )
+    if replicate > most:
+        raise InputError(f"replicate must be from 1 to {most}, not {replicate}.")
+    labels = (
+        [estimators]
+        if isinstance(estimators, str)
+        else list(condition.estimators if estimators is None else estimators)
+    )
+    for label in labels:
+        require_label(label, condition.estimators, "estimators")
+
+    stream, cells = Layout(dataclasses.replace(plan, conditions=[condition])).uses[0]
+    if folder is not None:
+        finished = store.read_provenance(folder).get("cells")
+        if finished and (changed := [label for label in labels if cells[label].id not in finished]):
+            tell(
+                f"The settings or code of the generator or {', '.join(changed)} differ from the stored study's."
+            )
+        out = out or folder / "replays" / f"condition{number}_replicate{replicate}"
+    sample = stream.draw(replicate)
+    files = [] if out is None else _write_sample(sample, Path(out).expanduser())
+    rows = [(label, *row) for label in labels for row in _fit(cells[label], sample, replicate, plan)]
+    return Replay(sample, pd.DataFrame(rows, columns=_COLUMNS), files)
+
+
+def _choose(
+    study: str | Path | StudyResults, typed: dict[str, str], keys: dict[str, Any]
+) -> tuple[Plan, int, Condition]:
+    """The plan, and the one condition that has the given values, with its number."""
+    if isinstance(study, StudyResults) and study.plan is not None:
+        plan = study.plan
+        if others := [key for key in (*typed, *keys) if key not in plan.keys]:
+            raise InputError(f"{others[0]} is not swept in this study. To change a setting, pass its folder.")
+    else:
+        file = _configuration(Path(str(study)).expanduser())
+        swept = Scenario(file).swept_keys()
+        changes = [f"{key}={text}" for key, text in typed.items() if key not in swept]
+        plan = make_plan(Scenario(file, changes, {key: keys[key] for key in keys if key not in swept}))
+
+    matching = list(enumerate(plan.conditions, 1))
+    for key in plan.keys:
+        if key in typed or key in keys:
+            wanted = (
+                [keys[key]] if key in keys else [unquoted(typed[key]), *parse_values(key, typed[key])[:1]]
+            )
+            choices = _choices(key, matching)
+            matching = [
+                (i, condition) for i, condition in matching if plain(condition.values[key]) in plain(wanted)
+            ]
+            if not matching:
+                raise InputError(f"the study has no condition with {key}={wanted[0]}. Choose from {choices}.")
+    if len(matching) > 1:
+        open_keys = [key for key in plan.keys if len({as_text(c.values[key]) for _, c in matching}) > 1]
+        raise InputError(f"choose one condition: {'; '.join(_choices(key, matching) for key in open_keys)}.")
+    return plan, *matching[0]
+
+
+def _configuration(folder: Path) -> Path:
+    if "keys" in store.read_provenance(folder) and not store.read_provenance(folder).get("cells"):
+        raise InputError(f"{folder} summarises estimates made elsewhere, so it has no generator to replay.")
+    latest = folder / store.CHUNKS / store.CONFIG  # written at the start, so there even if the run stopped
+    return latest if latest.exists() else folder / store.CONFIG
+
+
+def _choices(key: str, conditions: list[tuple[int, Condition]]) -> str:
+    values = list(dict.fromkeys(as_text(condition.values[key]) for _, condition in conditions))
+    return f"{key}={' or '.join(values[:20])}{' ...' if values[20:] else ''}"
+
+
+def _fit(cell: Cell, sample: Sample, replicate: int, plan: Plan) -> list[tuple]:
+    try:
+        result = cell.call(sample, replicate)()
+        rows = as_rows(result, plan.config["level"], sample.truth, cell.estimator.truth)
+    except FitError as error:
+        return [("", *[np.nan] * 6, *describe_failure(error))]
+    return [(*row, "ok", "; ".join(getattr(result, "warnings", ()))) for row in rows]
+
+
+def _write_sample(sample: Sample, folder: Path) -> list[Path]:
+    tables = _as_tables("data", sample.data)
+    if not tables:
+        tell(f"Data of type {type(sample.data).__name__} have no form as a table, so are not written.")
+    tables |= _as_tables("latent", sample.latent)
+    tables["truth"] = pd.DataFrame(list(sample.truth.items()), columns=["parameter", "truth"])
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / f"{''.join(c if c.isalnum() else '_' for c in name)}.csv" for name in tables]
+    for table, file in zip(tables.values(), files, strict=True):
+        write_csv(table, file)
+    tell(f"Wrote {', '.join(file.name for file in files)} to {folder}")
+    return files
+
+
+def _as_tables(name: str, data: Any) -> dict[str, pd.DataFrame]:
+    """A cohort, a frame, an array, or any nesting of these, as named tables."""
+    if hasattr(data, "visits") and hasattr(data, "subjects"):
+        return {"visits": data.visits, "subjects": data.subjects}
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return {name: pd.DataFrame(data).reset_index(drop=data.index.names == [None])}
+    if isinstance(data, list | tuple) and not all(map(np.isscalar, data)):
+        data = (
+            data._asdict() if hasattr(data, "_asdict") else {f"x{i}": part for i, part in enumerate(data, 1)}
+        )
+    elif dataclasses.is_dataclass(data):
+        data = {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
+    if isinstance(data, Mapping):
+        shapes = {getattr(part, "shape", None) for part in data.values()}
+        if len(shapes) == 1 and len(shapes.pop() or ()) == 1:
+            return {name: pd.DataFrame(dict(data))}
+        return {
+            n: table for key, part in data.items() for n, table in _as_tables(f"{name}_{key}", part).items()
+        }
+    if not (hasattr(data, "__array__") or isinstance(data, list | tuple) or np.isscalar(data)):
+        return {}
+    array = np.atleast_1d(np.asarray(data))
+    if array.ndim == 1:
+        return {name: pd.DataFrame(array if array.dtype.names else {"value": array})}
+    return {name: pd.DataFrame(array.reshape(len(array), -1)).rename(columns=lambda i: f"x{i + 1}")}

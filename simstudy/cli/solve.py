@@ -1,0 +1,27 @@
+"""usage: simstudy solve scenario=NAME|FILE.yaml estimator=NAME parameter=NAME [key=value ...]
+
+Finds the value of one setting at which an estimator has a target power, with its Monte Carlo interval.
+
+  vary=dgp.n_subjects    the setting to solve for
+  power=0.8
+  'between=[200,5000]'   by default, a tenth of to ten times the scenario's value
+  replicates=1000        at each of the last four values tried; more gives a narrower interval
+  out=FOLDER             by default, results/solved/SCENARIO
+
+Other keys are as for `simstudy run`, and must leave a single condition. For example:
+
+  simstudy solve scenario=variability dgp.n_measurements=4 estimator=jm2 parameter=alpha_sigma
+"""
+
+from simstudy.api.solve import solve_scenario
+from simstudy.cli.run import read_scenario
+from simstudy.config.overrides import parse_options
+
+_TEXTS = ("vary", "estimator", "parameter")
+
+
+def main(arguments: list[str]) -> None:
+    own = [word for word in arguments if word.partition("=")[0] in (*_TEXTS, "power", "between")]
+    scenario = read_scenario([word for word in arguments if word not in own], "solved")
+    solution = solve_scenario(scenario, **parse_options(own, _TEXTS))
+    print(f"{solution}\n\nWrote {solution.folder}: solution.csv, and the study of every value tried")

@@ -1,0 +1,31 @@
+"""The built-in generators and estimators, described from their files and signatures."""
+
+import inspect
+from typing import Any, NamedTuple
+
+from simstudy.config.files import opening_comment
+from simstudy.config.plugins import Resolver
+from simstudy.config.settings import annotation_of, describe
+from simstudy.plan import SUPPLIED, parameters
+from simstudy.resources import shipped
+
+
+class Entry(NamedTuple):
+    documentation: str
+    defaults: dict[str, Any]
+    allowed: dict[str, str]  # each setting's valid values, in words
+
+
+def describe_builtin(group: str, name: str) -> Entry:
+    function, given = Resolver().find(group, {"name": name})
+    hidden = (*SUPPLIED, "level", "inference") if group == "estimators" else ()
+    defaults = {
+        setting: given.get(
+            setting, "(required)" if parameter.default is parameter.empty else parameter.default
+        )
+        for setting, parameter in parameters(function).items()
+        if setting not in hidden and parameter.kind is not parameter.VAR_KEYWORD
+    }
+    allowed = {setting: describe(annotation_of(function, setting)) for setting in defaults}
+    summary = opening_comment(shipped("conf", group)[name])
+    return Entry("\n\n".join(filter(None, [summary, inspect.getdoc(function)])), defaults, allowed)
