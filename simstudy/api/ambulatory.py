@@ -1,12 +1,11 @@
 """`simstudy fit` for `poly_lmm`: reading monitors' exports, and writing tables and figures."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
-import numpy as np
 import pandas as pd
 
 from simstudy.config.settings import conform
@@ -19,12 +18,14 @@ from simstudy.data.formulas import declared_factors, variables
 from simstudy.data.monitors import SIMULATED, read_monitor_export
 from simstudy.estimators.poly_analysis import Analysis, DailyLimits, usual_limits
 from simstudy.report import ambulatory_tables as layouts
-from simstudy.report.files import file_name, write_csv, write_tables
+from simstudy.report.files import write_csv, write_tables
 from simstudy.report.page import Picture, write_page
 from simstudy.report.table import Table
 from simstudy.report.text import text
 
 MAX_SHOWN = 100
+#: The methods of `Analysis` whose frames are written as CSV files.
+FRAMES = ("coefficients", "tests", "criteria", "recordings", "curves", "covariance", "residuals", "band")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Options:
             if two is not None and len(two) != 2:
                 raise InputError(f"{key} must be a list of two numbers, not {two}.")
         return options
+
+    def limits_of(self, marker: str) -> DailyLimits | None:
+        pair = self.limits.get(marker) or usual_limits(marker)
+        return DailyLimits(*pair, *self.night) if pair else None
 
     def shown(self, cohort: Cohort) -> list[int]:
         """The rows of the subjects in `show`."""
@@ -86,8 +91,6 @@ def read_recordings(
     formulas = [each.get("mean", "") for each in settings]
     groups, periods = ([each[key] for each in settings if each.get(key)] for key in ("group", "period"))
     in_formulas = [name for formula in formulas for name in variables(formula) if name != "time"]
-    if time in in_formulas:
-        raise InputError(f"mean names {time}. Write time there, which stands for the whole polynomial.")
     flags = [options.normal] if options.normal and options.normal != "all" else []
     cohort, notes = read_monitor_export(
         visits,
@@ -108,52 +111,54 @@ def read_recordings(
 
 
 def write_recordings(
-    cohort: Cohort, label: str, estimator: partial[Fit], fit: Fit, folder: Path | None, **given: Any
+    cohort: Cohort,
+    label: str,
+    estimator: partial[Fit],
+    fit: Fit,
+    folder: Path | None,
+    figures: bool = True,
+    **given: Any,
 ) -> list[Table]:
     """Write the tables, figures and subjects' curves of this fit, and return the tables."""
-    options = Options.checked(given, cohort.markers)
+    options, settings = Options.checked(given, cohort.markers), estimator.keywords
     simulated = options.simulated or SIMULATED in cohort.visit_columns
     stamp = "Simulated data. " * simulated
-    fits = fit.details.get("markers") or {estimator.keywords.get("marker") or cohort.markers[0]: fit}
-    analyses = [Analysis(cohort, marker, estimator, own) for marker, own in fits.items()]
-
-    def stacked(frame_of: Callable[[Analysis], pd.DataFrame]) -> pd.DataFrame:
-        frames = {analysis.marker: frame_of(analysis) for analysis in analyses}
-        return pd.concat(frames, names=["marker"]).reset_index(level="marker").reset_index(drop=True)
-
-    names = ("models", "coefficients", "tests", "criteria", "recordings", "curves", "covariance", "residuals")
-    frames = {name: stacked(getattr(Analysis, name)) for name in names}
+    fits = fit.details.get("markers") or {settings.get("marker") or cohort.markers[0]: fit}
+    analyses = [
+        Analysis(cohort, marker, settings, own, options.normal, options.limits_of(marker))
+        for marker, own in fits.items()
+    ]
+    frames = {name: _stacked(analyses, name) for name in FRAMES}
     tables = {
         name: replace(table, caption=stamp + text(table.caption))
         for name, table in _tables(frames, analyses).items()
     }
-    if folder is None:
-        return list(tables.values())
+    if folder is not None:
+        write_tables(tables, folder)
+        for name, frame in frames.items():
+            write_csv(frame.assign(simulated=1) if simulated else frame, folder / f"{name}.csv")
+        pictures: list[Picture] = []
+        if figures:
+            from simstudy.report.ambulatory_figures import RecordingFigures
 
-    write_tables(tables, folder)
-    pictures: list[Picture] = []
-    bands: dict[str, pd.DataFrame] = {}
-    for analysis in analyses:
-        tag = file_name(analysis.marker, {picture.png.stem.partition("-")[0] for picture in pictures})
-        bands[analysis.marker], drawn = _figures(analysis, options, folder / "figures", tag, stamp)
-        pictures += drawn
-    del frames["models"]  # fit writes its own
-    frames["band"] = stacked(lambda analysis: bands[analysis.marker])
-    for name, frame in frames.items():
-        write_csv(frame.assign(simulated=1) if simulated else frame, folder / f"{name}.csv")
-    write_page(
-        folder / "report.html",
-        f"{stamp}24-hour recordings",
-        {"Tables": [*tables.values()], "Figures": pictures},
-    )
+            drawer = RecordingFigures(folder / "figures", stamp)
+            pictures = [picture for each in analyses for picture in drawer.draw(each, options.shown(cohort))]
+        sections: dict[str, list] = {"Tables": [*tables.values()], "Figures": pictures}
+        write_page(folder / "report.html", f"{stamp}24-hour recordings: {label}", sections)
     return list(tables.values())
+
+
+def _stacked(analyses: Sequence[Analysis], name: str) -> pd.DataFrame:
+    """The frame of this name, for every marker."""
+    frames = {analysis.marker: getattr(analysis, name)() for analysis in analyses}
+    return pd.concat(frames, names=["marker"]).reset_index(level="marker").reset_index(drop=True)
 
 
 def _tables(frames: Mapping[str, pd.DataFrame], analyses: Sequence[Analysis]) -> dict[str, Table]:
     method = analyses[0].method
     groups = list(dict.fromkeys(level for each in analyses for level in each.readings.group.levels))
     periods = list(dict.fromkeys(level for each in analyses for level in each.readings.period.levels))
-    tables = {"table1": layouts.fixed_effects(frames["coefficients"], frames["models"], method)}
+    tables = {"table1": layouts.fixed_effects(frames["coefficients"], _stacked(analyses, "models"), method)}
     tables["table2"] = layouts.model_comparison(frames["criteria"])
     if len(periods) > 1:
         tables["table3"] = layouts.changes(frames["coefficients"], method)
@@ -162,43 +167,3 @@ def _tables(frames: Mapping[str, pd.DataFrame], analyses: Sequence[Analysis]) ->
     if len(frames["tests"]):
         tables["tests"] = layouts.f_tests(frames["tests"], method, len(periods) > 1)
     return tables
-
-
-def _figures(
-    analysis: Analysis, options: Options, folder: Path, tag: str, stamp: str
-) -> tuple[pd.DataFrame, list[Picture]]:
-    """One marker's figures, and the band that they show."""
-    from simstudy.report import ambulatory_figures as draw
-
-    marker, hours, pictures = analysis.marker, np.linspace(1, 24, 23 * 12 + 1), []
-
-    def picture(name: str, caption: str) -> Path:
-        stem = folder / f"{tag}-{name}"
-        pictures.append(Picture(stem.with_name(f"{stem.name}.png"), stamp + caption))
-        return stem
-
-    pair = options.limits.get(marker) or usual_limits(marker)
-    limits = DailyLimits(*pair, *options.night) if pair else None
-    band, source = analysis.band(hours, options.normal, limits)
-    curves, residuals, ids = (
-        analysis.period_curves,
-        analysis.residuals(),
-        analysis.cohort.subject_columns["id"],
-    )
-    first = np.flatnonzero(np.isfinite(next(iter(curves.values())).areas()))[:1]
-    taken: list[str] = []
-    for row in options.shown(analysis.cohort) or first:
-        for period, own in curves.items():
-            readings = residuals[(residuals.id == ids[row]) & (residuals.period == period)]
-            if len(readings):
-                who = ", ".join(filter(None, [f"Subject {ids[row]}", period]))
-                taken.append(file_name(who, taken))
-                stem = picture(taken[-1], f"{who}: predicted and observed {marker}. {source}")
-                curve = band.assign(predicted=own.subjects[row] @ polynomials.basis(hours, len(own.mean) - 1))
-                title = [f"{stamp}{who}.", source]
-                draw.subject_curve(stem, title, marker, curve, readings, limits.at(hours) if limits else None)
-    caption = f"Mean predicted curves of {marker}."
-    draw.group_curves(picture("means", caption), stamp + caption, marker, hours, analysis.mean_curves(hours))
-    caption = f"Residuals of {marker}."
-    draw.residuals(picture("residuals", caption), stamp + caption, residuals)
-    return band, pictures

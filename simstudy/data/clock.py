@@ -10,7 +10,8 @@ from simstudy.data import cells
 CUT = 0.5
 #: The first clock time in a cell. Any date beside it is passed over, so its order need not be known.
 CLOCK = (
-    r"(?i)(?<![\d:+])(?P<hour>\d{1,2})[:h](?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?(?![\d:])"
+    r"(?i)(?:(?<![\d:+])(?<!\d-)|(?<=\d{4}:))"  # not in a number or a zone; SAS writes 2024:08:30
+    r"(?P<hour>\d{1,2})[:h](?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?(?![\d:])"
     r"\s*(?:(?P<half>[ap])\.?\s?m?\b)?"
 )
 _REMEDY = "Give hours from 1 to 24 or clock times like 08:30, or say how they are written: date_format=%H%M."
@@ -57,6 +58,11 @@ def _from_clock(column: pd.Series, ids: pd.Series) -> np.ndarray:
         raise InputError(
             f"column {column.name} has {cells.first_few(cause, 3)} (id {cells.first_few(ids[cause.index])}), "
             f"which is no time of day. {_REMEDY}"
+        )
+    if not twelve_hour.any() and (hour.min(), hour.max()) == (1, 12):
+        raise InputError(
+            f"column {column.name} runs from 1 to 12 o'clock with no AM or PM. Put those after each time, "
+            "or set date_format=%H:%M if this is the 24-hour clock."
         )
     hour = hour.mask(twelve_hour, hour % 12 + 12 * parts["half"].isin(["p", "P"]))
     return np.append(hour + minute / 60 + second / 3600, np.nan)[codes]

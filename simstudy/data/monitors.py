@@ -12,6 +12,7 @@ from simstudy.data.cells import first_few
 from simstudy.data.cohort import Cohort
 from simstudy.data.columns import EVENT_CODINGS, covariate, subject_ids
 from simstudy.data.files import Source, describe, read_table
+from simstudy.data.tables import count
 
 SIMULATED = "simulated"  # the column with which the generator marks its data
 IMPLAUSIBLE = 4  # times the median: no pressure or pulse, but codes such as 999 are
@@ -46,25 +47,21 @@ def read_monitor_export(
     table = pd.DataFrame({"id": subject, "time": clock.hours_of_day(frame[time], ids, date_format)})
     for marker in markers:
         table[marker], failed = _without_failures(frame[marker], ids, valid_range)
-        notes += [f"{failed} failed readings of {marker} were left out."] * (failed > 0)
-    for name in covariates:
+        notes += [f"Left out {count(failed, 'failed reading')} of {marker}."] * (failed > 0)
+    for name in (name for name in covariates if name not in markers):
         table[name] = covariate(frame[name], ids, name in factors)
         own = table[name].groupby(subject)
         if name not in periods and own.nunique().max() <= 1:  # exports often give it on the first row alone
             table[name] = own.transform("first")
 
-    table = table.dropna(subset=list(markers), how="all")
-    for name in ["time", *covariates]:
-        lacking = table[name].isna()
-        if lacking.any():
-            whose = first_few(ids[table.index[lacking]])
-            notes.append(f"{lacking.sum()} readings with no {name} were left out (id {whose}).")
-            table = table[~lacking]
+    table = _complete(table.dropna(subset=list(markers), how="all"), ["time", *covariates], ids, notes)
     if table.empty:
         raise InputError(f"{describe(visits)} has no usable reading. {' '.join(notes)}")
+    if len(lost := distinct.delete(table["id"].unique())):
+        notes.append(f"Left out {count(len(lost), 'subject')} with no usable reading (id {first_few(lost)}).")
     if clock.is_clock(frame[time], date_format):  # by chance, readings within one hour can be equal
         copies = pd.concat([table, frame.loc[table.index, time]], axis=1, ignore_index=True).duplicated()
-        notes += [f"{copies.sum()} repeated rows were counted once."] * bool(copies.any())
+        notes += [f"Left out {count(copies.sum(), 'repeated row')}."] * bool(copies.any())
         table = table[~copies]
     notes += _note_shared_times(table, periods)
     described = {"id": np.asarray(distinct)} | {name: _marked(frame[name], subject) for name in flags}
@@ -126,16 +123,23 @@ def _marked(column: pd.Series, subject: np.ndarray) -> np.ndarray:
     return np.bincount(subject, words.isin(yes)) > 0
 
 
+def _complete(table: pd.DataFrame, needed: Sequence[str], ids: pd.Series, notes: list[str]) -> pd.DataFrame:
+    """The rows that have every needed column. The others are counted in `notes`."""
+    for name in needed:
+        lacking = table[name].isna()
+        if lacking.any():
+            whose = first_few(ids[table.index[lacking]])
+            notes.append(f"Left out {count(lacking.sum(), 'reading')} with no {name} (id {whose}).")
+            table = table[~lacking]
+    return table
+
+
 def _note_shared_times(table: pd.DataFrame, periods: Sequence[str]) -> list[str]:
     repeats = table.duplicated(["id", "time", *periods]).sum()
-    hint = (
-        ""
-        if periods
-        else " If subjects have two recordings, name the column that tells them apart with period=."
-    )
-    return [
-        f"{repeats} readings share a subject and a time of day with another; all were used.{hint}"
-    ] * bool(repeats)
+    note = f"Kept {count(repeats, 'reading')} at the same time of day as another of that subject's."
+    if not periods:
+        note += " If subjects have two recordings, name the column that tells them apart with period=."
+    return [note] if repeats else []
 
 
 def _as_cohort(

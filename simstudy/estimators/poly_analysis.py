@@ -1,9 +1,10 @@
 """The DASH paper's analysis around one marker's fit: other degrees, each period alone, a reference group."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from simstudy.data import polynomials
 from simstudy.data.cohort import Cohort
 from simstudy.data.polynomial_design import Readings
 from simstudy.estimators.poly_curves import Curves
+from simstudy.estimators.poly_lmm import poly_lmm
 
+FINE_HOURS = np.linspace(1, 24, 23 * 12 + 1)  # every five minutes
 DEGREES_COMPARED = 6  # the paper's run from 9 down to 4
 SMALLEST_REFERENCE = 20  # subjects, where the limits choose them
 
@@ -42,34 +45,45 @@ def usual_limits(marker: str) -> tuple[float, float] | None:
 
 
 class Analysis:
-    """Data frames for the tables and figures. `estimator` is `poly_lmm` with the settings that gave `fit`."""
+    """Data frames for the tables and figures. `settings` are those with which `poly_lmm` gave `fit`.
 
-    def __init__(self, cohort: Cohort, marker: str, estimator: partial[Fit], fit: Fit) -> None:
-        self.cohort, self.marker, self.fit, self.settings = cohort, marker, fit, estimator.keywords
+    `normal` is the column that marks the band's reference group, or "all"; else the `limits` choose.
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        marker: str,
+        settings: Mapping[str, Any],
+        fit: Fit,
+        normal: str | None,
+        limits: DailyLimits | None,
+    ) -> None:
+        self.cohort, self.marker, self.fit, self.settings = cohort, marker, fit, settings
+        self.normal, self.limits = normal, limits
         self.readings: Readings = fit.details["readings"]
         self.method = self.settings.get("method", "reml")
         self.degree = int(fit.diagnostics["degree"])
         self.structure = "unstructured" if fit.diagnostics["unstructured"] else "diagonal"
         self.remarks: list[str] = []  # on where the curves come from
-        self._estimator = estimator
 
     def _refit(self, cohort: Cohort, degree: int, **changes: object) -> Fit:
         random_degree = self.settings.get("random_degree")
         random_degree = None if random_degree is None else min(random_degree, degree)
         same = {"marker": self.marker, "covariance": self.structure, "random_degree": random_degree}
-        return self._estimator(cohort, degree=degree, **same | changes)
+        return poly_lmm(cohort, **{**self.settings, "degree": degree, **same, **changes})
 
     def models(self) -> pd.DataFrame:
         own = {"method": self.method, "covariance": self.structure, "rank": self.fit.details["rank"]}
+        own["warnings"] = "".join(f" {warning[0].upper()}{warning[1:]}." for warning in self.fit.warnings)
         return pd.DataFrame([own | {"log_likelihood": self.fit.log_likelihood, **self.fit.diagnostics}])
 
     def coefficients(self) -> pd.DataFrame:
-        fields = ["estimate", "se", "df", "lower", "upper", "p_value"]
-        estimates = self.fit.estimates.items()
-        rows = [
-            [name, *(getattr(e, each) for each in fields)] for name, e in estimates if e.estimate is not None
-        ]
-        return pd.DataFrame(rows, columns=["parameter", *fields])
+        frame = pd.DataFrame(
+            list(self.fit.estimates.values()), pd.Index(self.fit.estimates, name="parameter")
+        )
+        frame["df"] = pd.Series(self.fit.details["df"])
+        return frame.dropna(subset="estimate").astype(float).reset_index()
 
     def tests(self) -> pd.DataFrame:
         rows = [(name, *test) for name, test in self.fit.details["tests"].items()]
@@ -151,28 +165,47 @@ class Analysis:
             pd.DataFrame(values, columns=[f"hour_{h:g}" for h in polynomials.HOURS])
         )
 
-    def mean_curves(self, hours: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
-        frame, coefficients = self._by_recording
-        basis = polynomials.basis(hours, self.degree)
-        cells = frame.groupby(["group", "period"], observed=True)
-        return {cell: coefficients[own.index].mean(0) @ basis for cell, own in cells}
+    def curve(self, row: int, period: str) -> pd.DataFrame:
+        """The band, with one subject's predicted curve and any limits beside it."""
+        predicted = self.period_curves[period].subjects[row] @ polynomials.basis(FINE_HOURS, self.degree)
+        return self.band().assign(
+            predicted=predicted, limit=self.limits.at(FINE_HOURS) if self.limits else np.nan
+        )
 
-    def band(
-        self, hours: np.ndarray, normal: str | None, limits: DailyLimits | None
-    ) -> tuple[pd.DataFrame, str]:
-        """The 90% prediction band from a reference group in the first period, and who they are."""
-        chosen, who = self._reference(normal, limits)
+    def mean_curves(self) -> dict[tuple[str, str], pd.Series]:
+        """By group and period."""
+        frame, coefficients = self._by_recording
+        basis = polynomials.basis(FINE_HOURS, self.degree)
+        cells = frame.groupby(["group", "period"], observed=True)
+        return {cell: pd.Series(coefficients[own.index].mean(0) @ basis, FINE_HOURS) for cell, own in cells}
+
+    def band(self) -> pd.DataFrame:
+        """The 90% prediction band."""
+        curves = self.reference[0]
+        lower, upper = curves.band(FINE_HOURS) if curves else (np.nan, np.nan)
+        return pd.DataFrame({"hour": FINE_HOURS, "lower": lower, "upper": upper})
+
+    @cached_property
+    def reference(self) -> tuple[Curves | None, str]:
+        """The reference group's curves in the first period, and a sentence on who they are."""
+        chosen, who = self._reference_subjects()
         period = self.readings.period.levels[0] or None
         try:
-            plain = {"mean": "", "group": None, "only_period": period, "first_period": period}
-            fit = self._refit(self.cohort.select(chosen), self.degree, **plain)
+            fit = self._refit(
+                self.cohort.select(chosen),
+                self.degree,
+                mean="",
+                group=None,
+                only_period=period,
+                first_period=period,
+            )
         except (FitError, InputError) as error:
-            return pd.DataFrame({"hour": hours, "lower": np.nan, "upper": np.nan}), f"No band: {error}."
-        lower, upper = next(iter(fit.details["curves"].values())).band(hours)
+            return None, f"There is no band, since the reference group has no fit: {error}."
         source = f"Band from {who.format(fit.diagnostics['n_subjects'])}{f' at {period}' * bool(period)}."
-        return pd.DataFrame({"hour": hours, "lower": lower, "upper": upper}), source
+        return next(iter(fit.details["curves"].values())), source
 
-    def _reference(self, normal: str | None, limits: DailyLimits | None) -> tuple[np.ndarray, str]:
+    def _reference_subjects(self) -> tuple[np.ndarray, str]:
+        normal, limits = self.normal, self.limits
         if normal is not None and normal != "all":
             return self.cohort.subject_columns[normal], "the {} subjects marked as normal"
         if normal is None and limits is not None:

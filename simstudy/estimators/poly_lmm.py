@@ -9,6 +9,7 @@ from itertools import product
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from simstudy.contract import Between, Fit, InputError, checked_by
 from simstudy.data import polynomials
@@ -16,7 +17,7 @@ from simstudy.data.cohort import Cohort
 from simstudy.data.polynomial_design import FixedEffects, Readings, fixed_effects, select_readings
 from simstudy.estimators.poly_results import describe, information_criteria
 from simstudy.estimators.reml import maximise_gaussian
-from simstudy.models.gaussian import Profile, reduce
+from simstudy.models.linear_mixed import Profile, reduce
 
 Degree = Annotated[int, Between(0, polynomials.MAX_DEGREE)]
 Covariance = Literal["diagonal", "unstructured"]
@@ -95,6 +96,7 @@ def _design(readings: Readings, degree: int, settings: Mapping[str, Any]) -> tup
     return fixed, fixed.matrix[: random_degree + 1]
 
 
+@ThreadpoolController().wrap(limits=1, user_api="blas")  # threads only slow these small matrices
 def _fit_marker(data: Cohort, marker: str, settings: Mapping[str, Any]) -> Fit:
     readings = select_readings(data, marker, **{name: settings[name] for name in _SELECTION})
     counts = np.bincount(readings.cohort.visit_subject)

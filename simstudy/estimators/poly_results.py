@@ -8,8 +8,8 @@ from simstudy.data import polynomials
 from simstudy.data.polynomial_design import FixedEffects, Readings
 from simstudy.estimators.poly_curves import Curves
 from simstudy.estimators.reml import NEGLIGIBLE, rank
-from simstudy.models.gaussian import Profile, free_entries
 from simstudy.models.kenward_roger import KenwardRoger
+from simstudy.models.linear_mixed import Profile, free_entries
 
 
 def information_criteria(profile: Profile, diagonal: bool) -> dict[str, float]:
@@ -50,11 +50,13 @@ def describe(readings: Readings, fixed: FixedEffects, profile: Profile, diagonal
         subjects={
             _indexed("auc", period if len(curves) > 1 else ""): curves[period].areas() for period in curves
         },
-        warnings=[f"{short} recordings with fewer readings than min_measurements were left out"] * (short > 0)
+        warnings=[f"recordings left out for having fewer readings than min_measurements: {short}"]
+        * (short > 0)
         + [f"too few subjects for the Kenward-Roger test {name}" for name in untested],
         targets=_targets(readings, list(estimates)),
         details={
             "curves": curves,
+            "df": {name: each.df for name, each in estimates.items()},
             "tests": tests,
             "covariance": profile.effects_covariance(),
             "rank": rank(profile),

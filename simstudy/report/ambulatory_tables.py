@@ -43,6 +43,7 @@ def fixed_effects(estimates: pd.DataFrame, models: pd.DataFrame, method: str) ->
     covariances = [
         f"{model.marker}: degree {model.degree}, {model.covariance} covariance"
         + (f", singular (rank {model.rank}), which is a valid optimum." if model.singular else ".")
+        + model.warnings
         for model in models.itertuples()
     ]
     return Table(
@@ -50,7 +51,8 @@ def fixed_effects(estimates: pd.DataFrame, models: pd.DataFrame, method: str) ->
         ["Term", "Estimate", "SE", "df", "p-value"],
         rows,
         [
-            " ".join([_INFERENCE[method], *covariances]),
+            _INFERENCE[method],
+            *covariances,
             "The terms p1, p2, … are orthonormal over hours 1 to 24.",
         ],
     )

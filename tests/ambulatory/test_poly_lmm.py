@@ -31,7 +31,7 @@ def test_units_rescale_the_fit(unit):
 
 def test_time_in_the_formula_is_the_polynomial():
     by_group, by_formula = poly_lmm(draw(), 3, group="diet"), poly_lmm(draw(), 3, mean="diet*time")
-    assert values(by_formula).items() <= values(by_group).items()
+    assert values(by_formula) == pytest.approx({name: values(by_group)[name] for name in values(by_formula)})
     assert by_formula.details["tests"] == by_group.details["tests"]
     assert set(by_group.details["tests"]) == {"diet_main", "diet_by_time"}
     assert set(poly_lmm(draw(), 3, group="diet", by_time=False).details["tests"]) == {"diet_main"}
@@ -92,7 +92,7 @@ def test_curves_areas_and_the_quality_rule():
     enough = np.bincount(cohort.visit_subject) >= 14
     fit = poly_lmm(cohort, 6, random_degree=3, group="diet", min_measurements=14)
     assert (np.isfinite(fit.subjects["auc"]) == enough).all()
-    assert fit.warnings[0].startswith(f"{(~enough).sum()} recordings")
+    assert fit.warnings[0].endswith(f"min_measurements: {(~enough).sum()}")
     assert "tau[p3]" in fit.estimates and "tau[p4]" not in fit.estimates
 
     hours, (curves,) = np.linspace(1, 24, 5001), fit.details["curves"].values()

@@ -10,8 +10,8 @@ from scipy.optimize import minimize
 
 from simstudy.data import polynomials
 from simstudy.estimators.reml import maximise_gaussian, rank
-from simstudy.models.gaussian import Profile, free_entries, linear_directions, reduce
 from simstudy.models.kenward_roger import KenwardRoger
+from simstudy.models.linear_mixed import Profile, free_entries, linear_directions, reduce
 
 seeds = st.integers(0, 10_000)
 
