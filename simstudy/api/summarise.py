@@ -15,8 +15,10 @@ from simstudy.api.report import Tell, checked_view, publish
 from simstudy.contract import InputError
 from simstudy.data.estimates import COLUMNS, Truth, read_estimates
 from simstudy.data.files import Source, describe, locate
-from simstudy.report.options import NAMES, flatten, read_options, refuse_unknown
+from simstudy.measures import MEASURES
+from simstudy.report.options import COUNTS, NAMES, flatten, read_options, refuse_unknown
 
+_RESERVED = (*MEASURES, *(f"{name}_mcse" for name in MEASURES), *COUNTS, "measure", "fits", "failed")
 _READING = ("encoding", "decimal", "missing")
 
 
@@ -49,7 +51,7 @@ def summarise(
     reading["missing"] = _listed(reading.get("missing", []))
     read_options(options)
     found = read_estimates(
-        source, names, None if by is None else _listed(by), _truth(truth), level, **reading
+        source, names, None if by is None else _listed(by), _truth(truth), level, _RESERVED, **reading
     )
     config = {"source": describe(source), "level": level, "reference": reference, "report": _plain(options)}
     results = store.Results(found.estimates, found.keys, config, store.provenance())

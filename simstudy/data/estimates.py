@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ COLUMNS = {
     "seconds": ("seconds",),
 }
 _IDENTITY = ["replicate", "estimator", "parameter"]
+_TEXTS = (*_IDENTITY, "status", "message")
 _USABLE = ("ok", "true", "yes", "1")
 Truth = float | Mapping[str, float] | None
 
@@ -46,6 +48,7 @@ def read_estimates(
     by: Sequence[str] | None,
     truth: Truth,
     level: float,
+    reserved: Collection[str],
     **reading: Any,
 ) -> External:
     """`names` maps roles to the table's columns; `by` lists its condition columns, or None to find them."""
@@ -59,10 +62,14 @@ def read_estimates(
     try:
         roles = _find_roles(table, names, by or ())
         frame = _identities(table, roles)
-        others = table.drop(columns=list(roles.values()))
-        keys = list(by) if by is not None else _find_conditions(frame, others)
-        frame = pd.concat([_conditions(others[keys]), frame], axis=1)
-        _refuse_duplicates(frame, list(others.columns.difference(keys)))
+        others = table.drop(columns=[name for role, name in roles.items() if role != "truth"])
+        chosen = (
+            list(dict.fromkeys(by)) if by is not None else _find_conditions(frame, others, roles.get("truth"))
+        )
+        unused = [name for name in others if name not in (*chosen, roles.get("truth"))]
+        conditions = _conditions(others[chosen], reserved)
+        frame, keys = pd.concat([conditions, frame], axis=1), list(conditions)
+        _refuse_duplicates(frame, unused)
         numbers = {role: _numbers(table, roles.get(role)) for role in COLUMNS if role not in _TEXTS}
         frame = frame.assign(**_completed(numbers, level))
         frame["truth"] = _truths(frame, truth)
@@ -70,15 +77,14 @@ def read_estimates(
         raise InputError(f"{describe(source)}: {error}") from None
     frame["status"], frame["message"] = _statuses(frame, table, roles, numbers)
     frame["seconds"] = numbers["seconds"]
-    frame = frame.sort_values([*keys, "estimator", "parameter", "replicate"], ignore_index=True)
-    return External(frame, keys, [name for name in others if name not in keys])
-
-
-_TEXTS = (*_IDENTITY, "status", "message")
+    frame = frame.sort_values(
+        [*keys, "estimator", "parameter", "replicate"], key=_sortable, ignore_index=True
+    )
+    return External(frame, keys, unused)
 
 
 def _find_roles(table: pd.DataFrame, names: Mapping[str, str], by: Sequence[str]) -> dict[str, str]:
-    free = [name for name in table if name not in (*names.values(), *by)]
+    free = [name for name in table if name not in names.values() and (name not in by or name == "truth")]
     usual = {role: [name for name in options if name in free] for role, options in COLUMNS.items()}
     roles = {role: found[0] for role, found in usual.items() if found} | dict(names)
     if "status" not in names and "status" in roles and not table["status"].astype(str).eq("ok").any():
@@ -90,7 +96,7 @@ def _find_roles(table: pd.DataFrame, names: Mapping[str, str], by: Sequence[str]
             f"It has no {role} column: name it with {role}=COLUMN. {suggest(role, free)}" for role in absent
         )
         raise InputError("\n".join(advice).replace("It", "it", 1))
-    if clash := [name for name in by if name in names.values()]:
+    if clash := [name for role, name in names.items() if name in by and role != "truth"]:
         raise InputError(f"column {clash[0]} cannot be a condition and have another role. Take it out of by.")
     return roles
 
@@ -122,29 +128,42 @@ def _plain(column: pd.Series, as_text: bool = False) -> pd.Series:
     return pd.Series(np.array([*map(cells.as_typed, values), "NA"], object)[codes], column.index)
 
 
-def _conditions(columns: pd.DataFrame) -> pd.DataFrame:
-    if taken := [name for name in columns if name in (*COLUMNS, "measure") and name != "df"]:
-        raise InputError(f"a condition cannot be called {taken[0]}. Rename that column.")
-    return pd.DataFrame({name: _plain(columns[name]) for name in columns}, columns.index)
+def _conditions(columns: pd.DataFrame, reserved: Collection[str]) -> pd.DataFrame:
+    """The condition columns. One with a name that the results use, such as sd, becomes dgp.sd."""
+    plain = pd.DataFrame({name: _plain(columns[name]) for name in columns}, columns.index)
+    return plain.rename(columns=lambda name: f"dgp.{name}" if name in (*COLUMNS, *reserved) else name)
 
 
-def _find_conditions(identities: pd.DataFrame, others: pd.DataFrame) -> list[str]:
-    """The other columns that tell repeated rows apart, or that divide the replicates into runs."""
+def _find_conditions(identities: pd.DataFrame, others: pd.DataFrame, truth: str | None) -> list[str]:
+    """The fewest other columns that tell repeated rows apart, or else those that divide the replicates."""
     codes = pd.concat([identities, others], axis=1, ignore_index=True).apply(lambda c: pd.factorize(c)[0])
     codes.columns = pd.Index([0, 1, 2, *others])
     per_replicate = len(codes[[1, 2]].drop_duplicates())
     counts = codes[list(others)].nunique().sort_values(kind="stable")
     # A column with a value for every replicate, such as a seed or a time, is no condition.
     candidates = list(counts.index[(counts > 1) & (counts <= max(2, len(codes) / per_replicate / 2))])
-    repeats = codes.duplicated([0, 1, 2, *candidates]).sum()
-    needed = list(candidates)
-    for name in reversed(candidates):
-        if codes.duplicated([0, 1, 2, *(other for other in needed if other != name)]).sum() == repeats:
+    needed = sorted(candidates, key=lambda name: name == truth)
+
+    def repeats(names: list[str]) -> int:
+        return codes.duplicated([0, 1, 2, *names]).sum()
+
+    # Nor is one that tells only a single replicate's rows apart: those are duplicates.
+    allowed = repeats(needed) + per_replicate * (codes[0].max() > 0) if needed else 0
+    for name in needed[::-1]:
+        if repeats([other for other in needed if other != name]) <= allowed:
             needed.remove(name)
     if not needed:  # the replicates may be numbered straight through the conditions
         by_replicate = codes.iloc[identities["replicate"].argsort(kind="stable")]
         needed = [name for name in candidates if _in_runs(by_replicate[name], by_replicate[0])]
-    return [name for name in others if name in needed]
+    return sorted((name for name in others if name in needed), key=lambda name: name == truth)
+
+
+def _sortable(column: pd.Series) -> pd.Series:
+    """Text as ranks in which m2 comes before m10."""
+    if column.dtype != object:
+        return column
+    order = sorted(column.unique(), key=lambda text: (re.sub(r"\d+", lambda n: n[0].zfill(20), text), text))
+    return column.map({text: rank for rank, text in enumerate(order)})
 
 
 def _in_runs(values: pd.Series, replicates: pd.Series) -> bool:

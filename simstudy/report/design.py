@@ -69,7 +69,8 @@ def _generator(view: View) -> Table | None:
     if not generator:
         return Table("Conditions.", ["Column", "Values"], rows) if rows else None
     fixed = {key: value for key, value in generator.items() if f"dgp.{key}" not in view.keys}
-    rows.append(["Fixed", _settings(fixed)])
+    if settings := _settings(fixed):
+        rows.append(["Fixed", settings])
     return Table(f"Generator: {_source(generator)}.", ["Setting", "Values"], rows)
 
 

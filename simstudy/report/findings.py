@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -86,9 +88,8 @@ def failure_table(view: View) -> Table | None:
     totals = view.fit_counts.groupby(dimensions, observed=True)["fits"].sum()
     rows: list[list[Cell]] = []
     for key, group in failed.groupby(dimensions, observed=True):
-        reasons = group["message"].where(group["message"].fillna("") != "", group["status"])
         counts = [exact(len(group)), exact(totals[key if len(key) > 1 else key[0]])]
-        first, reason = str(group["replicate"].iloc[0]), _shortened(reasons.value_counts().index[0])
+        first, reason = str(group["replicate"].iloc[0]), commonest_reason(group)
         rows.append([*map(view.label, dimensions, key), *counts, first, reason])
     headings: list[Words] = [
         *map(view.heading, dimensions),
@@ -105,8 +106,8 @@ def warning_table(view: View) -> Table | None:
     fits = view.fits
     warned = fits[~fits["failed"] & (fits["message"].fillna("") != "")]
     rows: list[list[Cell]] = [
-        [view.label("estimator", name), exact(len(messages)), _shortened(messages.value_counts().index[0])]
-        for name, messages in warned.groupby("estimator", observed=True)["message"]
+        [view.label("estimator", name), exact(len(group)), commonest_reason(group)]
+        for name, group in warned.groupby("estimator", observed=True)
     ]
     return (
         Table("Usable fits with a warning.", ["Method", "Fits", "Commonest warning"], rows) if rows else None
@@ -130,5 +131,28 @@ def timing_table(view: View) -> Table | None:
     return Table("Time taken by each method.", columns, rows, [note])
 
 
-def _shortened(message: str) -> str:
+def diagnostics_table(view: View) -> Table | None:
+    """The mean of each number that the estimators gave about their fits."""
+    frame = view.results.diagnostics
+    names = [name for name in frame if name not in (*view.keys, "replicate", "estimator")]
+    if frame.empty or not names:
+        return None
+    dimensions = [*view.varying, "estimator"]
+    frame = view.select(frame)
+    if {"n_events", "n_subjects"} <= set(names):
+        frame, names = (
+            frame.assign(event_rate=frame["n_events"] / frame["n_subjects"]),
+            [*names, "event_rate"],
+        )
+    means = frame.groupby(dimensions, observed=True)[names].mean().reset_index()
+    rows: list[list[Cell]] = [
+        [*(view.label(name, row[name]) for name in dimensions), *(exact(row[name]) for name in names)]
+        for row in means.to_dict("records")
+    ]
+    headings: list[Words] = [*map(view.heading, dimensions), *names]
+    return Table("Diagnostics, as means over replicates.", headings, rows, stub=len(dimensions))
+
+
+def commonest_reason(fits: pd.DataFrame) -> str:
+    message = Counter(fits["message"]).most_common(1)[0][0] or fits["status"].iloc[0]
     return message if len(message) <= 200 else message[:199] + "…"

@@ -68,10 +68,16 @@ def document(names: Iterable[str], page_width: float = PAGE_WIDTH) -> str:
         rf"\usepackage[textwidth={max(page_width, 450):g}pt,vmargin=25mm]{{geometry}}",
         r"\usepackage{booktabs,longtable}",
         r"\begin{document}",
-        *(rf"\input{{tables/{name}}}\clearpage" for name in names),
+        *(_numbering(name) + rf"\input{{tables/{name}}}\clearpage" for name in names),
         r"\end{document}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _numbering(name: str) -> str:
+    """A file called table4 is Table 4."""
+    number = name.removeprefix("table")
+    return rf"\setcounter{{table}}{{{int(number) - 1}}}" if number.isdigit() else ""
 
 
 def _width(characters: str) -> float:

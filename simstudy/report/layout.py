@@ -68,13 +68,15 @@ def shown_measures(view: View) -> list[str]:
         return list(view.options.measures)
     summary, many = view.summary, view.n_conditions > _MANY_CONDITIONS
     wanted = ["bias", "rmse", "coverage"] if many else ["bias", "sd", "model_se", "rmse", "coverage"]
-    if (summary["mean"].notna() & summary["bias"].isna()).any():
-        wanted.insert(0, "mean")
-    if (summary["power"].notna() & summary["mean"].isna()).any():
-        wanted.append("power")
-    names = [name for name in wanted if view.has(name)]
+    names = [name for name in ["mean", *wanted, "power"] if view.has(name) and _needed(name, summary)]
     unequal = bool(summary["n_ok"].min() < 0.95 * summary["n_ok"].max())
     return [*["n_ok"] * (unequal or not names), *names]
+
+
+def _needed(name: str, rows: pd.DataFrame) -> bool:
+    """By default the mean stands in where there is no bias, and power where there is no estimate."""
+    better = {"mean": "bias", "power": "mean"}.get(name)
+    return better is None or bool((rows[name].notna() & rows[better].isna()).any())
 
 
 def _plan(view: View) -> Layout:
@@ -133,14 +135,15 @@ def _one_truth(frame: pd.DataFrame, dimensions: list[str]) -> bool:
 
 def _entries(view: View, frame: pd.DataFrame, names: list[str]) -> list[Entry]:
     entries = []
-    marked = next((name for name in names if name not in COUNTS), None)
     for _, rows in frame.groupby("parameter", observed=True):
         records = rows.to_dict("records")
-        for name in names:
+        own = [name for name in names if view.options.measures or _needed(name, rows)]
+        filled = [name for name in own if name not in COUNTS and rows[name].notna().any()]
+        for name in own:
             decimals = _decimals(view, rows, name)
             for row in records:
                 at = {dimension: row[dimension] for dimension in view.dimensions} | {"measure": name}
-                number = _number(row, name, decimals, view.options.mcse, name == marked)
+                number = _number(row, name, decimals, view.options.mcse, [name] == filled[:1])
                 entries.append(Entry(at, number, row["truth"], row["n_ok"]))
     return entries
 

@@ -165,7 +165,7 @@ def _table_5(view: View) -> Table:
         f"Standard errors and coverage of the pairwise and full joint models over {_replicates(view)} "
         f"simulated data sets. {view.inference()}"
     )
-    note = _jhs_note(view, 5) + " Its MC.SE is the mean model-based SE."
+    note = _jhs_note(view, 5) + " That table calls the mean model-based SE MC.SE."
     return Table(caption, _jhs_headings(columns), rows, [note])
 
 

@@ -52,6 +52,7 @@ def write_view(view: View, folder: Path) -> None:
             path.unlink()
     record = {"drawn": fingerprint, "figures": captions, "files": files}
     (folder / _RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+    diagnostics = findings.diagnostics_table(view)
     sections: dict[str, list[Block]] = {
         "Findings": [*findings.findings(view), view.failure_note()],
         "Design": design.design(view),
@@ -59,6 +60,7 @@ def write_view(view: View, folder: Path) -> None:
         "Figures": [Picture(folder / "figures" / f"{name}.png", words) for name, words in captions.items()],
         "Failures": [failures or view.failure_note(), findings.warning_table(view)],
         "Time": [findings.timing_table(view)],
+        "Diagnostics": [diagnostics and Folded("Means over replicates", [diagnostics])],
         "Remaking this report": design.provenance(view),
     }
     write_page(folder / "report.html", design.title(view), sections)

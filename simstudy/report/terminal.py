@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from simstudy.report.findings import failure_table
+from simstudy.report.findings import commonest_reason
 from simstudy.report.formats import to_terminal
 from simstudy.report.layout import performance_tables
 from simstudy.report.options import read_options
@@ -35,8 +35,13 @@ def view_text(view: View) -> str:
             break
         blocks.append(to_terminal(table))
         room -= len(table.rows) + 6
-    if failures := failure_table(view):
-        blocks.append(to_terminal(_first_rows(failures, 10)))
+    failed = view.fits[view.fits["failed"]]
+    for name, fits in failed.groupby("estimator", observed=True):
+        words = (
+            view.label("estimator", name)
+            + f" failed {len(fits):,} times, most often: {commonest_reason(fits)}"
+        )
+        blocks.append(words.plain)
     return "\n\n".join(blocks)
 
 

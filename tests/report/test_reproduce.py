@@ -94,7 +94,7 @@ def test_a_method_that_always_failed_misses(tmp_path, no_figure):
     frame = like_the_paper([1], 20)
     frame.loc[frame["estimator"] == "jm2", ["status", "parameter"]] = "error", ""
     _, shown = write_reproduction(
-        {"variability": study(frame.drop_duplicates(frame.columns[:3].tolist() + ["replicate"]))},
+        {"variability": study(frame.drop_duplicates([*frame.columns[:3], "replicate"]))},
         [1],
         tmp_path,
     )

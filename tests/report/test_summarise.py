@@ -38,7 +38,10 @@ def test_conditions_are_not_pooled_when_replicates_are_numbered_straight_through
     assert summarise(frame.assign(replicate=np.arange(len(frame)) // 2))["n"].tolist() == [20, 20, 100, 100]
 
 
-@pytest.mark.parametrize("extra", [{}, {"time": lambda rows: np.arange(len(rows)) / 7}])
+@pytest.mark.parametrize(
+    "extra",
+    [{}, {"time": lambda rows: np.arange(len(rows)) / 7}, {"steps": lambda rows: np.arange(len(rows)) % 3}],
+)
 def test_duplicate_rows_are_refused_by_name(extra):
     frame = estimates(n=[20, 100])
     with pytest.raises(InputError, match=r"duplicate rows for n 20, replicate 4, estimator b.*rows 8, 201"):
@@ -93,3 +96,11 @@ def test_the_input_is_never_overwritten(tmp_path):
     estimates().to_csv(tmp_path / "summary.csv")
     with pytest.raises(InputError, match="would overwrite"):
         summarise(tmp_path / "summary.csv", out=tmp_path)
+
+
+def test_the_truth_or_a_column_named_like_a_measure_can_be_a_condition():
+    frame = estimates(methods=["m10", "m2"], sd=[1, 2], effect=[0, 1])
+    summary = summarise(frame.assign(truth=frame["effect"]).drop(columns="effect"))
+    assert list(summary.columns[:2]) == ["dgp.sd", "dgp.truth"]
+    assert summary["truth"].tolist() == [0, 0, 1, 1] * 2
+    assert summary["estimator"].tolist()[:2] == ["m2", "m10"]

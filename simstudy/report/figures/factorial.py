@@ -48,8 +48,8 @@ def _draw_nested_loop(view: View, names: list[str], rows: pd.DataFrame, figure: 
         for (method,), own in sheets.groups(rows, ["estimator"]):
             steps = np.full(len(conditions), np.nan)
             steps[own["_step"]] = sheets.interval(own, name)[0]
-            colour = sheets.method_style(view, method)["color"]
-            panel.plot(np.repeat(edges, 2)[1:-1], np.repeat(steps, 2), color=colour, linewidth=0.7)
+            look = sheets.method_style(view, method) | {"marker": "", "linewidth": 0.7}
+            panel.plot(np.repeat(edges, 2)[1:-1], np.repeat(steps, 2), **look)
         sheets.mark_target(panel.axhline, view.target(name))
         panel.set(ylabel=view.heading(name).figure, xticks=[], xlim=(0, len(conditions)))
     sheets.set_title(panels[0], view.label("parameter", rows["parameter"].iloc[0]), style.WIDTH)

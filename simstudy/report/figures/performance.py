@@ -125,7 +125,7 @@ def _draw_lollipop(
             value, low, high = sheets.interval(own, name)
             panel.plot(segments(target or 0, value), segments(y, y), color=look["color"], linewidth=0.5)
             panel.plot(segments(low, high), segments(y, y), color=look["color"], linewidth=2.5, alpha=0.35)
-            panel.plot(value, y, linestyle="", **look)
+            panel.plot(value, y, **look | {"linestyle": ""})
         sheets.mark_target(panel.axvline, target)
         panel.set(
             xlabel=view.heading(name).figure, yticks=[], ylim=(shown["_y"].max() + 1, shown["_y"].min() - 1)

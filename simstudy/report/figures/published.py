@@ -18,14 +18,14 @@ CAPTION = (
     "Our results against the published ones. Above, each figure against its counterpart; below, their "
     "difference in combined Monte Carlo SEs, or as a percentage for Table 5. Dotted lines are the criteria."
 )
-_PANELS = {"mean": "Mean less the truth", "sd": "Empirical SD", "coverage": "Coverage", "mean_se": "Mean SE"}
+_PANELS = {"mean": "mean less the truth", "sd": "empirical SD", "coverage": "coverage", "mean_se": "mean SE"}
 
 
 def draw_comparison(cells: pd.DataFrame, stem: Path) -> None:
     cells = cells[cells["measure"].isin(_PANELS)]
     shift = cells["truth"].where(cells["measure"] == "mean", 0)
     cells = cells.assign(published=cells["published"] - shift, ours=cells["ours"] - shift)
-    paper = np.where(cells["table"] <= 2, "ARIC", "JHS")
+    paper = np.where(cells["table"] <= 2, "Tables 1–2", "Table " + cells["table"].astype(str))
     groups = list(cells.groupby([paper, "measure"], sort=False))
     looks = {table: style.series(number) for number, table in enumerate(cells["table"].unique())}
     rows = -(-len(groups) // 3)
@@ -55,13 +55,14 @@ def _differences(figure: SubFigure, cells: pd.DataFrame, looks: dict[int, dict[s
         for y in (-limit, limit):
             panel.axhline(y, color=style.GREY, linewidth=0.7, linestyle=":")
         panel.axhline(0, color=style.GREY, linewidth=0.5, zorder=1)
-        panel.set(ylabel=label, xticks=[], xlabel="Published figures, in order")
+        panel.set(ylabel=label, xticks=[], xlabel="In table order")
 
 
 def _scatter(panel: Axes, cells: pd.DataFrame, column: str, looks: dict[int, dict[str, Any]]) -> None:
     for table, own in cells.groupby("table"):
         panel.plot(own.index, own[column], linestyle="", markersize=2.5, **looks[table])
     for x, y in cells.loc[cells["note"] != "", column].dropna().items():
+        panel.plot(x, y, "o", markersize=7, fillstyle="none", color="black", markeredgewidth=0.6)
         panel.annotate(
-            "not reproducible", (x, y), (-4, 0), textcoords="offset points", ha="right", va="center", size=8
+            "not reproducible", (x, y), (-6, 0), textcoords="offset points", ha="right", va="center", size=8
         )

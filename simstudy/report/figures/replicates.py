@@ -57,6 +57,8 @@ def _zip(panel: Axes, rows: pd.DataFrame) -> None:
     with np.errstate(all="ignore"):  # past 1 exactly when the interval misses, symmetric or not
         distance = np.abs(centre) / np.where(centre > 0, centre - lower, upper - centre)
     misses = (lower > 0) | (upper < 0)
+    reach = 2 * np.abs(np.nan_to_num([lower, upper], posinf=0, neginf=0)).max(initial=0)
+    lower, upper = np.maximum(lower, -reach), np.minimum(upper, reach)  # one-sided intervals end somewhere
     ranks = np.linspace(0, len(rows) - 1, min(len(rows), 400)).round().astype(int)
     order, centile = np.lexsort([distance, misses])[ranks], 100 * (ranks + 0.5) / max(len(rows), 1)
     for colour, which in ((_COVERS, ~misses[order]), (_MISSES, misses[order])):
@@ -86,7 +88,7 @@ def _draw_scatter(view: View, methods: Sequence[str], cases: Sequence[Key], figu
         ends = [finite.min(), finite.max()] if len(finite) else []
         for panel, method in zip(row, methods, strict=True):
             look = sheets.method_style(view, method) | {"markersize": 2, "markeredgewidth": 0, "alpha": 0.5}
-            panel.plot(rows[_base(view)], rows[method], linestyle="", **look)
+            panel.plot(rows[_base(view)], rows[method], **look | {"linestyle": ""})
             panel.plot(ends, ends, color=style.GREY, linewidth=0.7, linestyle="--")
             panel.locator_params("x", nbins=3)
         _name_row(view, row, methods, case, titles=case == cases[0])
@@ -101,7 +103,7 @@ def distribution(view: View) -> list[Sheet]:
         "mark the median. The dashed line is the true value."
     )
     result = []
-    for suffix, cases in sheets.pages(_cases(view, "mean"), 6):
+    for suffix, cases in sheets.pages(_cases(view, sheets.with_values(view, ["mean"])), 6):
         columns = 2 if len(cases) == 4 else min(len(cases), 3)
         height = 0.3 + -(-len(cases) // columns) * (0.55 + 0.22 * len(view.values["estimator"]))
         draw = partial(_draw_distribution, view, cases, columns)
@@ -145,11 +147,10 @@ def _method_sheets(
     view: View, measure: str, methods: Sequence[str], caption: Text, draw: Callable[..., None]
 ) -> list[Sheet]:
     """Sheets of up to two parameters or conditions, by up to six of the methods that have this measure."""
-    present = set(sheets.with_values(view, [measure])["estimator"])
-    cases = sorted(
-        _cases(view, measure),
-        key=lambda case: [view.values[k].index(v) for k, v in zip(view.varying, case[1:], strict=True)],
-    )
+    rows = sheets.with_values(view, [measure])
+    rows = rows[rows["estimator"].isin(methods)]
+    present = set(rows["estimator"])
+    cases = _cases(view, rows, by_condition=True)
     return [
         Sheet(
             f"{suffix}_{part and 'part_' + part}",
@@ -163,10 +164,11 @@ def _method_sheets(
     ]
 
 
-def _cases(view: View, measure: str) -> list[Key]:
-    """Each parameter and condition that has the measure."""
+def _cases(view: View, rows: pd.DataFrame, by_condition: bool = False) -> list[Key]:
+    """Each parameter and condition among these rows of the summary."""
     dimensions = ["parameter", *view.varying]
-    cases = sheets.with_values(view, [measure])[dimensions].drop_duplicates().sort_values(dimensions)
+    order = [*view.varying, "parameter"] if by_condition else dimensions
+    cases = rows[dimensions].drop_duplicates().sort_values(order)
     return list(cases.itertuples(index=False, name=None))
 
 

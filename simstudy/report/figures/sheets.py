@@ -78,7 +78,8 @@ def grid(figure: FigureBase, rows: int, columns: int, **sharing: Any) -> np.ndar
 
 
 def method_style(view: View, estimator: str) -> dict[str, Any]:
-    return style.series(view.values["estimator"].index(estimator))
+    number = view.values["estimator"].index(estimator)
+    return style.series(number) | {"linestyle": ("-", "--", ":")[number // len(style.PALETTE) % 3]}
 
 
 def method_legend(figure: Figure, view: View, frame: pd.DataFrame, **line: Any) -> None:
@@ -86,8 +87,9 @@ def method_legend(figure: Figure, view: View, frame: pd.DataFrame, **line: Any) 
     names = list(frame["estimator"].drop_duplicates().sort_values())
     labels = [view.label("estimator", name) for name in names]
     handles = [Line2D([], [], **method_style(view, name) | line) for name in names]
-    inches = 0.6 + 0.065 * min(max(len(label.shown) for label in labels), 40)
+    inches = 0.6 + 0.06 * min(max(len(label.shown) for label in labels), 40)
     across = min(len(names), max(1, int(figure.get_figwidth() / inches)))
+    figure.set_figheight(figure.get_figheight() + 0.19 * ((len(names) - 1) // across))
     figure.legend(handles, [wrapped(label, 40) for label in labels], loc="outside lower center", ncols=across)
 
 
@@ -113,8 +115,10 @@ def wrapped(words: Text, characters: int) -> str:
     """Words for matplotlib, on lines of about this length."""
     if len(words.shown) <= characters:
         return words.figure
-    if words == text(words.plain):
-        return "\n".join(text(line).figure for line in textwrap.wrap(words.plain, characters))
+    if words == text(words.plain) and max(map(len, words.plain.split(", "))) > characters:
+        return "\n".join(
+            text(line).figure for line in textwrap.wrap(words.plain, characters, max_lines=6, placeholder="…")
+        )
     lines, length = [""], 0  # break only between the parts of a description, never inside a symbol
     for part, shown in zip(words.figure.split(", "), words.shown.split(", "), strict=True):
         if length and length + len(shown) > characters:
