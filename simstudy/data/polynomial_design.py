@@ -92,8 +92,8 @@ def select_readings(
     used = np.bincount(subject[kept], minlength=cohort.n_subjects) > 0
     if used.sum() < 2:
         raise InputError(
-            f"{used.sum()} subjects have min_measurements={min_measurements} readings of {marker}; "
-            "a mixed model needs at least 2"
+            f"a mixed model needs 2 subjects with usable readings of {marker}, and with "
+            f"min_measurements={min_measurements} there are {used.sum()}"
         )
     in_order = _factor(cohort, "group", group)
     groups = _lead_with(in_order, "control", control)

@@ -1,6 +1,6 @@
 """The DASH paper's analysis around one marker's fit: other degrees, each period alone, a reference group."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import product
@@ -135,13 +135,14 @@ class Analysis:
         return pd.DataFrame(columns | {"hour": readings.hours, "value": readings.values} | fitted)
 
     @cached_property
-    def _by_recording(self) -> tuple[pd.DataFrame, np.ndarray]:
-        """Each recording's description, and its curve's coefficients."""
-        frame = self._by_reading.groupby(["row", "period"], observed=True, as_index=False).agg(
+    def _by_recording(self) -> pd.DataFrame:
+        return self._by_reading.groupby(["row", "period"], observed=True, as_index=False).agg(
             id=("id", "first"), group=("group", "first"), n_readings=("value", "size"), mean=("value", "mean")
         )
-        coefficients = np.array([curves.subjects for curves in self.period_curves.values()])
-        return frame, coefficients[frame.period.cat.codes, frame.row]
+
+    def _for_recordings(self, of_subjects: Callable[[Curves], np.ndarray]) -> np.ndarray:
+        values = np.array([of_subjects(curves) for curves in self.period_curves.values()])
+        return values[self._by_recording.period.cat.codes, self._by_recording.row]
 
     def residuals(self) -> pd.DataFrame:
         """`standardised` is the residual from the mean curve over its SD, which varies with the hour."""
@@ -151,33 +152,33 @@ class Analysis:
         return frame.assign(standardised=(frame.value - frame.population) / np.sqrt(variance))
 
     def recordings(self) -> pd.DataFrame:
-        frame, coefficients = self._by_recording
-        auc = coefficients @ polynomials.areas(self.degree)
-        described = frame[["id", "period", "group", "n_readings", "mean"]].astype(
-            {"period": str, "group": str}
+        frame, auc = (
+            self._by_recording[["id", "period", "group", "n_readings", "mean"]],
+            self._for_recordings(Curves.areas),
         )
-        return described.assign(auc=auc, time_average=auc / polynomials.SPAN)
+        return frame.astype({"period": str, "group": str}).assign(
+            auc=auc, time_average=auc / polynomials.SPAN
+        )
 
     def curves(self) -> pd.DataFrame:
-        frame, coefficients = self._by_recording
-        values = coefficients @ polynomials.basis(polynomials.HOURS, self.degree)
-        return frame[["id", "period"]].join(
-            pd.DataFrame(values, columns=[f"hour_{h:g}" for h in polynomials.HOURS])
-        )
+        values = self._for_recordings(lambda curves: curves.at(polynomials.HOURS))
+        hourly = pd.DataFrame(values, columns=[f"hour_{hour:g}" for hour in polynomials.HOURS])
+        return self._by_recording[["id", "period"]].join(hourly)
 
     def curve(self, row: int, period: str) -> pd.DataFrame:
         """The band, with one subject's predicted curve and any limits beside it."""
-        predicted = self.period_curves[period].subjects[row] @ polynomials.basis(FINE_HOURS, self.degree)
-        return self.band().assign(
-            predicted=predicted, limit=self.limits.at(FINE_HOURS) if self.limits else np.nan
-        )
+        curves, limit = self.period_curves[period], self.limits.at(FINE_HOURS) if self.limits else np.nan
+        return self.band().assign(predicted=curves.subjects[row] @ curves.basis(FINE_HOURS), limit=limit)
 
     def mean_curves(self) -> dict[tuple[str, str], pd.Series]:
         """By group and period."""
-        frame, coefficients = self._by_recording
-        basis = polynomials.basis(FINE_HOURS, self.degree)
-        cells = frame.groupby(["group", "period"], observed=True)
-        return {cell: pd.Series(coefficients[own.index].mean(0) @ basis, FINE_HOURS) for cell, own in cells}
+        means = {}
+        for (group, period), own in self._by_recording.groupby(["group", "period"], observed=True):
+            curves = self.period_curves[period]
+            means[group, period] = pd.Series(
+                curves.subjects[own.row].mean(0) @ curves.basis(FINE_HOURS), FINE_HOURS
+            )
+        return means
 
     def band(self) -> pd.DataFrame:
         """The 90% prediction band."""

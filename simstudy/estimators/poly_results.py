@@ -6,7 +6,7 @@ from scipy.special import ndtri, stdtr, stdtrit
 from simstudy.contract import Estimate, Fit
 from simstudy.data import polynomials
 from simstudy.data.polynomial_design import FixedEffects, Readings
-from simstudy.estimators.poly_curves import Curves
+from simstudy.estimators.poly_curves import Curves, covers_the_day
 from simstudy.estimators.reml import NEGLIGIBLE, rank
 from simstudy.models.kenward_roger import KenwardRoger
 from simstudy.models.linear_mixed import Profile, free_entries
@@ -33,7 +33,7 @@ def describe(readings: Readings, fixed: FixedEffects, profile: Profile, diagonal
     effects, population = profile.random_effects(), inference.beta @ fixed.matrix
     own = np.einsum("nk,kn->n", effects[readings.cohort.visit_subject], fixed.matrix[: len(profile.root)])
     curves = recordings.curves(profile, inference, effects)
-    short, untested = readings.short_recordings, [name for name in tests if np.isnan(tests[name].p_value)]
+    untested = [name for name in tests if np.isnan(tests[name].p_value)]
     return Fit(
         estimates=estimates
         | _standard_deviations(profile, inference, level)
@@ -50,9 +50,7 @@ def describe(readings: Readings, fixed: FixedEffects, profile: Profile, diagonal
         subjects={
             _indexed("auc", period if len(curves) > 1 else ""): curves[period].areas() for period in curves
         },
-        warnings=[f"recordings left out for having fewer readings than min_measurements: {short}"]
-        * (short > 0)
-        + [f"too few subjects for the Kenward-Roger test {name}" for name in untested],
+        warnings=_warnings(readings, recordings.has_areas, untested),
         targets=_targets(readings, list(estimates)),
         details={
             "curves": curves,
@@ -79,6 +77,7 @@ class _Recordings:
         self.group = readings.group.codes[first]
         means = np.array([np.bincount(recording, row) / counts for row in fixed.covariates])
         self.weights = means[fixed.covariate_of].T  # of each effect, in each recording
+        self.has_areas = covers_the_day(fixed.matrix[: fixed.orders.max() + 1])
         self.to_terms = np.eye(fixed.orders.max() + 1)[fixed.orders]
 
     def area_contrasts(self) -> dict[str, np.ndarray]:
@@ -96,7 +95,7 @@ class _Recordings:
         q, used = len(profile.root), self.readings.used
         predicted = self.weights * inference.beta @ self.to_terms
         predicted[:, :q] += effects[self.subject]
-        curves = {}
+        observed, curves = (self.readings.hours.min(), self.readings.hours.max()), {}
         for code, period in enumerate(self.readings.period.levels):
             here = self.period == code
             subjects = np.full((len(used), predicted.shape[1]), np.nan)
@@ -105,8 +104,19 @@ class _Recordings:
             explained = self.weights[here] * inference.beta @ self.to_terms - average @ inference.beta
             covariance = average @ inference.covariance @ average.T + explained.T @ explained / here.sum()
             covariance[:q, :q] += profile.effects_covariance()
-            curves[period] = Curves(subjects, average @ inference.beta, covariance, profile.sigma2**0.5)
+            curves[period] = Curves(
+                subjects, average @ inference.beta, covariance, profile.sigma2**0.5, observed, self.has_areas
+            )
         return curves
+
+
+def _warnings(readings: Readings, has_areas: bool, untested: list[str]) -> list[str]:
+    warnings = [f"too few subjects for the Kenward-Roger test {name}" for name in untested]
+    if short := readings.short_recordings:
+        warnings.append(f"recordings left out for having fewer readings than min_measurements: {short}")
+    if not has_areas:
+        warnings.append("subjects have no areas, since the readings leave too much of the day out")
+    return warnings
 
 
 def _indexed(stem: str, *labels: str) -> str:

@@ -152,7 +152,11 @@ def areas(
         [
             "Group",
             "Outcome",
-            *((period, heading) for period in periods for heading in ("N", "Mean (SE)")),
+            *(
+                (period, heading) if period else heading
+                for period in periods
+                for heading in ("N", "Mean (SE)")
+            ),
             *([(change, "AUC"), (change, average)] if len(periods) > 1 else [average]),
         ],
         rows,

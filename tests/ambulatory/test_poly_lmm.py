@@ -103,6 +103,16 @@ def test_curves_areas_and_the_quality_rule():
     np.testing.assert_allclose(on_curve.sum(1), fit.details["predicted"])
 
 
+def test_daytime_readings_are_not_extrapolated():
+    cohort = draw()
+    fit = poly_lmm(cohort.select(np.ones(45, bool), np.abs(cohort.visit_columns["time"] - 14) <= 6))
+    (curves,) = fit.details["curves"].values()
+    assert np.isnan(fit.subjects["auc"]).all() and "no areas" in fit.warnings[0]
+    assert list(np.isfinite(curves.at(np.array([3, 14, 23]))[0])) == [False, True, False]
+    every_other_hour = cohort.select(np.ones(45, bool), cohort.visit_columns["time"] % 2 == 0)
+    assert np.isfinite(poly_lmm(every_other_hour).subjects["auc"]).all()
+
+
 def test_zero_variances_are_a_normal_result():
     fit = poly_lmm(draw(variances=[100]), 9, "diagonal")
     zeros = [each for name, each in fit.estimates.items() if name.startswith("tau") and each.estimate == 0]
