@@ -14,7 +14,7 @@ from simstudy.api import fit_folder
 from simstudy.api.fit_options import FORMULAS, Options, plain, settings_of, sort_options
 from simstudy.config.plugins import require_label
 from simstudy.config.settings import conform
-from simstudy.contract import Between, Fit, FitError, InputError, NonFiniteError, as_fit
+from simstudy.contract import Between, Fit, InputError, as_fit, describe_failure
 from simstudy.data.assemble import Assembled, assemble
 from simstudy.data.cohort import Cohort
 from simstudy.data.files import Source
@@ -191,14 +191,8 @@ def _attempt(label: str, plugin: Plugin, cohort: Cohort, level: float, seed: int
     try:
         result = as_fit(plugin.bind(cohort, rng=np.random.default_rng(seed))(), level)
         status, message = "ok", "; ".join(result.warnings)
-    except (FitError, InputError) as error:
-        result, status, message = (
-            Fit({}),
-            "non_finite" if isinstance(error, NonFiniteError) else "failed",
-            str(error),
-        )
     except Exception as error:  # a fault in one estimator must not lose the others' results
-        result, status, message = Fit({}), "error", f"{type(error).__name__}: {error}"
+        result, (status, message) = Fit({}), describe_failure(error)
     return Model(label, settings_of(plugin), result, status, message, time.perf_counter() - began)
 
 

@@ -157,7 +157,12 @@ class _Assembly:
 
     def _read_event(self, name: str) -> None:
         convert = partial(columns.event_indicator, event_values=self.layout.event_value)
-        self.events[name] = self.tables.per_subject(name, convert)
+        self.events[name] = event = self.tables.per_subject(name, convert)
+        if np.isnan(event).any() and (event == 1).any() and not (event == 0).any():
+            raise InputError(
+                f"column {name} holds only events, and is empty for id {self.tables.who(np.isnan(event))}. "
+                "Give the censored subjects a 0 there."
+            )
 
     def _read_covariate(self, name: str) -> None:
         tables = self.tables
@@ -233,7 +238,7 @@ class _Assembly:
         layout = self.layout
         ends = np.broadcast_to(layout.event_time, len(layout.markers))
         late = {
-            marker: (self.time > self.ends[end][self.tables.subject] * (1 + 1e-9))
+            marker: (self.time > self.ends[end][self.tables.subject] * (1 + 1e-6))
             & ~np.isnan(self.markers[marker])
             for marker, end in zip(layout.markers, ends, strict=True)
         }

@@ -1,6 +1,7 @@
 """Cells of text to numbers and dates. What could be read in two ways is refused, never guessed."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from simstudy.contract import InputError
 #: As R, Stata, SAS, pandas, databases and spreadsheets write a missing value.
 MISSING = ("", ".", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", "NaT")
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+SPACERS = " '’\u00a0\u202f"  # which separate thousands, as the other mark does
 OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -32,6 +34,10 @@ def as_typed(value: Any) -> str:
 def trimmed(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Text without stray spaces, and null where it stands for a missing value."""
     cells = pc.utf8_trim_whitespace(cells)
+    if pc.all(pc.string_is_ascii(cells)).as_py() is False:  # macOS may write é as e and an accent
+        codes = pa.chunked_array(cells).combine_chunks().dictionary_encode()
+        composed = [unicodedata.normalize("NFC", word) for word in codes.dictionary.to_pylist()]
+        cells = pa.array(composed, cells.type).take(codes.indices)
     return pc.if_else(pc.is_in(cells, pa.array([*MISSING, *missing], cells.type)), None, cells)
 
 
@@ -44,7 +50,7 @@ def decimal_mark(columns: Mapping[str, pa.Array], point_is_usual: bool) -> str:
     unclear: dict[str, str] = {}
     for mark, other in OTHER_MARK.items():
         for name, cells in columns.items():
-            marked = _matching(cells, rf"^[+-]?[\d\{other}]*\{mark}\d+([eE][+-]?\d+)?$")
+            marked = _matching(cells, rf"^[+-]?[\d\{other}{SPACERS}]*\{mark}\d+([eE][+-]?\d+)?$")
             grouped = pc.match_substring_regex(marked, rf"^[+-]?[1-9]\d{{0,2}}\{mark}\d{{3}}$")
             if len(clear := marked.filter(pc.invert(grouped))):
                 shown.setdefault(mark, f"{clear[0]} in {name}")
@@ -67,7 +73,7 @@ def typed(cells: pa.Array, mark: str) -> pd.Series:
     if mark == "." and (column := _cast(cells)) is not None:
         return column
     plain = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-    separator = f"[{OTHER_MARK[mark]} '’\u00a0\u202f]"
+    separator = f"[{OTHER_MARK[mark]}{SPACERS}]"
     grouped = pc.match_substring_regex(plain, rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+(\{mark}\d*)?$")
     if pc.any(grouped).as_py():
         plain = pc.if_else(grouped, pc.replace_substring_regex(plain, separator, ""), plain)

@@ -29,13 +29,15 @@ def subject_ids(column: pd.Series) -> pd.Series:
         raise InputError(f"column {column.name} has no id in data row {rows}. Give every row its id.")
     if column.dtype.kind in "iu":
         return column.astype("int64")
-    codes, distinct = pd.factorize(column)
-    words = pd.Series(
-        distinct if distinct.dtype == "string" else map(as_typed, distinct), dtype="string[pyarrow]"
-    )
-    if words.str.fullmatch(r"-?(0|[1-9]\d{0,17})(\.0+)?").all():
-        words = words.str.replace(r"\.0+$", "", regex=True).astype("int64[pyarrow]").astype("int64")
-    return words.take(codes).reset_index(drop=True).rename(column.name)
+    if column.dtype != "string":
+        codes, distinct = pd.factorize(column)
+        column = pd.Series(np.array([as_typed(id) for id in distinct])[codes], name=column.name)
+    words = column.astype("string[pyarrow]")
+    if not words.str.fullmatch(r"-?(0|[1-9]\d{0,17})(\.0+)?").all():
+        return words
+    if words.str.contains(".", regex=False).any():
+        words = words.str.replace(r"\.0+$", "", regex=True)
+    return words.astype("int64[pyarrow]").astype("int64")
 
 
 def covariate(column: pd.Series, ids: pd.Series, as_factor: bool = False) -> np.ndarray | pd.Categorical:

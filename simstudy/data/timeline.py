@@ -35,6 +35,9 @@ def read_times(tables: Tables, timed: bool) -> tuple[np.ndarray, dict[str, np.nd
     if set(kinds.values()) != {"number"}:
         since = "" if origin is None else f" since {layout.origin or 'the first visit'}"
         tables.notes.append(f"Times are in {unit}{since}.")
+    elif layout.origin or layout.time_unit:
+        since = f", counted from {layout.origin}" if layout.origin else ""
+        tables.notes.append(f"Times are numbers and not dates, so they keep their own unit{since}.")
 
     def elapsed(values: np.ndarray, kind: str | None, subjects: Any) -> np.ndarray:
         if origin is not None and kind == origin_kind:

@@ -1,4 +1,5 @@
 import gzip
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,10 @@ def assert_is_the_table(frame):
         pytest.param(SEMICOLONS, id="semicolons and decimal commas"),
         pytest.param(SEMICOLONS.replace("-1234,25", "-1.234,25"), id="thousands points"),
         pytest.param(PLAIN.replace("-1234.25", '"−1,234.25"'), id="thousands commas and a minus sign"),
+        pytest.param(
+            SEMICOLONS.replace("-1234,25", "-1\u00a0234,25").replace("1,5", "15e-1"), id="thousands spaces"
+        ),
+        pytest.param(unicodedata.normalize("NFD", PLAIN), id="accents apart from their letters"),
         pytest.param("sep=;\n" + SEMICOLONS, id="Excel's separator line"),
         pytest.param(TABLE.to_csv(index=False, sep="\t", na_rep="."), id="tabs"),
         pytest.param(TABLE.to_csv(index=False, sep=" ", na_rep="NA"), id="spaces"),
