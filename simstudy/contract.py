@@ -133,7 +133,21 @@ def describe_failure(error: BaseException) -> tuple[str, str]:
 def as_fit(result: object, level: float) -> Fit:
     """An estimator's result with intervals and p-values completed, and NaN for whatever it lacks."""
     fit = result if isinstance(result, Fit) else Fit(result)  # type: ignore[arg-type]
-    return replace(fit, estimates={row[0]: Estimate(*row[2:]) for row in as_rows(fit, level, {}, {})})
+    rows = zip(as_rows(fit, level, {}, {}), fit.estimates.values(), strict=True)
+    return replace(
+        fit, estimates={row[0]: Estimate(*row[2:], getattr(given, "df", None)) for row, given in rows}
+    )
+
+
+def remarks_on(result: Any) -> list[str]:
+    """A usable result's warnings, and word of any interval lost to a standard error that came out NaN."""
+    estimates, remarks = (result.estimates, result.warnings) if isinstance(result, Fit) else (result, ())
+    lost = [
+        f"the standard error of {name} is nan"
+        for name, given in estimates.items()
+        if isinstance(given, Estimate) and given.se != given.se and given.lower is None
+    ]
+    return [*map(str, remarks), *lost]
 
 
 def as_rows(

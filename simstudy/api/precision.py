@@ -46,7 +46,7 @@ def replicates_needed(summary: pd.DataFrame, plan: Plan, replicates: list[int]) 
         tell(f"No replicates were added: this study gives no Monte Carlo SE for {target['measure']}.")
     elif missed := [mcse for mcse in worst if not mcse <= target["mcse"]]:
         tell(
-            f"The precision was not reached in {len(missed)} of {len(worst)} conditions: the Monte Carlo SE of "
+            f"{len(missed)} of {len(worst)} conditions did not reach the precision: the Monte Carlo SE of "
             f"{target['measure']} is up to {pd.Series(missed).max():.3g}. Raise precision.max_replicates."
         )
     return None

@@ -17,7 +17,7 @@ from simstudy.config.overrides import parse_values, split_argument, unquoted
 from simstudy.config.plugins import require_label
 from simstudy.config.scenario import Scenario
 from simstudy.config.settings import conform
-from simstudy.contract import FitError, InputError, Sample, as_rows, describe_failure
+from simstudy.contract import FitError, InputError, Sample, as_rows, describe_failure, remarks_on
 from simstudy.plan import Condition, Plan, as_text, plain
 from simstudy.report.files import write_csv
 from simstudy.study.cells import Cell, Layout
@@ -68,9 +68,7 @@ def replay(
     if folder is not None:
         finished = store.read_provenance(folder).get("cells")
         if finished and (changed := [label for label in labels if cells[label].id not in finished]):
-            tell(
-                f"The settings or code of the generator or {', '.join(changed)} differ from the stored study's."
-            )
+            tell(f"For {', '.join(changed)}, the settings or the code differ from the stored study's.")
         out = out or folder / "replays" / f"condition{number}_replicate{replicate}"
     sample = stream.draw(replicate)
     files = [] if out is None else _write_sample(sample, Path(out).expanduser())
@@ -128,7 +126,7 @@ def _fit(cell: Cell, sample: Sample, replicate: int, plan: Plan) -> list[tuple]:
         rows = as_rows(result, plan.config["level"], sample.truth, cell.estimator.truth)
     except FitError as error:
         return [("", *[np.nan] * 6, *describe_failure(error))]
-    return [(*row, "ok", "; ".join(getattr(result, "warnings", ()))) for row in rows]
+    return [(*row, "ok", "; ".join(remarks_on(result))) for row in rows]
 
 
 def _write_sample(sample: Sample, folder: Path) -> list[Path]:

@@ -111,7 +111,7 @@ def _parser() -> Any:
     return OverridesParser.create()
 
 
-def _decimal_range(key: str, *bounds: float) -> list[float]:
+def _decimal_range(key: str, *bounds: Any) -> list[float]:
     """Hydra's range, in decimal: in binary, range(-0.5,0.6,0.1) misses 0."""
     start, stop, step = (Decimal(str(bound)) for bound in bounds)
     if step == 0 or not all(map(math.isfinite, bounds)) or (stop - start) / step <= 0:

@@ -64,7 +64,7 @@ class Scenario:
     def _override(self, key: str, text: str) -> None:
         key = key.removeprefix("sweep.") if (swept := key.startswith("sweep.")) else key
         if key in keys.TEXT_KEYS:
-            values = [None if text == "null" else unquoted(text)]
+            values: list[Any] = [None if text == "null" else unquoted(text)]
         elif self._is_text(key) and not text.startswith(("choice(", "${")):
             values = [None if part == "null" else part for part in split_texts(text)]
         else:
@@ -267,7 +267,7 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
     """A sweep or a condition, with `dgp: {rho: 0}` read as `dgp.rho: 0`."""
     if not isinstance(value, Mapping):
         raise InputError(f"{key} must map keys to values, as in {{dgp.rho: ...}}, not {value!r:.80}.")
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, inner in value.items():
         place, setting = split_setting(str(name))
         if isinstance(inner, Mapping) and (name == "estimators" or (place and not setting)):

@@ -57,7 +57,7 @@ def _dask(address: str | None, jobs: int, run: str) -> Iterator[Backend]:
             distributed.CancelledError,
         ) as error:
             raise InputError(
-                f"the cluster lost this study's work ({type(error).__name__}). Run the command again to resume."
+                f"lost the cluster ({type(error).__name__}). Run the command again to resume."
             ) from None
         finally:
             with suppress(OSError, RuntimeError):  # the scheduler may be gone

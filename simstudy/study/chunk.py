@@ -5,14 +5,13 @@ import pickle
 import time
 import warnings
 from collections.abc import Callable, MutableSequence
-from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.contract import Fit, FitError, Row, Sample, as_rows, describe_failure
+from simstudy.contract import Fit, FitError, Row, Sample, as_rows, describe_failure, remarks_on
 from simstudy.plan import Plugin
 from simstudy.sources import users_traceback
 from simstudy.study.cells import Cell, as_sample
@@ -191,7 +190,7 @@ class _Run:
             estimates = len(rows)
             if isinstance(result, Fit):
                 rows += _diagnostics(result)
-                remarks = [*remarks, *map(str, result.warnings)]
+            remarks = remarks + remarks_on(result)
         except Exception as error:
             return self._fail(index, replicate, self._judge(error.with_traceback(None), [index], seconds))
         message = "; ".join(dict.fromkeys(remarks))[:MAX_MESSAGE] if remarks else ""

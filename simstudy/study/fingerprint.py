@@ -56,7 +56,7 @@ class Fingerprints:
                 structure = hasher.hash(thing)
             except Exception as error:
                 raise InputError(
-                    f"{plain(thing)} cannot be sent to the workers: {error.args[0] if error.args else error!r}. "
+                    f"{plain(thing)} cannot be sent to the workers: {error!s:.200}. "
                     "Open files and connections inside the function, or define it in a module."
                 ) from None
             self.snapshot.modules |= hasher.snapshot.modules

@@ -66,7 +66,7 @@ class Study:
         batched = [function for function in functions.values() if hasattr(function, "batch")]
         if not batched:
             tell("device=gpu: none of these estimators has a GPU path, so they run one fit at a time.")
-        checked = [function for function in batched if hasattr(function.batch, "check")]  # type: ignore[attr-defined]
+        checked = [function for function in batched if hasattr(function.batch, "check")]
         self._backend.executor.submit(workers.check_device, self._setting, _dumps(checked)).result()
 
     def complete(self, folder: Path, replicates: Sequence[int]) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -47,7 +47,7 @@ class Watch:
                 raise InputError(
                     f"stopped early: {label} failed on each of its first {self._patience} replicates. "
                     f"{self._evidence[label]}\n"
-                    "Mend it and run the command again; `simstudy replay` reruns one replicate for a debugger. "
+                    "Mend it and run the command again. `simstudy replay` reruns it for a debugger; "
                     "give_up_after=null carries on regardless."
                 )
 
