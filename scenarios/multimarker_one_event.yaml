@@ -11,3 +11,6 @@ dgp:
 estimators: {full: {}, pairwise: {}, separate: {}, baseline_weibull: {}}
 sweep:
   dgp.n_markers: [3, 5]
+report:
+  parameters: ["theta[y1]", "theta[y2]", "theta[y3]", "theta_pair[y1]", "theta_pair[y2]", "theta_pair[y3]",
+    "rho[y1,y2]"]

@@ -3,3 +3,4 @@ dgp: {name: location_scale, truncate: true}
 estimators: {true_values: {}, naive: {}, lmm1: {}, lmm2: {}, jm1: {}, jm2: {}}
 sweep:
   dgp.n_measurements: [4, 7, 10]
+report: {parameters: [alpha_0, alpha_sigma]}
