@@ -70,6 +70,7 @@ def read_estimates(
         conditions = _conditions(others[chosen], reserved)
         frame, keys = pd.concat([conditions, frame], axis=1), list(conditions)
         _refuse_duplicates(frame, unused)
+        _refuse_two_spellings(frame)
         numbers = {role: _numbers(table, roles.get(role)) for role in COLUMNS if role not in _TEXTS}
         frame = frame.assign(**_completed(numbers, level))
         frame["truth"] = _truths(frame, truth)
@@ -186,6 +187,19 @@ def _refuse_duplicates(frame: pd.DataFrame, unused: list[str]) -> None:
             f", or name the columns that tell them apart, as in estimator={unused[0]} or by=[{unused[0]}]"
         )
     raise InputError(f"duplicate rows for {example} (data rows {rows}; {len(repeated):,} in all). {remedy}.")
+
+
+def _refuse_two_spellings(frame: pd.DataFrame) -> None:
+    """Methods that differ only in letter case and never meet in a replicate are one method, mistyped."""
+    names = pd.Series(frame["estimator"].unique())
+    for _, alike in names.groupby(names.str.casefold()):
+        if (
+            len(alike) > 1
+            and not frame[frame["estimator"].isin(alike)].drop(columns="estimator").duplicated().any()
+        ):
+            raise InputError(
+                f"the methods {' and '.join(alike)} differ only in letter case. Spell each one way."
+            )
 
 
 def _numbers(table: pd.DataFrame, name: str | None) -> np.ndarray:

@@ -14,7 +14,6 @@ from simstudy.report.table import MISSING, Cell, Number, Section, Shape, Table, 
 from simstudy.report.text import join, text
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|inf)([eE][-+]?\d+)?")
-_BLANKS = str.maketrans(dict.fromkeys(".,() ", "\u2008") | dict.fromkeys("0123456789e+-inf†–", "\u2007"))
 
 
 def spreadsheet_safe(value: object) -> object:
@@ -106,9 +105,14 @@ def _fields(cell: Cell, extra: int) -> list[str]:
 def _typeset(cell: Cell, shape: Shape | None, form: str) -> str:
     if isinstance(cell, Number):
         assert shape
-        padded = shape.padded(cell, lambda gap: gap.translate(_BLANKS))
+        padded = shape.padded(cell, _spaces)
         return padded.lstrip().replace("-", "−").replace("inf", "∞")
     return getattr(text(cell), form) if cell else ""
+
+
+def _spaces(gap: str) -> str:
+    """Spaces about as wide as these characters: those of a full stop or of a digit."""
+    return "".join("\u2008" if character in ".,() " else "\u2007" for character in gap)
 
 
 def _html_cell(cell: Cell, shape: Shape | None) -> str:

@@ -93,7 +93,8 @@ class View:
     @cached_property
     def estimates(self) -> pd.DataFrame:
         """The usable estimates behind `summary`."""
-        return self.select(self.used[self.used["status"] == "ok"])
+        columns = [*self.dimensions, "replicate", "truth", "estimate", "lower", "upper"]
+        return self.select(self.used.loc[self.used["status"] == "ok", columns])
 
     @cached_property
     def fits(self) -> pd.DataFrame:
@@ -104,7 +105,7 @@ class View:
         failures_first = np.argsort(~failed, kind="stable")
         rows = np.sort(failures_first[~pd.Index(fit[failures_first]).duplicated()])
         columns = [*self.keys, "estimator", "replicate", "status", "message", "seconds"]
-        return self.select(estimates.iloc[rows][columns].assign(failed=failed[rows]))
+        return self.select(estimates[columns].iloc[rows].assign(failed=failed[rows]))
 
     @cached_property
     def fit_counts(self) -> pd.DataFrame:

@@ -77,6 +77,7 @@ def test_missing_and_infinite_estimates_are_counted_as_failures():
         ({"se": -1.0}, {}, "SE is negative in data row 1"),
         ({"estimate": "<5"}, {}, "should hold numbers"),
         ({"replicate": np.nan}, {}, "replicate is empty"),
+        ({"estimator": ["a", "b"] * 49 + ["A", "b"]}, {}, "a and A differ only in letter case"),
         ({"lower": 0.0}, {}, "no upper column"),
         ({}, {"estimate": "estimat"}, "Did you mean estimate"),
         ({}, {"reference": "bb"}, "Did you mean b"),

@@ -117,3 +117,8 @@ def test_symbols_are_typeset_and_words_are_not(name, latex):
 def test_file_names_are_safe_and_distinct():
     assert file_name("../Größe[y1,x]") == "groe_y1_x"
     assert file_name("A", {"a", "a_2"}) == "a_3"
+
+
+def test_a_mark_shows_only_beside_its_own_number():
+    table = Table("Caption", ["Name", "Value"], [["a", Number(1, mark="*")], ["b", Number(2)]])
+    assert [render(table).count("*") for render in (to_html, to_terminal)] == [1, 1]
