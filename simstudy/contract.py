@@ -25,6 +25,10 @@ class InputError(ValueError):
 class FitError(RuntimeError):
     """These data give no usable fit. In a study this is a failed row with this message."""
 
+    def __init__(self, message: str = "", diagnostics: Mapping[str, float] | None = None) -> None:
+        super().__init__(message)
+        self.diagnostics = diagnostics or {}
+
 
 class NonFiniteError(FitError):
     """An estimator returned a number that no measure can use."""

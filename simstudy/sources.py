@@ -5,6 +5,7 @@ import importlib
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import pkgutil
 import site
 import sys
 import sysconfig
@@ -173,15 +174,21 @@ class Importer:
     def _look_in_folder_first(self, top: str) -> None:
         sys.path[:] = [self.folder, *(entry for entry in sys.path if entry != self.folder)]
         importlib.invalidate_caches()
-        for name, module in list(sys.modules.items()):  # an earlier study's modules may have the same names
-            if name not in self._loaded and isinstance(
-                getattr(module, "__dict__", {}).get("__loader__"), _Loader
-            ):
+        beside = {found.name for found in pkgutil.iter_modules([self.folder])} & set(sys.modules) - {
+            "simstudy"
+        }
+        if top in beside and not _is_users(_top_spec(top)) and not _is_in(top, self.folder):
+            raise InputError(f"{top}.py has the name of a library that is in use. Rename the file.")
+        # Another study's modules, loaded earlier in this process, may have the same names.
+        rivals = {name for name in beside if _is_users(_top_spec(name)) and not _is_in(name, self.folder)}
+        for name, module in list(sys.modules.items()):
+            ours = isinstance(getattr(module, "__dict__", {}).get("__loader__"), _Loader)
+            if name not in self._loaded and (ours or name.partition(".")[0] in rivals):
                 del sys.modules[name]
-        if top in sys.modules and top not in self._loaded and Path(self.folder, f"{top}.py").exists():
-            if not _is_users(_top_spec(top)):
-                raise InputError(f"{top}.py has the name of a library that is in use. Rename the file.")
-            del sys.modules[top]
+
+
+def _is_in(name: str, folder: str) -> bool:
+    return Path(getattr(sys.modules[name], "__file__", None) or "").is_relative_to(folder)
 
 
 def users_traceback(error: BaseException) -> str:

@@ -93,9 +93,20 @@ def write_results(folder: str | Path, results: Results, cells: Sequence[str] = (
     _set_aside(folder, cells)
     for name, frame in ((ESTIMATES, results.estimates), (DIAGNOSTICS, results.diagnostics)):
         with replacing(folder / name) as temporary:
-            frame.to_parquet(temporary, index=False)
+            _write_frame(frame, temporary)
     write_config(folder, results.config)
     _write_provenance(folder, {**results.provenance, "keys": results.keys, "cells": list(cells)})
+
+
+def _write_frame(frame: pd.DataFrame, path: Path, rows: int = 2**17) -> None:
+    """A part at a time, so that a large study is never in memory twice."""
+    schema = pa.Schema.from_pandas(frame, preserve_index=False)
+    texts = [column.name for column in schema if not pa.types.is_floating(column.type)]
+    with pq.ParquetWriter(path, schema, use_dictionary=texts) as writer:
+        for start in range(0, len(frame), rows):
+            part = frame.iloc[start : start + rows]
+            writer.write_table(pa.Table.from_pandas(part, schema, preserve_index=False, nthreads=1))
+    pa.default_memory_pool().release_unused()
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:
@@ -107,7 +118,7 @@ def write_config(folder: Path, config: dict[str, Any]) -> None:
 def read_provenance(folder: Path) -> dict[str, Any]:
     if not (folder / PROVENANCE).is_file():
         raise InputError(f"{folder} is not a study's folder: it has no {PROVENANCE}.")
-    with _reading(folder):
+    with _reading(folder / PROVENANCE, "Delete it, and run"):
         record = dict(json.loads((folder / PROVENANCE).read_text(encoding="utf-8")))
     if record.get("format") != FORMAT:
         raise InputError(
@@ -129,7 +140,7 @@ def _adopt(folder: Path) -> None:
         read_provenance(folder)
         return
     for name in (CONFIG, ESTIMATES, DIAGNOSTICS, CHUNKS, SUPERSEDED):
-        if (folder / name).exists():
+        if (folder / name).exists() and not (folder / CHUNKS / CONFIG).exists():
             raise InputError(f"{folder} has a {name} that is not part of a study. Choose another out.")
     _write_provenance(folder, {})
 
@@ -151,7 +162,10 @@ def _set_aside(folder: Path, cells: Sequence[str]) -> None:
 def claim(folder: str | Path) -> Iterator[Path]:
     """Hold a study's folder, making it if need be. The lock dies with its process."""
     folder = Path(folder).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}. Choose another out.") from None
     lock = filelock.FileLock(folder / ".lock")
     try:
         lock.acquire(timeout=0)
@@ -183,12 +197,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _reading(folder: Path) -> Iterator[None]:
+def _reading(path: Path, remedy: str = "Run") -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
         raise InputError(
-            f"a file in {folder} is damaged ({str(error).splitlines()[0]}). Run the study's command again."
+            f"{path} is damaged ({str(error).splitlines()[0]}). {remedy} the study's command again."
         ) from None
 
 

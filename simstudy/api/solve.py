@@ -9,27 +9,26 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_ndtr, ndtri
+from scipy.special import ndtri
 
+from simstudy.api.power_curve import NEAR, Line, fit_line
 from simstudy.api.run import StudyResults, checked_plan, complete, publish, study_folder
 from simstudy.config.conditions import value_of
-from simstudy.config.plugins import require_label
 from simstudy.config.scenario import Scenario
 from simstudy.config.settings import conform
 from simstudy.contract import Between, InputError, suggest
+from simstudy.plan import Condition, Plan
 from simstudy.report.files import write_csv
-from simstudy.resources import shipped
 from simstudy.study.progress import tell
 from simstudy.study.runner import Study
 
 BISECTIONS = 20  # at most
 ROUNDS = 2  # of full runs, each on both sides of the answer so far
 SPREAD = 0.4  # probits from the target to a full run: 67% and 89% power round 80%
-NEAR = 1.0  # probits from the target within which the curve is taken to be straight
 
 
 @dataclass(repr=False)
@@ -85,10 +84,10 @@ def solve_scenario(
     trials = _Trials(scenario, vary, estimator, parameter, between, progress)
     with study_folder(scenario.config) as trials.folder:
         _bisect(trials, power)
-        line = _fit_line(trials, ndtri(power), None)
+        line = _fit_line(trials, power, None)
         for _ in range(ROUNDS):
             trials.run(_flanks(trials, line), trials.replicates)
-            line = _fit_line(trials, ndtri(power), line)
+            line = _fit_line(trials, power, line)
         solution = _solution(trials, line, power)
         if scenario.config["out"] is not None:
             publish(trials.study, trials.results, trials.folder)
@@ -120,57 +119,26 @@ class _Trials:
     ) -> None:
         self.scenario, self.key, self.parameter, self.progress = scenario, key, parameter, progress
         self.counts: dict[float, int] = {}
-        labels = list(scenario.config["estimators"])
-        if estimator is None and len(labels) > 1:
-            raise InputError(f"choose one estimator: estimator={' or '.join(labels)}.")
-        if estimator is not None:
-            if labels and estimator not in shipped("conf", "estimators"):
-                require_label(estimator, labels, "estimator")
-            scenario.set("estimators", [estimator])
+        _choose_estimator(scenario, estimator)
         scenario.set("common_random_numbers", False)  # the regression takes its points to be independent
         scenario.require_sweepable(key)
         if between is not None:
             conform("between", between, tuple[float, float])
             scenario.set(key, between[0])
-        plan = checked_plan(scenario)
-        if len(plan.conditions) > 1:
-            others = [name for name in plan.keys if len({str(c.values[name]) for c in plan.conditions}) > 1]
-            remedy = (
-                f"between=[low,high] for {key}" if others == [key] else f"one value for {', '.join(others)}"
-            )
-            raise InputError(f"solve needs a single condition. Give {remedy}.")
-        self.replicates, self._seed = plan.config["replicates"], plan.conditions[0].seed
-        start = value_of(key, plan.conditions[0], scenario.config)
-        if isinstance(start, bool) or not isinstance(start, int | float) or (between is None and start == 0):
-            raise InputError(
-                f"{key} is {start!r}, which gives no scale to search on. Give between=[low,high]."
-            )
-        # An unannotated setting is a count if both ends are whole numbers.
-        ends = between if between is not None else (start / 10, start * 10)
-        self.whole = (
-            isinstance(start, int)
-            and min(ends) > 0
-            and (between is None or all(end == int(end) for end in ends))
-        )
-        self.low, self.high = sorted(
-            max(2 if between is None else 1, round(end)) if self.whole else end for end in ends
-        )
-        if self.low == self.high:
-            raise InputError("between needs two different values.")
-        self._fixed = {
-            name: value for name, value in plan.conditions[0].values.items() if name not in (key, "seed")
-        }
-        scenario.config |= {"sweep": {}, "seed": self._seed}
+        condition = _only_condition(checked_plan(scenario), key)
+        self.whole, self.low, self.high = _range(key, value_of(key, condition, scenario.config), between)
+        self.replicates = scenario.config["replicates"]
+        self._fixed = {name: value for name, value in condition.values.items() if name != "seed"}
+        scenario.config |= {"sweep": {}, "seed": condition.seed}
         self._plan([self.low, self.high])
 
-    def _plan(self, values: Sequence[float]) -> Any:
+    def _plan(self, values: Sequence[float]) -> Plan:
         conditions = [self._fixed | {self.key: value} for value in values]
-        if not self.key.startswith("dgp."):  # else all values would share their data
-            order = list(self.counts) or values
-            conditions = [
-                condition | {"seed": self._seed + order.index(condition[self.key])}
-                for condition in conditions
-            ]
+        if self.counts and not self.key.startswith("dgp."):  # else all values would share their data
+            for condition in conditions:
+                condition["seed"] = self.scenario.config["seed"] + list(self.counts).index(
+                    condition[self.key]
+                )
         self.scenario.set("conditions", conditions)
         return checked_plan(self.scenario)
 
@@ -205,9 +173,6 @@ class _Trials:
             )
         return rows[["power", "power_mcse", "n_ok", "n_failed"]].reset_index()
 
-    def scale(self, value: Any) -> Any:
-        return np.sqrt(value) if self.whole else value
-
     def unscale(self, position: float) -> float:
         return float(max(position, 0) ** 2 if self.whole else position)
 
@@ -217,12 +182,33 @@ class _Trials:
         return min(max(round(value) if self.whole else round(value, digits), self.low), self.high)
 
 
-class _Line(NamedTuple):
-    """Probit power less the target's is `slope * (position - root)`."""
+def _choose_estimator(scenario: Scenario, estimator: str | None) -> None:
+    labels = list(scenario.config["estimators"])
+    if estimator is not None:
+        scenario.set("estimators", [estimator])
+    elif len(labels) > 1:
+        raise InputError(f"choose one estimator: estimator={' or '.join(labels)}.")
 
-    root: float
-    slope: float
-    root_se: float
+
+def _only_condition(plan: Plan, key: str) -> Condition:
+    if len(plan.conditions) > 1:
+        varied = [name for name in plan.keys if len({str(c.values[name]) for c in plan.conditions}) > 1]
+        remedy = f"between=[low,high] for {key}" if varied == [key] else f"one value for {', '.join(varied)}"
+        raise InputError(f"solve needs a single condition. Give {remedy}.")
+    return plan.conditions[0]
+
+
+def _range(key: str, start: Any, between: Sequence[float] | None) -> tuple[bool, float, float]:
+    """Whether the setting is a count, and the ends of the search."""
+    if type(start) not in (int, float) or (between is None and start == 0):
+        raise InputError(f"{key} is {start!r}, which gives no scale to search on. Give between=[low,high].")
+    if between is None:
+        between = (max(2, start // 10) if isinstance(start, int) and start > 0 else start / 10, start * 10)
+    low, high = sorted(between)
+    if low == high:
+        raise InputError("between needs two different values.")
+    whole = isinstance(start, int) and low > 0 and low % 1 == high % 1 == 0
+    return (True, int(low), int(high)) if whole else (False, low, high)
 
 
 def _bisect(trials: _Trials, target: float) -> None:
@@ -246,45 +232,22 @@ def _bisect(trials: _Trials, target: float) -> None:
         ends[side], powers[side] = middle, power
 
 
-def _fit_line(trials: _Trials, target: float, earlier: _Line | None) -> _Line:
-    """A probit regression on the points near the target, and at least the nearest on either side of it."""
-    points = trials.points
-    position, power, n = (
-        trials.scale(points[trials.key].to_numpy(float)),
-        points["power"].to_numpy(),
-        points["n_ok"].to_numpy(),
-    )
-    power = (power * n + 0.25) / (n + 0.5)  # keeps a step from 0% to 100% finite
-    observed = ndtri(power) - target
-    gap = observed if earlier is None else earlier.slope * (position - earlier.root)
-    near = abs(gap) < NEAR
-    for side in (observed < 0, observed > 0):
-        near[np.flatnonzero(side)[np.argsort(abs(gap[side]))[:1]]] = True
-    centre, width = position[near].mean(), np.ptp(position[near]) or 1.0
-    design = np.column_stack([np.ones(near.sum()), (position[near] - centre) / width])
-    probit = observed[near] + target
-    for _ in range(25):  # Fisher scoring
-        log_density = -(probit**2) / 2 - math.log(2 * math.pi) / 2
-        weight = n[near] * np.exp(2 * log_density - log_ndtr(probit) - log_ndtr(-probit))
-        covariance = np.linalg.pinv(design.T @ (weight[:, None] * design))
-        working = probit + (power[near] - np.exp(log_ndtr(probit))) / np.exp(log_density)
-        intercept, slope = covariance @ design.T @ (weight * working)
-        probit = np.clip(design @ [intercept, slope], -5, 5)
-    if earlier is not None and not abs(slope) > 2 * math.sqrt(covariance[1, 1]):
+def _fit_line(trials: _Trials, target: float, earlier: Line | None) -> Line:
+    values, power, n = (trials.points[column].to_numpy(float) for column in (trials.key, "power", "n_ok"))
+    line = fit_line(np.sqrt(values) if trials.whole else values, power, n, target, earlier)
+    if earlier is not None and not abs(line.slope) > 2 * line.slope_se:
         raise InputError(f"the power barely changes with {trials.key} near the target. Use more replicates.")
-    root = (target - intercept) / slope
-    se = math.sqrt(np.array([1, root]) @ covariance @ [1, root]) / abs(slope)
-    return _Line(centre + width * root, slope / width, width * se)
+    return line
 
 
-def _flanks(trials: _Trials, line: _Line) -> list[float]:
+def _flanks(trials: _Trials, line: Line) -> list[float]:
     low, high = (trials.unscale(line.root + side * SPREAD / abs(line.slope)) for side in (-1, 1))
     if trials.whole:
         low, high = math.floor(low), math.ceil(high)
     return sorted({trials.allowed(low), trials.allowed(high)})
 
 
-def _solution(trials: _Trials, line: _Line, power: float) -> Solution:
+def _solution(trials: _Trials, line: Line, power: float) -> Solution:
     estimate, lower, upper = (
         trials.unscale(line.root + z * line.root_se) for z in ndtri([0.5, 0.025, 0.975])
     )

@@ -51,6 +51,12 @@ def unknown_key(key: str, settings: list[str], known: dict[str, Any]) -> InputEr
 def check_keys(config: dict[str, Any]) -> None:
     """Complete and conform the study's own keys in place. All their faults are reported together."""
     config |= changed({"precision": defaults()["precision"]}, {"precision": config["precision"]}, "")
+    if (
+        isinstance(backend := config["backend"], dict)
+        and backend.get("name") == "loky"
+        and "address" in backend
+    ):
+        raise InputError("backend.address is a Dask scheduler's. Add backend=dask.")
     config["backend"] = named_options("backend", config["backend"], "backend")
     faults = []
     for key, kind in KINDS.items():

@@ -34,7 +34,10 @@ def split_argument(argument: str) -> tuple[str, str]:
     """The key and its value's text. Hydra's `+` is allowed and never needed."""
     key, equals, text = argument.partition("=")
     if not equals or not key.strip("+"):
-        raise InputError(f"cannot read {argument!r}: write key=value, with no spaces round the = sign.")
+        remedy = (
+            f"scenario={argument}" if argument.endswith(".yaml") else "key=value, with no spaces round the ="
+        )
+        raise InputError(f"cannot read {argument!r}: write {remedy}")
     return key.lstrip("+"), text
 
 

@@ -100,7 +100,7 @@ class Scenario:
         if split_key(key)[0] not in self.known:
             raise keys.unknown_key(key, self._setting_keys(), self.known)
         if key == "estimators":
-            self._choose_estimators(value)
+            self._choose_estimators(value or [])
         elif key == "dgp" and not _IDENTITY & set(entry := as_entry(value, key)):
             self._update({f"dgp.{name}": setting for name, setting in entry.items()})
         elif key == "sweep":

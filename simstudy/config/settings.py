@@ -33,6 +33,9 @@ def check_settings(
         if name not in named and (name in supplied or not takes_any):
             faults.append(f"{prefix}{name} is not a setting. {suggest(str(name), named)}")
             continue
+        if isinstance(value, str) and value == "???":  # Hydra's mark of a value that the user must give
+            faults.append(f"{prefix}{name} is ???: give it a value.")
+            continue
         try:
             checked[name] = conform(f"{prefix}{name}", value, annotation_of(function, name))
         except InputError as error:

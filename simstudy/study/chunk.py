@@ -4,7 +4,7 @@ import math
 import pickle
 import time
 import warnings
-from collections.abc import Callable, MutableSequence
+from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -28,11 +28,12 @@ _compiled: set[str] = set()
 
 
 class Verdict(NamedTuple):
-    """The supervisor's finding on a fit that ended its worker, which is then not tried again."""
+    """How a fit failed. A fit that comes with one from the supervisor is not tried again."""
 
     status: str
     message: str
     seconds: float
+    diagnostics: Sequence[Row] = ()
 
 
 @dataclass
@@ -113,7 +114,6 @@ class _Run:
                 samples[replicate] = drawn
         for index, cell in together if samples else ():
             self._fit_together(index, cell, samples)
-        self.beacon[DEADLINE] = math.inf
 
         parameters, *numbers = zip(*self.rows, strict=True)
         names = ("cell", "replicate", "status", "message", "seconds", "estimates", "counts")
@@ -122,7 +122,7 @@ class _Run:
 
     def _limit(self, plugin: Plugin) -> float | None:
         """The seconds to allow for each of a plug-in's calls in this chunk."""
-        if self.chunk.timeout is None or not getattr(plugin.function, "__module__", "").startswith(
+        if self.chunk.timeout is None or not str(getattr(plugin.function, "__module__", "")).startswith(
             "simstudy."
         ):
             return self.chunk.timeout
@@ -138,16 +138,22 @@ class _Run:
         self.beacon[CELL] = place
         return time.perf_counter()
 
+    def _end(self, began: float) -> float:
+        self.beacon[DEADLINE] = math.inf
+        return time.perf_counter() - began
+
     def _draw(self, replicate: int, limit: float | None) -> tuple[Sample, list[str]] | None:
         """The sample and the generator's warnings; or None, with a failure for each estimator."""
         verdict = self.verdicts.get((replicate, GENERATOR))
         if verdict is None:
-            self._begin(GENERATOR, limit)
+            began = self._begin(GENERATOR, limit)
             try:
                 sample = as_sample(self.chunk.generator.bind(make_rng(self.chunk.entropy, replicate))())
                 return sample, self._warnings()
             except (Exception, SystemExit) as error:
                 verdict = self._judge(error, range(len(self.chunk.cells)), 0.0)
+            finally:
+                self._end(began)
         for index in range(len(self.chunk.cells)):
             self._fail(index, replicate, verdict._replace(message=f"generator: {verdict.message}"))
         return None
@@ -162,7 +168,7 @@ class _Run:
             result = cell.call(sample, replicate)()
         except (Exception, SystemExit) as error:
             result = error
-        seconds = time.perf_counter() - began
+        seconds = self._end(began)
         if limit is not None and seconds > limit:
             self.caught.clear()
             return self._fail(index, replicate, timed_out(self.chunk.timeout))
@@ -176,7 +182,7 @@ class _Run:
             results = dict(zip(samples, cell.estimator.function.batch(calls), strict=True))  # type: ignore[attr-defined]
         except (Exception, SystemExit) as error:
             results = dict.fromkeys(samples, error)
-        seconds, shared = (time.perf_counter() - began) / len(samples), self._warnings()
+        seconds, shared = self._end(began) / len(samples), self._warnings()
         for replicate, (sample, remarks) in samples.items():
             self._record(index, replicate, sample, results[replicate], seconds, remarks + shared)
 
@@ -189,7 +195,7 @@ class _Run:
             rows = as_rows(result, self.chunk.level, sample.truth, self.chunk.cells[index].estimator.truth)
             estimates = len(rows)
             if isinstance(result, Fit):
-                rows += _diagnostics(result)
+                rows += _diagnostics(result.diagnostics, result.log_likelihood)
             remarks = remarks + remarks_on(result)
         except Exception as error:
             return self._fail(index, replicate, self._judge(error.with_traceback(None), [index], seconds))
@@ -199,16 +205,17 @@ class _Run:
 
     def _judge(self, error: BaseException, cells: Any, seconds: float) -> Verdict:
         self.caught.clear()
-        for index in () if isinstance(error, FitError) else cells:
+        if isinstance(error, FitError):
+            return Verdict(*describe_failure(error), seconds, _diagnostics(error.diagnostics))
+        for index in cells:
             if index not in self.tracebacks:
                 self.tracebacks[index] = users_traceback(error)
         return Verdict(*describe_failure(error), seconds)
 
     def _fail(self, index: int, replicate: int, verdict: Verdict) -> None:
-        self.fits.append(
-            (index, replicate, verdict.status, verdict.message[:MAX_MESSAGE], verdict.seconds, 1, 1)
-        )
-        self.rows.append(NOTHING)
+        status, message, seconds, diagnostics = verdict
+        self.fits.append((index, replicate, status, message[:MAX_MESSAGE], seconds, 1, 1 + len(diagnostics)))
+        self.rows += [NOTHING, *diagnostics]
 
     def _warnings(self) -> list[str]:
         if not self.caught:
@@ -222,9 +229,8 @@ def timed_out(timeout: Any) -> Verdict:
     return Verdict("timeout", f"took longer than timeout={timeout:g} seconds", timeout)
 
 
-def _diagnostics(fit: Fit) -> list[Row]:
-    values = {} if fit.log_likelihood is None else {"log_likelihood": fit.log_likelihood}
+def _diagnostics(values: Mapping[str, float], log_likelihood: float | None = None) -> list[Row]:
+    if log_likelihood is not None:
+        values = {"log_likelihood": log_likelihood, **values}
     nan = math.nan
-    return [
-        (str(name), nan, float(v), nan, nan, nan, nan) for name, v in {**values, **fit.diagnostics}.items()
-    ]
+    return [(str(name), nan, float(value), nan, nan, nan, nan) for name, value in values.items()]

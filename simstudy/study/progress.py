@@ -1,4 +1,4 @@
-"""A progress bar on a terminal or in a notebook, and an occasional line in a log."""
+"""A progress bar on a terminal, and an occasional line in a log or a notebook."""
 
 import sys
 import time
@@ -18,7 +18,7 @@ def progress_bar(title: str, total: int, shown: bool) -> Iterator[Callable[[int]
     """Yields a function to call with each number of fits finished."""
     if not shown:
         yield lambda fits: None
-    elif sys.stderr.isatty() or "ipykernel" in sys.modules:
+    elif sys.stderr.isatty():
         from rich import progress
         from rich.console import Console
 

@@ -70,7 +70,7 @@ class Schedule:
 
     def __init__(self, gaps: list[Gap], batch: bool) -> None:
         self._gaps, self._batch = deque(gaps), batch
-        self._left = sum(len(gap.replicates) for gap in gaps)
+        self._total = self._left = sum(len(gap.replicates) for gap in gaps)
         self._size, self._began = 1, time.monotonic()
 
     def __bool__(self) -> bool:
@@ -80,7 +80,7 @@ class Schedule:
         """Chunks stay small while `doubted`: an estimator has yet to show that it works."""
         gap = self._gaps.popleft()
         if self._batch and any(hasattr(cell.estimator.function, "batch") for cell in gap.cells):
-            size = min(BATCH_SIZE, math.ceil((self._left + BATCH_SIZE / 10) / slots))
+            size = min(BATCH_SIZE, math.ceil(self._total / slots))
         else:
             size = gap.size or min(self._size, FIRST_SIZE)
             fair_share = math.ceil(self._left / (2 * slots))  # so that workers finish together

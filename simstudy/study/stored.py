@@ -50,12 +50,20 @@ def load(chunks: Chunks, layout: Layout, tell: Callable[[str], None]) -> Stored:
             tables.append(table)
         elif found & known:
             tables.append(table.filter(pc.is_in(table["cell"], pa.array(found & known))))
-    age = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-    rows = pa.concat_tables(tables).to_pandas(use_threads=False)
+    age = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
+    rows = pa.concat_tables(tables).to_pandas(use_threads=False, split_blocks=True)
+    del tables
+    pa.default_memory_pool().release_unused()
     rows["cell"] = rows["cell"].cat.set_categories(ids)
     fit = (rows["cell"].cat.codes.to_numpy(np.int64) << 32) + rows["replicate"].to_numpy()
-    latest = age == pd.Series(age).groupby(fit, sort=False).transform("max").to_numpy()
+    latest = _is_latest(fit, age)
     return Stored(rows if latest.all() else rows[latest], len(others))
+
+
+def _is_latest(fit: np.ndarray, age: np.ndarray) -> np.ndarray:
+    """Whether each row is from the last chunk to hold its fit. Rows are in the order of their chunks."""
+    order = np.argsort(fit, kind="stable")
+    return age == age[order[np.searchsorted(fit[order], fit, side="right") - 1]]
 
 
 def tidy(
@@ -70,58 +78,81 @@ def tidy(
             for label, cell in cells.items()
         ],
         columns=["condition", "estimator", "cell"],
-    ).rename_axis("use")
-    links = pd.DataFrame(
-        {"cell": rows["cell"].cat.codes.to_numpy(np.int64), "replicate": rows["replicate"].array}
     )
-    links = links.reset_index(names="row").merge(uses[["condition", "cell"]].reset_index(), on="cell")
-    links = links[links["replicate"] <= np.asarray(replicates)[links["condition"]]]
-    links = links.iloc[np.lexsort([links[name] for name in ("row", "use", "replicate", "condition")])]
-    diagnostic = rows["diagnostic"].to_numpy()[links["row"]]
-    keys = key_columns(plan)
+    names = {key: column[uses["condition"]] for key, column in key_columns(plan).items()}
+    row, use = _link(rows, uses, np.asarray(replicates))
+    diagnostic = rows["diagnostic"].to_numpy()[row]
 
-    def picked(chosen: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
-        return (
-            rows[list(columns)]
-            .take(chosen["row"])
-            .reset_index(drop=True)
-            .assign(use=chosen["use"].to_numpy())
-        )
+    def labelled(links: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
+        """Each column is copied only once, as a large study's take most of the memory."""
+        columns = {key: column[links["use"]] for key, column in names.items()}
+        for name in wanted:
+            if name == "estimator":
+                columns[name] = uses[name].to_numpy()[links["use"]]
+            else:
+                columns[name] = np.asarray(
+                    links[name] if name in links else rows[name].array[links["row"].to_numpy()]
+                )
+        return pd.DataFrame(columns, copy=False)
 
-    def labelled(frame: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
-        use = frame["use"].to_numpy()
-        condition = uses["condition"].to_numpy()[use]
-        named = {"estimator": uses["estimator"].to_numpy()[use]}
-        named = {name: named[name] if name in named else np.asarray(frame[name]) for name in columns}
-        return pd.DataFrame({key: column[condition] for key, column in keys.items()} | named, copy=False)
+    def links(chosen: np.ndarray, *carried: str) -> pd.DataFrame:
+        columns = {name: rows[name].array[row[chosen]] for name in carried}
+        return pd.DataFrame({"row": row[chosen], "use": use[chosen], **columns}, copy=False)
 
-    estimates = _expand_failures(
-        picked(links[~diagnostic], [name for name in COLUMNS if name != "estimator"])
-    )
-    wide = _widen(picked(links[diagnostic], ["replicate", "parameter", "estimate"]))
-    values = wide.drop(columns=["use", "replicate"])
-    return labelled(estimates, COLUMNS), labelled(wide, COLUMNS[:2]).join(values, rsuffix="_diagnostic")
+    fits, values = _widen(links(diagnostic, "replicate", "parameter", "estimate"))
+    estimates = labelled(_fill_in(links(~diagnostic, "replicate", "parameter", "truth", "status")), COLUMNS)
+    return _blank_omitted(estimates), labelled(fits, COLUMNS[:2]).join(values, rsuffix="_diagnostic")
 
 
-def _expand_failures(frame: pd.DataFrame) -> pd.DataFrame:
-    """Give a failed fit one row for each parameter that its estimator has elsewhere in the condition."""
+def _link(rows: pd.DataFrame, uses: pd.DataFrame, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a stored row and a use of its cell, in the order of the finished table."""
+    of_cell, none = rows.groupby(rows["cell"].cat.codes.to_numpy()).indices, np.zeros(0, int)
+    found = [of_cell.get(cell, none) for cell in uses["cell"]]
+    row, use = np.concatenate(found), np.repeat(np.arange(len(uses), dtype=np.int32), [len(f) for f in found])
+    replicate, condition = rows["replicate"].to_numpy()[row], uses["condition"].to_numpy()[use]
+    order = np.argsort((condition << 32) + replicate, kind="stable")
+    order = order[(replicate <= replicates[condition])[order]]
+    return row[order], use[order]
+
+
+def _fill_in(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give every fit a row for each parameter that its estimator has anywhere in the condition.
+
+    An added row has the `row` of its fit's last, and is `omitted` if that fit was usable.
+    """
+    use, replicate = frame["use"].to_numpy(), frame["replicate"].to_numpy()
+    last = np.flatnonzero(np.diff(use, append=-1) | np.diff(replicate, append=-1))
     ok = (frame["status"] == "ok").to_numpy()
-    if ok.all():
-        return frame
-    truths = frame[ok].groupby(["use", "parameter"], sort=False, observed=True)["truth"].agg(["min", "max"])
+    usable = frame if ok.all() else frame[ok]
+    truths = usable.groupby(["use", "parameter"], sort=False, observed=True)["truth"].agg(["min", "max"])
     known = truths["min"].where(truths["min"] == truths["max"]).rename("truth").reset_index()
-    failed = frame[~ok].drop(columns=["parameter", "truth"]).reset_index().merge(known, on="use", how="left")
-    failed["parameter"] = failed["parameter"].fillna("")
-    return pd.concat([frame[ok], failed.set_index("index")]).sort_index(kind="stable")
+    expected = np.bincount(known["use"], minlength=use.max() + 1)[use[last]]
+    short = last[np.diff(last, prepend=-1) * ok[last] < expected]
+    if not len(short):
+        return frame
+    added = frame.iloc[short].drop(columns=["parameter", "truth"]).reset_index().merge(known, on="use")
+    added["status"] = added["status"].astype(object).replace("ok", "omitted")
+    replaced = np.zeros(len(frame), bool)
+    replaced[short] = ~ok[short]
+    both = pd.concat([frame[~replaced], added.set_index("index")])
+    return both.drop_duplicates(["use", "replicate", "parameter"]).sort_index(kind="stable")
 
 
-def _widen(frame: pd.DataFrame) -> pd.DataFrame:
+def _blank_omitted(estimates: pd.DataFrame) -> pd.DataFrame:
+    omitted = estimates["status"] == "omitted"
+    if omitted.any():
+        estimates.loc[omitted, list(NUMBERS[1:-1])] = np.nan
+        estimates.loc[omitted & (estimates["message"] == ""), "message"] = "the fit left this parameter out"
+    return estimates
+
+
+def _widen(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each fit's first row, and its diagnostics side by side."""
     first = ~frame.duplicated(["use", "replicate"]).to_numpy()
     column, names = pd.factorize(frame["parameter"])
     values = np.full((first.sum(), len(names)), np.nan)
     values[np.cumsum(first) - 1, column] = frame["estimate"]
-    fits = frame.loc[first, ["use", "replicate"]].reset_index(drop=True)
-    return fits.join(pd.DataFrame(values, columns=list(names)), rsuffix="_diagnostic")
+    return frame[first], pd.DataFrame(values, columns=list(names))
 
 
 def key_columns(plan: Plan) -> dict[str, np.ndarray]:

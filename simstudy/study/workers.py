@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError, wait
 from contextlib import suppress
@@ -25,6 +26,8 @@ from simstudy.study.chunk import BATCH, CELL, DEADLINE, LOADING, REPLICATE, Outc
 
 IDLE_SECONDS = 600  # a worker outlives its study by this long, keeping what it has compiled
 LEAK_BYTES = 4e9  # loky replaces a worker that grows by this much; its own 300 MB is less than JAX needs
+STARTS = 5  # attempts to get a worker as far as a chunk's first fit
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"  # on, the first worker takes most of the card
 _THREADS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
 
 
@@ -42,7 +45,7 @@ def environment(device: str) -> dict[str, str]:
     """Variables that hold a worker to one thread and to its device. They must precede NumPy and JAX."""
     variables = {f"{library}_NUM_THREADS": "1" for library in _THREADS} | {"VECLIB_MAXIMUM_THREADS": "1"}
     if device == "gpu":
-        return variables
+        return variables | {_PREALLOCATE: os.environ.get(_PREALLOCATE, "false")}
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_multi_thread_eigen=false".strip()
     return variables | {"XLA_FLAGS": flags, "PJRT_NPROC": "1", "JAX_PLATFORMS": "cpu"}
 
@@ -120,14 +123,15 @@ def _call(setting: Setting, *job: Any) -> Any:
 def supervise(setting: Setting, payload: bytes, batch: bool, timeout: float | None) -> Outcome:
     """Run a pickled chunk to its end, through any time-outs and deaths of its worker."""
     verdicts: dict[tuple[int, int], Verdict] = {}
-    suspects, began = set(), time.perf_counter()
+    deaths, began = Counter[tuple[int, int]](), time.perf_counter()
     while True:
         try:
             outcome = _call(setting, _run_chunk, payload, batch, verdicts)
         except _WorkerLostError as lost:
-            if not lost.timed_out and lost.place not in suspects:
-                suspects.add(lost.place)
-            elif lost.place[1] == LOADING:
+            deaths[lost.place] += 1
+            if not lost.timed_out and deaths[lost.place] < (STARTS if lost.place[1] == LOADING else 2):
+                continue
+            if lost.place[1] == LOADING:
                 raise InputError(f"workers die while loading the plug-ins{lost.how}.") from None
             elif lost.place[1] == BATCH:  # find the culprit one fit at a time
                 batch = False

@@ -92,7 +92,7 @@ def test_listed_conditions_are_crossed_with_the_sweep_and_filled_from_the_defaul
 
 
 def test_one_entry_of_a_mapping_changes_alone():
-    def draw(rng, beta: Mapping[str, float] = {"age": 1, "sex[T.m]": 2}):  # noqa: B006
+    def draw(rng, beta: Mapping[str, float] = {"age": 1, "sex[T.m]": 2}):
         pass
 
     made = plan("dgp.beta.sex[T.m]=3", scenario=None, dgp=draw, estimators=[lambda data: {}])

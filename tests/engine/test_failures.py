@@ -52,6 +52,25 @@ def test_trouble_is_recorded_against_its_replicate(run_with, trouble, status, me
     assert (rows.query("parameter == 'mean'")["truth"] == 0).all()
 
 
+def test_a_parameter_that_a_usable_fit_leaves_out_is_counted(run_with):
+    rows = run_with("return Fit({'first': 1.0}, warnings=['not identified'])").groupby("parameter")
+    assert set(rows.get_group("first")["status"]) == {"ok"}
+    omitted = rows.get_group("mean")
+    assert omitted[["status", "message", "truth"]].drop_duplicates().values.tolist() == [
+        ["omitted", "not identified", 0]
+    ]
+    assert omitted["estimate"].isna().all()
+
+
+def test_a_failed_fit_keeps_its_diagnostics():
+    def unconverged(data):
+        raise simstudy.FitError("no convergence", diagnostics={"r_hat": 1.5})
+
+    results = simstudy.run(dgp=lambda rng: simstudy.Sample(0), estimators=[unconverged], replicates=30)
+    assert results.estimates["status"].tolist() == ["failed"] * 30
+    assert results.diagnostics["r_hat"].tolist() == [1.5] * 30
+
+
 def test_only_a_fit_that_kills_its_worker_again_fails(run_with):
     assert set(run_with("os._exit(9)", "replicates=12")["status"]) == {"crashed"}
 

@@ -1,8 +1,11 @@
+import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from statsmodels.stats.power import TTestPower
 
 from simstudy import Estimate, InputError, Sample, solve
+from simstudy.api.power_curve import fit_line
 
 
 def solve_t_test(vary, **keys):
@@ -31,6 +34,19 @@ def test_the_closed_form_of_a_t_test(vary, keys, closed_form):
     exact, se = TTestPower().solve_power(alpha=0.05, **closed_form), (solution.upper - solution.lower) / 3.92
     assert abs(solution.estimate) == pytest.approx(exact, abs=4 * se)
     assert se < 0.03 * exact
+
+
+def test_the_regression_matches_statsmodels():
+    x, n, rejected = (
+        np.array([1.0, 2, 2.5, 4]),
+        np.array([4000, 9000, 3000, 5000]),
+        np.array([2500, 6600, 2400, 4600]),
+    )
+    family = sm.families.Binomial(sm.families.links.Probit())
+    oracle = sm.GLM(np.column_stack([rejected, n - rejected]), sm.add_constant(x), family).fit()
+    line = fit_line(x, rejected / n, n, 0.8, None)
+    assert [line.slope, line.slope_se] == pytest.approx([oracle.params[1], oracle.bse[1]], rel=1e-3)
+    assert oracle.predict([1, line.root]) == pytest.approx(0.8, abs=1e-4)
 
 
 def test_the_answer_is_written_and_a_rerun_repeats_it(tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -86,6 +87,16 @@ def test_editing_a_plug_in_or_anything_local_that_it_imports_makes_it_stale(proj
         assert set(project.run("estimators.mean._target_=my_study.constant").estimates["estimate"]) == {value}
     project.module.write_text(project.module.read_text().replace("X + 0", "X + 5"))
     assert set(project.run("estimators.mean._target_=my_study.constant").estimates["estimate"]) == {7}
+
+
+def test_two_projects_with_the_same_module_names_are_kept_apart(project):
+    for value in (1, 2):
+        other = type(project)(Path(tempfile.mkdtemp(dir=project.folder)))
+        (other.folder / "constants.py").write_text(f"X = {value}")
+        other.define("def constant(data):\n    import constants\n    return {'x': constants.X}")
+        results = other.run("estimators.mean._target_=my_study.constant", "dgp.n=5")
+        replayed = simstudy.replay(other.out, replicate=1)  # imports `constants` into this process
+        assert {*results.estimates["estimate"], *replayed.estimates["estimate"]} == {value}
 
 
 def test_an_edit_during_a_run_does_not_reach_its_workers(project):
