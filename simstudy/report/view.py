@@ -61,7 +61,12 @@ class View:
             name: [value for value in options.choices.get(name, ()) if value in values] or values
             for name, values in self.available.items()
         }
-        self.used = results.estimates
+        self.used = self._rows = results.estimates
+        # A fit that only left out a parameter has not failed, unless that parameter is shown.
+        if (omitted := self._rows["status"] == "omitted").any():
+            self.used = self._rows = self._rows[
+                ~omitted | self._rows["parameter"].isin(self.values["parameter"])
+            ]
         if options.converged_only:
             compared = self.used[self.used["estimator"].isin([*self.values["estimator"], self.reference])]
             self.used = measures.complete_replicates(compared, self.keys)
@@ -99,7 +104,7 @@ class View:
     @cached_property
     def fits(self) -> pd.DataFrame:
         """One row for each fit of a chosen estimator in a chosen condition, and whether it `failed`."""
-        estimates = self.results.estimates
+        estimates = self._rows
         fit = measures.group_index(estimates, [*self.keys, "estimator", "replicate"])
         failed = (estimates["status"] != "ok").to_numpy()
         failures_first = np.argsort(~failed, kind="stable")
@@ -198,7 +203,7 @@ class View:
         ]
         if not parts:
             return text(f"Failed fits: 0 of {totals['fits'].sum():,}.")
-        return "Failed fits, left out of every measure: " + join("; ", parts) + "."
+        return "Failed fits, left out of the measures: " + join("; ", parts) + "."
 
     def check(self, asked: Options) -> None:
         """Refuse options that name something this study lacks."""

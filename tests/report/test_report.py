@@ -217,3 +217,10 @@ def test_captions_name_each_estimators_inference():
 def test_mistaken_options_are_refused(study, options, message):
     with pytest.raises(InputError, match=message):
         make_report(study, **options)
+
+
+@pytest.mark.parametrize(("shown", "note"), [("p", "Failed fits: 0 of 100"), ("q", "a, 1 of 50")])
+def test_an_omitted_parameter_is_a_failure_only_where_it_is_shown(shown, note):
+    frame = stored(estimates(parameters=["p", "q"]))
+    frame.loc[2, "status"] = "omitted"
+    assert note in study_text(Results(frame, [], {"report": {"parameters": [shown]}}), measure(frame))
