@@ -203,12 +203,13 @@ def _scatter(axes: Any, x: np.ndarray, y: np.ndarray, agreement: bool = False) -
 
 
 def _time_bins(time: np.ndarray) -> np.ndarray:
-    """A bin for each distinct time if there are few, and otherwise bins of equal width."""
-    distinct = np.unique(time)
-    edges = (
-        distinct if len(distinct) <= TIME_BINS else np.linspace(distinct[0], distinct[-1], TIME_BINS + 1)[:-1]
-    )
-    return np.searchsorted(edges, time, side="right") - 1
+    """A bin for each distinct time if there are few. Otherwise equal bins; a sparse one joins a neighbour."""
+    edges = np.unique(time)
+    if len(edges) > TIME_BINS:
+        counts, edges = np.histogram(time, TIME_BINS)
+        full = np.flatnonzero(counts >= len(time) / TIME_BINS / 3)
+        return np.abs(np.arange(TIME_BINS)[:, None] - full).argmin(axis=1)[np.searchsorted(edges[1:-1], time)]
+    return np.searchsorted(edges, time)
 
 
 def _bin_means(bins: np.ndarray, time: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -33,8 +33,6 @@ class Model:
         """Accelerated-failure-time coefficients are not these, so such a model gives them in its details."""
         if "log_hazard_ratios" in self.fit.details:
             return self.fit.details["log_hazard_ratios"]
-        if "AFT" in str(self.settings.get("second_stage")):
-            return {}
         return {
             name: own for name, own in self.fit.estimates.items() if name.startswith(("alpha_", "gamma["))
         }

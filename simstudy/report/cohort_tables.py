@@ -46,7 +46,8 @@ def fit_tables(models: Sequence[Model], markers: Sequence[str], level: float) ->
     if with_ratios := [model for model in fitted if model.log_hazard_ratios]:
         tables["hazard_ratios"] = _hazard_ratios(with_ratios, level)
     if fitted:
-        tables["estimates"] = _estimates(fitted, level)
+        tables["estimates"] = _estimates(fitted, "standard errors", ("se",))
+        tables["intervals"] = _estimates(fitted, f"{level * 100:g}% intervals", ("lower", "upper"))
     return tables | {"models": _models(models)}
 
 
@@ -59,9 +60,19 @@ def _log_hazard_ratios(models: Sequence[Model]) -> Table:
     for kind, group in groupby(sorted(models, key=lambda model: kinds.index(_kind(model))), _kind):
         if len(set(kinds) - {"Naive"}) > 1:
             rows.append(Section(kind))
-        rows += [[m.label, *(_with_se(m.log_hazard_ratios.get(n), places[n]) for n in names)] for m in group]
+        rows += [[m.label, *(_cell(m.log_hazard_ratios.get(n), places[n]) for n in names)] for m in group]
     caption = f"Log hazard ratios, with standard errors in parentheses.{_fitted_by(models)}"
-    return Table(caption, ["Method", *map(_hazard_heading, names)], rows)
+    return Table(caption, ["Method", *map(_hazard_heading, names)], rows, _adjustment_note(models))
+
+
+def _adjustment_note(models: Sequence[Model]) -> list[str]:
+    def is_adjusted(model: Model) -> bool:
+        covariates = (name for name in model.log_hazard_ratios if name.startswith("gamma["))
+        return any(name.replace("gamma", "beta", 1) in model.fit.estimates for name in covariates)
+
+    adjusted = [model.label for model in models if is_adjusted(model)]
+    note = f"In {', '.join(adjusted)}, a covariate of the mean includes its effect through the level."
+    return [note] if 0 < len(adjusted) < len(models) else []
 
 
 def _kind(model: Model) -> str:
@@ -114,16 +125,14 @@ def _theta_note(models: Sequence[Model]) -> str:
     return " ".join(note for stem, note in notes.items() if stem in stems)
 
 
-def _estimates(models: Sequence[Model], level: float) -> Table:
-    names = dict.fromkeys(name for model in models for name in model.fit.estimates)
+def _estimates(models: Sequence[Model], what: str, in_brackets: tuple[str, ...]) -> Table:
     rows = []
-    for name in names:
+    for name in dict.fromkeys(name for model in models for name in model.fit.estimates):
         estimates = [model.fit.estimates.get(name) for model in models]
-        places = _decimals(estimates)
-        rows.append([symbol(name), *(cell for own in estimates for cell in _with_limits(own, places))])
-    columns = [(model.label, part) for model in models for part in ("Estimate (SE)", "Lower", "Upper")]
-    caption = f"Estimates, standard errors and {level * 100:g}% intervals.{_fitted_by(models)}"
-    return Table(caption, ["Parameter", *columns], rows)
+        rows.append([symbol(name), *(_cell(own, _decimals(estimates), in_brackets) for own in estimates)])
+    caption = f"Estimates, with {what} in parentheses.{_fitted_by(models)}"
+    columns = ["Parameter", *(model.label for model in models)]
+    return Table(caption, columns, rows, brackets="SE" if in_brackets == ("se",) else "limit")
 
 
 def _by_marker(model: Model, markers: Sequence[str]) -> Table:
@@ -142,7 +151,7 @@ def _by_marker(model: Model, markers: Sequence[str]) -> Table:
         rows.append(Section(section))
         for stem, effect in group:
             row = [grid[stem, effect].get(column) for column in columns]
-            rows.append([effect, symbol(stem), *(_with_se(own, _decimals([own])) for own in row)])
+            rows.append([effect, symbol(stem), *(_cell(own, _decimals([own])) for own in row)])
     notes = ["Survival coefficients act on the log of the time to the event: a positive one delays it."]
     if note := _theta_note([model]):
         notes.append(note)
@@ -211,16 +220,12 @@ def _decimals(estimates: Iterable[Estimate | None]) -> int:
     return decimals_for(min(errors), 2) if errors else decimals_for(max(sizes, default=0), 3)
 
 
-def _with_se(own: Any, places: int) -> Cell:
-    return own and Number(own.estimate, places, (own.se,))
-
-
-def _with_limits(own: Any, places: int) -> list[Cell]:
+def _cell(own: Any, places: int, in_brackets: tuple[str, ...] = ("se",)) -> Cell:
     if own is None:
-        return [None] * 3
+        return None
     if math.isnan(own.estimate):
-        return [_p_text(own), None, None]
-    return [_with_se(own, places), Number(own.lower, places), Number(own.upper, places)]
+        return _p_text(own)
+    return Number(own.estimate, places, tuple(getattr(own, part) for part in in_brackets))
 
 
 def _p_text(test: Any) -> str:
