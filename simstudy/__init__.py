@@ -12,6 +12,7 @@ _HOMES = {
     "InputError": "contract",
     "Sample": "contract",
     "checked_by": "contract",
+    "example": "api.example",
     "fit": "api.fit",
     "make_report": "api.report",
     "replay": "api.replay",

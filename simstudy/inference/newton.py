@@ -30,23 +30,29 @@ def maximise(
     tolerance: float = 1e-4,
     max_steps: int = 200,
     max_move: float = 2.0,
+    noise: float = 0.0,
 ) -> tuple[np.ndarray, Local]:
     """The maximum, and the function there. Parameters should be of order one.
 
     It stops when the next step would move no combination of parameters by more than `tolerance` SEs.
+    Where the value is only good to within `noise`, a step also counts as progress if it halves the gradient.
     """
     point, here = start, evaluate(start)
     if not _finite(here):
         raise FitError("the likelihood is not finite at the starting values")
     for _ in range(max_steps):
         step = ascent_step(here.gradient, here.hessian)
-        if here.gradient @ step < tolerance**2:
+        distance = here.gradient @ step
+        if distance < tolerance**2:
             return point, here
         step *= min(1.0, max_move / np.abs(step).max())
         rounding = 1e-13 * abs(here.value)
         for _ in range(30):
             there = evaluate(point + step)
-            if _finite(there) and there.value >= here.value + 1e-4 * (here.gradient @ step) - rounding:
+            gain = there.value - here.value if _finite(there) else -np.inf
+            if gain >= 1e-4 * (here.gradient @ step) - rounding:
+                break
+            if gain > -noise and there.gradient @ ascent_step(there.gradient, here.hessian) < distance / 4:
                 break
             step /= 3
         else:

@@ -1,0 +1,135 @@
+"""From a likelihood to reported estimates, by maximum likelihood or by NUTS, for either family of models."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from simstudy.contract import Estimate
+from simstudy.estimators.inputs import Inference, inference_settings
+from simstudy.inference.compiled import call
+from simstudy.inference.ml import Likelihood, Maximum, find_maximum
+from simstudy.inference.wald import Kind, delta_method, wald_estimates
+from simstudy.models.layout import Evaluation, from_blocks, log_likelihood
+
+
+@dataclass(frozen=True)
+class Names:
+    """What each parameter is reported as, in the order of `Natural`. None leaves one out."""
+
+    coefficients: Sequence[str | None]
+    positives: Sequence[str]
+    sds: Sequence[str]
+    correlations: Mapping[tuple[int, int], str]  # by row and column
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        kinds: dict[str, Kind] = {name: "coefficient" for name in self.coefficients if name}
+        kinds |= dict.fromkeys([*self.positives, *self.sds], "positive")
+        return kinds | dict.fromkeys(self.correlations.values(), "correlation")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model with its standardised data, and the way back to the user's units."""
+
+    model: Any
+    data: tuple
+    units: Any
+    names: Names
+    subjects: int
+    constant: float  # what the model's log-likelihood lacks on the user's scale
+    correlated: int  # how many of the random effects, from the first
+
+    def evaluate(self, rule: tuple, order: int, theta: np.ndarray, nodes: Any) -> Evaluation:
+        return call(log_likelihood, (self.model, rule, order), theta, self.data, nodes)
+
+    def maximise(self, start: np.ndarray, nodes: Any, free: np.ndarray) -> Maximum:
+        """An association whose effect proves to have no variance of its own is then held at zero."""
+        at = self.model.at
+        signless = [at["tau"].start] if "tau" in at else []
+        likelihood = Likelihood(self.evaluate, self.model.rules, self.subjects, at["covariance"], signless)
+        maximum = find_maximum(likelihood, start, nodes, free)
+        lost = (
+            np.isin(np.arange(len(start)), self.model.unidentified(maximum.theta))
+            if maximum.singular
+            else False
+        )
+        return self.maximise(start * ~lost, nodes, free & ~lost) if np.any(free & lost) else maximum
+
+    def reported(self, theta: np.ndarray) -> np.ndarray:
+        """The reported parameters, in the order of `names.kinds`, for rows of parameter vectors."""
+        coefficients, positives, covariance = self.units.natural(self.model, theta)
+        sds = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+        rows, columns = np.array(list(self.names.correlations), int).reshape(-1, 2).T
+        correlations = covariance[..., rows, columns] / (sds[..., rows] * sds[..., columns])
+        shown = [name is not None for name in self.names.coefficients]
+        return np.concatenate([coefficients[..., shown], positives, sds, correlations], -1)
+
+
+@dataclass
+class Result:
+    """`values` and `covariance` are of the reported parameters, in the order of `Names.kinds`."""
+
+    estimates: dict[str, Estimate]
+    values: np.ndarray
+    covariance: np.ndarray
+    theta: np.ndarray
+    effects: np.ndarray  # each subject's posterior means, standardised
+    log_likelihood: float  # at the maximum
+    diagnostics: dict[str, float]
+    warnings: list[str] = field(default_factory=list)
+    sampled: bool = False
+
+
+def infer(
+    problem: Problem, maximum: Maximum, inference: Inference, level: float, rng: np.random.Generator | None
+) -> Result:
+    settings = inference_settings(inference)
+    if settings["name"] == "ml":
+        return maximum_likelihood(problem, maximum, level)
+    from simstudy.estimators.posterior import posterior
+
+    return posterior(problem, maximum, settings, level, rng or np.random.default_rng())
+
+
+def maximum_likelihood(problem: Problem, maximum: Maximum, level: float) -> Result:
+    values, jacobian = delta_method(problem.reported, maximum.theta)
+    with np.errstate(invalid="ignore", over="ignore"):  # an estimate on its boundary has no derivative
+        covariance = jacobian @ maximum.covariance @ jacobian.T
+    return Result(
+        wald_estimates(problem.names.kinds, values, np.diag(covariance), level),
+        values,
+        covariance,
+        maximum.theta,
+        subject_effects(problem, maximum),
+        *criteria(problem, maximum),
+        ["the random effects' covariance is singular at the maximum"] if maximum.singular else [],
+    )
+
+
+def criteria(problem: Problem, maximum: Maximum) -> tuple[float, dict[str, float]]:
+    """The maximised log-likelihood, and the diagnostics that follow from it."""
+    value = float(maximum.evaluation.value) + problem.constant
+    count = int(maximum.free.sum())
+    return value, {
+        "aic": 2 * count - 2 * value,
+        "bic": count * math.log(problem.subjects) - 2 * value,
+        "quadrature_nodes": maximum.rule[0],
+    }
+
+
+def subject_effects(problem: Problem, maximum: Maximum) -> np.ndarray:
+    return from_blocks(maximum.evaluation.effects, problem.subjects)
+
+
+def influences(problem: Problem, maximum: Maximum) -> tuple[np.ndarray, np.ndarray]:
+    """The reported parameters, and each subject's first-order contribution to their errors."""
+    values, jacobian = delta_method(problem.reported, maximum.theta)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return values, jacobian @ maximum.covariance @ from_blocks(
+            maximum.evaluation.scores, problem.subjects
+        )

@@ -1,0 +1,166 @@
+"""Setting up the location-scale model for a cohort, alone or joined to the event, with starting values."""
+
+import itertools
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.contract import FitError
+from simstudy.data.formulas import Design
+from simstudy.estimators import inputs
+from simstudy.estimators.fitting import Names, Problem, Result, subject_effects
+from simstudy.estimators.inputs import Selection
+from simstudy.estimators.markers import reduced_marker
+from simstudy.estimators.regression import cox_regression, weibull_regression
+from simstudy.estimators.two_stage import ASSOCIATIONS
+from simstudy.inference.ml import Maximum
+from simstudy.models.baseline import FollowUp, interval_edges
+from simstudy.models.layout import block_weights, to_blocks
+from simstudy.models.location_scale import LocationScale, Shared, Subjects, first_nodes
+from simstudy.models.moments import effects_covariance, scale_moments
+from simstudy.models.scaling import standardise
+from simstudy.models.units import LocationScaleUnits
+
+
+class Fitted(NamedTuple):
+    problem: Problem
+    maximum: Maximum
+    degenerate: list[str]  # the effects whose association cannot be estimated
+
+
+def effect_names(model: LocationScale) -> list[str]:
+    return [name for name in ASSOCIATIONS if name != "slope" or model.effects == 2]
+
+
+def marker_model(chosen: Selection, mean: str, scale: str, slope: bool, correlated: bool) -> Fitted:
+    """The measurements' model at its maximum: LMM1-4's first stage, and where JM1-4 start."""
+    cohort = chosen.cohort
+
+    def compute() -> Fitted:
+        problem, start, nodes = cohort.shared(("set-up", *key), lambda: _set_up(chosen, mean, scale, slope))
+        model, free = problem.model, np.ones(len(start), bool)
+        if not correlated:
+            within = {pair: name for pair, name in problem.names.correlations.items() if name == "rho_01"}
+            problem = replace(
+                problem, correlated=model.effects, names=replace(problem.names, correlations=within)
+            )
+            start, loading = start.copy(), start[model.at["loading"]]
+            start[model.at["covariance"]] += np.outer(loading, loading)[np.tril_indices(model.effects)]
+            start[model.at["loading"]], free[model.at["loading"]] = 0, False
+        maximum = problem.maximise(start, nodes, free)
+        lost = model.unidentified(maximum.theta) if maximum.singular else []
+        return Fitted(problem, maximum, [effect_names(model)[index - len(start)] for index in lost])
+
+    key = (chosen.marker, mean, scale, slope)
+    return cohort.shared(("marker model", *key, correlated), compute)
+
+
+def _set_up(chosen: Selection, mean: str, scale: str, slope: bool) -> tuple[Problem, np.ndarray, np.ndarray]:
+    marker, size = reduced_marker(chosen, mean, slope), chosen.cohort.n_subjects
+    scale_design = inputs.design(chosen.cohort, scale, "scale")
+    scale_matrix, zeta_units = standardise(scale_design.matrix, shift=math.log(marker.sd))
+    model = LocationScale(1 + slope, len(marker.terms), len(scale_matrix))
+    picks = np.eye(len(marker.terms))[marker.random_terms]
+    names = Names(
+        [
+            *(f"beta[{term}]" for term in marker.terms),
+            "mu_sigma",
+            *(f"zeta[{t}]" for t in scale_design.names[1:]),
+        ],
+        [],
+        ["tau_0", "tau_1", "tau_sigma"] if slope else ["tau_0", "tau_sigma"],
+        {(2, 0): "rho", (1, 0): "rho_01", (2, 1): "rho_1sigma"} if slope else {(1, 0): "rho"},
+    )
+    data = (to_blocks(Subjects(marker.measurements, scale_matrix), size), block_weights(size), None)
+    units = LocationScaleUnits(marker.beta, zeta_units, marker.effects, picks, np.float64(marker.sd))
+
+    zeta, tau, loading = scale_moments(marker.rough, marker.measurements.df, scale_matrix)
+    covariance = effects_covariance([marker.rough])
+    loading *= min(1, 0.9 / np.sqrt(loading @ np.linalg.solve(covariance, loading) + 1e-12))
+    given_z = (covariance - np.outer(loading, loading))[np.tril_indices(model.effects)]
+    start = np.concatenate([marker.rough.beta, zeta, [tau], loading, given_z])
+    nodes = to_blocks(
+        first_nodes(marker.rough.squares, marker.measurements.df, zeta @ scale_matrix, tau), size
+    )
+    return Problem(model, data, units, names, size, marker.constant, model.effects + 1), start, nodes
+
+
+def joint_model(chosen: Selection, first: Fitted, hazard: str, baseline: str, intervals: int) -> Fitted:
+    """The joint model at its maximum, started from the measurements' model and a Cox regression."""
+    cohort, problem, size = chosen.cohort, first.problem, chosen.cohort.n_subjects
+    time, event = inputs.outcome(cohort, chosen.marker)
+    design, unit = inputs.design(cohort, hazard, "hazard"), time.max()
+    covariates, gamma_units = standardise(design.matrix)
+    weibull = baseline == "weibull"
+    edges = interval_edges(time, event, chosen.entry, 1 if weibull else intervals) / unit
+    follow_up = FollowUp(time / unit, event, covariates[1:])
+    model = replace(problem.model, baseline=baseline, hazard_terms=len(design.names) - 1)
+    model = replace(model, baseline_terms=2 if weibull else intervals)
+
+    effects, names = subject_effects(problem, first.maximum), effect_names(model)
+    typical = effects[-1].mean()
+    terms = np.vstack([effects[:-1], effects[-1] - typical, covariates[1:]])
+    estimable = np.array([name not in first.degenerate for name in names] + [True] * model.hazard_terms)
+    slopes = np.zeros(len(terms))
+    slopes[estimable] = _cox_start(chosen, terms[estimable])
+    start, used = (_weibull_start if weibull else _piecewise_start)(follow_up, edges, slopes @ terms)
+
+    subjects, weights, _ = problem.data
+    problem = replace(
+        problem,
+        model=model,
+        data=(subjects._replace(follow_up=to_blocks(follow_up, size)), weights, Shared(edges, typical)),
+        units=problem.units._replace(gamma=gamma_units, typical_sigma=typical, log_time_unit=np.log(unit)),
+        names=replace(
+            problem.names,
+            coefficients=[
+                *problem.names.coefficients,
+                *(ASSOCIATIONS[name] for name in names),
+                *(f"gamma[{term}]" for term in design.names[1:]),
+                *(["gamma_0"] if weibull else [None] * intervals),
+            ],
+            positives=["shape"] if weibull else [],
+        ),
+        constant=problem.constant - event.sum() * math.log(unit),
+    )
+    free = np.concatenate([first.maximum.free, estimable, used])
+    start = np.concatenate([first.maximum.theta, slopes, start])
+    if first.maximum.singular:  # the event may show variation that the measurements did not
+        start[model.at["covariance"]] += 1e-4 * np.eye(model.effects)[np.tril_indices(model.effects)]
+    maximum = problem.maximise(start, first.maximum.evaluation.nodes, free)
+    return Fitted(problem, maximum, list(itertools.compress(names, ~maximum.free[model.at["alpha"]])))
+
+
+def _cox_start(chosen: Selection, terms: np.ndarray) -> Any:
+    design = Design(("",) * (len(terms) + 1), np.vstack([np.ones(terms.shape[1]), terms]))
+    try:
+        return cox_regression(chosen, design, tolerance=0.1).values
+    except FitError:
+        return 0.0
+
+
+def _piecewise_start(data: FollowUp, edges: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each interval's log hazard given the linear predictors, and which intervals are not empty."""
+    events = np.bincount(np.searchsorted(edges, data.time[data.event > 0]) - 1, minlength=len(edges) - 1)
+    exposure = np.diff(np.minimum(data.time, edges[:, None]) @ np.exp(eta))
+    return np.log(np.divide(events, exposure, np.ones(len(events)), where=events > 0)), events > 0
+
+
+def _weibull_start(data: FollowUp, edges: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    plain = Design(("Intercept",), np.ones((1, len(eta))))
+    shape = 1.0 if edges[0] else weibull_regression(data.time, data.event, plain, True).values[-1]
+    intercept = np.log(data.event.sum() / (np.exp(eta) @ (data.time**shape - edges[0] ** shape)))
+    return np.array([intercept, shape]), np.ones(2, bool)
+
+
+def subject_estimates(problem: Problem, result: Result) -> dict[str, np.ndarray]:
+    """Each subject's level, slope and sigma: posterior means, on the user's scale."""
+    units = problem.units
+    fixed = units.random_terms @ units.beta.to_user(result.theta[problem.model.at["beta"]])
+    columns = [
+        *(fixed[:, None] + units.effects.forward @ result.effects[:-1]),
+        result.effects[-1] * units.marker_sd,
+    ]
+    return dict(zip(effect_names(problem.model), columns, strict=True))

@@ -1,0 +1,87 @@
+"""Calling a JAX function: compiled once for each model and shape, and kept on disk for the next run."""
+
+import hashlib
+import os
+import re
+import threading
+import warnings
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 1}
+
+#: Set while a chunk of replicates runs as one batch; it then takes every call.
+batcher: ContextVar[Callable[..., Any] | None] = ContextVar("batcher", default=None)
+_executables: dict[Hashable, Any] = {}
+_compiling = threading.Lock()
+
+
+def _cache_folder() -> Path | None:
+    folder = Path(jax.config.jax_compilation_cache_dir or user_cache_path("simstudy") / "compiled")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    if not os.access(folder, os.W_OK):
+        return None
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    return folder
+
+
+_CACHE = _cache_folder()
+
+
+def call(function: Callable[..., Any], static: tuple, *arrays: Any) -> Any:
+    """`function(*static, *arrays)`, as NumPy arrays."""
+    if collect := batcher.get():
+        return collect(function, static, arrays)
+    return jax.tree.map(np.asarray, executable(function, static, arrays)(*arrays))
+
+
+def signature(function: Callable[..., Any], static: tuple, arrays: tuple) -> Hashable:
+    """What two calls must share to share their compiled code."""
+    leaves, structure = jax.tree.flatten(arrays)
+    return function, static, structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+
+
+def executable(function: Callable[..., Any], static: tuple, arrays: tuple, batched: bool = False) -> Any:
+    """The compiled function of `arrays`. If `batched`, they have a leading axis of replicates."""
+    key = (signature(function, static, arrays), batched)
+    if key not in _executables:
+        bound = partial(function, *static)
+        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+        jitted = jax.jit(jax.vmap(bound) if batched else bound, compiler_options=options)
+        with _compiling:
+            _executables[key] = _compile(jitted.lower(*arrays), repr(static))
+    return _executables[key]
+
+
+def _compile(lowered: Any, name: str) -> Any:
+    """Workers take turns, so one compiles and the rest load its work."""
+    turn: AbstractContextManager = nullcontext()
+    if _CACHE:
+        turn = FileLock(_CACHE / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock")
+    with turn, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        compiled = lowered.compile()
+        # A killed process can leave half an entry, which JAX would stumble on for ever.
+        for warning in caught:
+            if _CACHE and (
+                match := re.match(r"Error reading persistent.*? for '(\w+)'", str(warning.message))
+            ):
+                for entry in _CACHE.glob(f"{match[1]}-*"):
+                    entry.unlink(missing_ok=True)
+    return compiled

@@ -1,0 +1,165 @@
+"""Maximum likelihood over a covariance matrix and other parameters, with quadrature that checks itself."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.contract import FitError
+from simstudy.inference.newton import Local, ascent_step, maximise
+
+MAX_MOVE = 0.01  # in SEs: how far a finer rule may move any estimate
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """`evaluate(rule, order, theta, nodes)` gives `value`, `gradient`, `hessian` and the next pass's `nodes`."""
+
+    evaluate: Callable[[Any, int, np.ndarray, Any], Any]
+    rules: Sequence[Any]  # ever finer
+    subjects: int
+    covariance: slice  # where the matrix's lower triangle lies in theta
+    signless: Sequence[int] = ()  # other parameters that enter as an SD does
+
+
+class Maximum(NamedTuple):
+    theta: np.ndarray
+    free: np.ndarray
+    covariance: np.ndarray  # the inverse of the observed information; zero for fixed parameters
+    singular: bool  # whether a variance is zero or the covariance matrix singular
+    rule: Any  # the coarsest that passed the check
+    evaluation: Any  # under the next finer rule
+
+
+def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np.ndarray) -> Maximum:
+    """Maximise over the parameters where `free` is true, refining the rule until a finer one agrees."""
+    search = _Search(likelihood, start, nodes, free)
+    rules, size = likelihood.rules, likelihood.subjects
+    point, climbed, failure = search.start, None, None
+    for index, (rule, finer) in enumerate(zip(rules, rules[1:], strict=False)):
+        if climbed is None:
+            try:
+                point, climbed, singular = search.climb(rule, point)
+            except FitError as error:
+                if failure or index > 1:  # a coarse rule may be to blame once, but not twice
+                    raise
+                failure = error
+                continue
+            value = climbed.value
+        check = search.local(finer, 1, point)
+        step = ascent_step(check.gradient, climbed.hessian)
+        move, gap = np.sqrt(check.gradient @ step), abs(check.value - value)
+        if not np.isfinite(move + gap):
+            raise FitError("the likelihood is not finite under a finer quadrature rule")
+        if move < MAX_MOVE and gap < 0.1 * max(1, size / 1500):
+            theta = search.theta(np.where(singular, 0, point + step))
+            covariance = search.covariance(point, climbed, singular.any())
+            return Maximum(theta, free, covariance, bool(singular.any()), rule, check.extra)
+        if move < 0.001 * np.sqrt(size):  # too little to change the curvature, so only the gradient is redone
+            point, value = point + step, check.value
+        else:
+            climbed = None
+    raise FitError("the quadrature does not settle: the associations are too strong for its finest rule")
+
+
+class _Search:
+    """The likelihood in terms of the free parameters, with the matrix's Cholesky factor for the matrix.
+
+    The factor's signs are free, so a singular matrix is an ordinary stationary point.
+    """
+
+    def __init__(self, likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np.ndarray) -> None:
+        self.likelihood, self.nodes, self.best = likelihood, nodes, -np.inf
+        self.free, self.span = np.flatnonzero(free), likelihood.covariance
+        self.rows, self.columns = _triangle(self.span.stop - self.span.start)
+        self.fixed = start.copy()
+        lower = self._matrix(start[self.span])
+        self.fixed[self.span] = np.linalg.cholesky(lower + np.tril(lower, -1).T)[self.rows, self.columns]
+        self.start = self.fixed[self.free]
+        signless = np.zeros(len(start), bool)
+        signless[self.span], signless[list(likelihood.signless)] = self.rows == self.columns, True
+        self.signless = signless[self.free]
+        self.noise = 1 + likelihood.subjects / 1000  # what moving the nodes can do to the value
+
+    def _matrix(self, entries: np.ndarray) -> np.ndarray:
+        matrix = np.zeros((self.rows[-1] + 1,) * 2)
+        matrix[self.rows, self.columns] = entries
+        return matrix
+
+    def _expanded(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        theta = self.fixed.copy()
+        theta[self.free] = point
+        factor = self._matrix(theta[self.span])
+        theta[self.span] = (factor @ factor.T)[self.rows, self.columns]
+        return theta, factor
+
+    def theta(self, point: np.ndarray) -> np.ndarray:
+        return self._expanded(point)[0]
+
+    def _jacobian(self, factor: np.ndarray) -> np.ndarray:
+        a, b, c, d = self.rows[:, None], self.columns[:, None], self.rows, self.columns
+        jacobian = np.eye(len(self.fixed))
+        jacobian[self.span, self.span] = (a == c) * factor[b, d] + (b == c) * factor[a, d]
+        return jacobian[:, self.free]
+
+    def local(self, rule: Any, order: int, point: np.ndarray) -> Local:
+        theta, factor = self._expanded(point)
+        result = self.likelihood.evaluate(rule, order, theta, self.nodes)
+        if not np.isfinite(result.value + result.gradient.sum()):
+            return Local(-np.inf, point * np.nan, np.array(np.nan))
+        if result.value > self.best - self.noise:
+            self.nodes, self.best = result.nodes, float(result.value)
+        jacobian = self._jacobian(factor)
+        hessian = result.hessian
+        if order == 2:
+            slopes, bend = self._matrix(result.gradient[self.span]), np.zeros_like(hessian)
+            same_column = self.columns[:, None] == self.columns
+            bend[self.span, self.span] = (slopes + slopes.T)[self.rows[:, None], self.rows] * same_column
+            hessian = jacobian.T @ hessian @ jacobian + bend[self.free[:, None], self.free]
+        return Local(float(result.value), result.gradient @ jacobian, hessian, result)
+
+    def climb(self, rule: Any, point: np.ndarray) -> tuple[np.ndarray, Local, np.ndarray]:
+        """The maximum under one rule, the curvature there, and which SDs are zero.
+
+        Newton's method converges quadratically, so its last step needs no evaluation. Near a boundary it is
+        slower, and may be at a saddle, so it must go on.
+        """
+        self.best = -np.inf
+        for tolerance in (min(0.0025 * np.sqrt(self.likelihood.subjects), 0.3), 1e-4):
+            point, here = maximise(lambda x: self.local(rule, 2, x), point, tolerance, 60, noise=self.noise)
+            curvature, directions = np.linalg.eigh(-here.hessian)
+            inverse = directions / np.maximum(np.abs(curvature), 1e-12 * curvature[-1]) @ directions.T
+            step = inverse @ here.gradient
+            if curvature[0] > 0 and (np.abs(point) > 4 * np.sqrt(np.diag(inverse)))[self.signless].all():
+                break
+        point = point + step
+        zero = self.signless & (np.abs(point) * np.sqrt(np.abs(np.diag(here.hessian))) < MAX_MOVE)
+        return point, here._replace(value=here.value + here.gradient @ step / 2), zero
+
+    def covariance(self, point: np.ndarray, here: Local, singular: bool) -> np.ndarray:
+        """At a singular matrix the information about its own entries, if there is some, gives wider and
+        better intervals than the factor's, which takes the singularity as known."""
+        free = self.free[:, None], self.free
+        inverse, full_rank = _inverse(-here.extra.hessian[free])
+        if full_rank:
+            covariance = np.zeros((len(self.fixed),) * 2)
+            covariance[free] = inverse
+            return covariance
+        if not singular:
+            raise FitError("the information matrix is singular: these data do not identify every parameter")
+        jacobian = self._jacobian(self._expanded(point)[1])
+        return jacobian @ _inverse(-here.hessian)[0] @ jacobian.T
+
+
+@cache
+def _triangle(entries: int) -> tuple[np.ndarray, ...]:
+    return np.tril_indices(int(np.sqrt(2 * entries)))
+
+
+def _inverse(information: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The inverse over the directions of positive curvature, and whether that is all of them."""
+    curvature, directions = np.linalg.eigh(information)
+    curved = curvature > 1e-11 * curvature[-1]
+    return directions[:, curved] / curvature[curved] @ directions[:, curved].T, bool(curved.all())

@@ -1,0 +1,159 @@
+"""NumPyro's NUTS on any NumPyro model, started at a given point and preconditioned by the curvature there.
+
+The whole sampler is one compiled function of the data, so a thousand fits compile once.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from numpyro import handlers
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+from numpyro.distributions.constraints import real
+from numpyro.infer.hmc import hmc
+from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
+
+from simstudy.inference.compiled import call
+
+#: Thinning and target acceptance when the first attempt fails the diagnostics.
+_RETRIES = ((2, 0.95), (6, 0.99))
+
+
+class Chains(NamedTuple):
+    """Draws, by chain. `theta` is the model's deterministic site of that name."""
+
+    theta: Any
+    log_likelihood: Any
+    diverging: Any
+    position: Any  # unconstrained
+
+
+class Posterior(NamedTuple):
+    chains: Chains
+    diagnostics: dict[str, float]
+    faults: list[str]
+
+
+def sample(
+    model: Callable[..., None],
+    arguments: tuple,
+    start: Mapping[str, np.ndarray],
+    information: np.ndarray,
+    watched: Callable[[np.ndarray], np.ndarray],
+    settings: Mapping[str, Any],
+    rng: np.random.Generator,
+) -> Posterior:
+    """Sample `model(*arguments)`, which must be hashable and have a factor named `likelihood`.
+
+    `start` gives its sites, and `information` is the likelihood's curvature there, in `theta`. Diagnostics
+    cover `watched(theta)`. A failed attempt is repeated more slowly, with the metric that its draws suggest.
+    """
+    origin, root = call(_metric, (model,), arguments, start, information)
+    static = (model, settings["warmup"], settings["draws"])
+    for thinning, acceptance in ((1, settings["target_acceptance"]), *_RETRIES):
+        keys = rng.integers(2**32, size=(settings["chains"], 2), dtype=np.uint32)
+        acceptance = max(acceptance, settings["target_acceptance"])
+        tuning = (np.int64(thinning), np.float64(acceptance))
+        chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning)
+        diagnostics, faults = _diagnose(watched(chains.theta), chains.diverging, settings)
+        if not faults:
+            break
+        positions = chains.position.reshape(-1, len(origin))
+        origin, root = np.median(positions, 0), np.linalg.cholesky(np.cov(positions.T) + root @ root.T / 10)
+    return Posterior(chains, diagnostics | {"thinning": thinning}, faults)
+
+
+def _diagnose(
+    draws: np.ndarray, diverging: np.ndarray, settings: Mapping[str, Any]
+) -> tuple[dict, list[str]]:
+    with np.errstate(all="ignore"):
+        r_hat, ess = float(split_gelman_rubin(draws).max()), float(np.abs(effective_sample_size(draws)).min())
+    divergences = int(diverging.sum())
+    checks = {
+        f"split R-hat is above {settings['max_r_hat']}": r_hat <= settings["max_r_hat"],
+        f"the effective sample size is below {settings['min_ess']}": ess >= settings["min_ess"],
+        f"over {settings['max_divergent']:.0%} of draws diverged": diverging.mean()
+        <= settings["max_divergent"],
+    }
+    faults = [fault for fault, passed in checks.items() if not passed]
+    return {"r_hat": r_hat, "ess": ess, "divergences": divergences}, faults
+
+
+def _unconstrained(model: Callable, arguments: tuple, start: Mapping) -> tuple[jax.Array, Callable]:
+    return ravel_pytree(unconstrain_fn(_prior(model), arguments, {}, start))
+
+
+def _prior(model: Callable) -> Callable:
+    return handlers.block(model, hide=["likelihood"])
+
+
+def _theta(model: Callable, arguments: tuple, sites: Mapping) -> jax.Array:
+    return constrain_fn(_prior(model), arguments, {}, sites, return_deterministic=True)["theta"]
+
+
+def _metric(
+    model: Callable, arguments: tuple, start: Mapping, information: jax.Array
+) -> tuple[jax.Array, ...]:
+    """The unconstrained start, and a square root of the posterior covariance that the curvature implies."""
+    origin, unravel = _unconstrained(model, arguments, start)
+    jacobian = jax.jacfwd(lambda x: _theta(model, arguments, unravel(x)))(origin)
+    prior = jax.hessian(lambda x: potential_energy(_prior(model), arguments, {}, unravel(x)))(origin)
+    # Where a bounded parameter nears its bound the likelihood is flat, and the posterior's scale is one.
+    sites = handlers.trace(handlers.substitute(_prior(model), start)).get_trace(*arguments)
+    bounded = {
+        name: jnp.full_like(x, getattr(sites[name]["fn"].support, "base_constraint", None) is not real)
+        for name, x in unravel(origin).items()
+    }
+    precision = jacobian.T @ information @ jacobian + prior + jnp.diag(ravel_pytree(bounded)[0])
+    scale = 1 / jnp.sqrt(jnp.abs(jnp.diag(precision)))
+    curvature, directions = jnp.linalg.eigh(precision * scale * scale[:, None])
+    return origin, scale[:, None] * directions / jnp.sqrt(jnp.maximum(jnp.abs(curvature), 1e-12))
+
+
+def _run_chains(
+    model: Callable,
+    warmup: int,
+    draws: int,
+    arguments: tuple,
+    start: Mapping,
+    origin: jax.Array,
+    root: jax.Array,
+    keys: jax.Array,
+    thinning: jax.Array,
+    acceptance: jax.Array,
+) -> Chains:
+    unravel = _unconstrained(model, arguments, start)[1]
+
+    def potential(density: Callable, whitened: jax.Array) -> jax.Array:
+        return potential_energy(density, arguments, {}, unravel(origin + root @ whitened))
+
+    initial, transition = hmc(partial(potential, model), algo="NUTS")
+
+    def advance(state: Any, _: None) -> tuple[Any, tuple]:
+        state = jax.lax.fori_loop(0, thinning, lambda _, state: transition(state), state)
+        return state, (state.z, state.potential_energy, state.diverging)
+
+    def describe(whitened: jax.Array, energy: jax.Array, diverging: jax.Array) -> Chains:
+        position = origin + root @ whitened
+        log_likelihood = potential(_prior(model), whitened) - energy
+        return Chains(_theta(model, arguments, unravel(position)), log_likelihood, diverging, position)
+
+    def chain(key: jax.Array) -> Chains:
+        first, rest = jax.random.split(jax.random.wrap_key_data(key))
+        state = initial(
+            jax.random.normal(first, origin.shape) / 2,
+            warmup,
+            step_size=0.5,
+            adapt_mass_matrix=False,
+            target_accept_prob=acceptance,
+            max_tree_depth=8,
+            rng_key=rest,
+        )
+        history = jax.lax.scan(advance, state, length=warmup + draws)[1]
+        return jax.vmap(describe)(*(each[warmup:] for each in history))
+
+    return jax.lax.map(chain, keys) if jax.default_backend() == "cpu" else jax.vmap(chain)(keys)

@@ -1,0 +1,221 @@
+"""The location-scale model, alone (LMM1-4) or joined to an event (JM1-4), on standardised data.
+
+    y = X beta + Z b + sigma e,    log sigma = U zeta + tau z,    b | z ~ N(loading z, D),    z ~ N(0, 1)
+    hazard = h0(t) exp(alpha' b + alpha_sigma (sigma - typical sigma) + gamma' W)
+
+Given z, all is Gaussian but the event, so the integral over a subject's effects has two dimensions.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from simstudy.models.baseline import BASELINES, FollowUp
+from simstudy.models.derivatives import Predictor, chain_rule, integrate, once
+from simstudy.models.events import expand_one_event, hermite_rule, integrate_events
+from simstudy.models.gaussian import condition, degenerate, dot, entries
+from simstudy.models.layout import Evaluation, spans, symmetric
+from simstudy.models.measurements import Measurements, within_squares
+
+
+class Subjects(NamedTuple):
+    measurements: Measurements
+    scale_design: Any
+    follow_up: FollowUp | None = None
+
+
+class Shared(NamedTuple):
+    edges: Any  # of the baseline's intervals, from the time of entry
+    typical_sigma: Any
+
+
+class _GivenZ(NamedTuple):
+    """The measurements' density is `exp(exponent) / sqrt(determinant)`, and eta the log cumulative hazard."""
+
+    exponent: Array
+    determinant: Array
+    effects: list[Array]
+    sigma: Array
+    eta: Any = None
+    eta_variance: Any = None
+    eta_covariances: Any = None
+
+
+@dataclass(frozen=True)
+class LocationScale:
+    """The model's structure: how many parameters of each kind, and the baseline if there is an event."""
+
+    effects: int
+    mean_terms: int
+    scale_terms: int
+    baseline: str | None = None
+    hazard_terms: int = 0
+    baseline_terms: int = 0
+
+    @cached_property
+    def at(self) -> dict[str, slice]:
+        """Where each kind of parameter lies in the vector."""
+        return spans(
+            beta=self.mean_terms,
+            zeta=self.scale_terms,
+            tau=1,
+            loading=self.effects,
+            covariance=self.effects * (self.effects + 1) // 2,
+            alpha=self.effects + 1 if self.baseline else 0,
+            gamma=self.hazard_terms,
+            baseline=self.baseline_terms,
+        )
+
+    @property
+    def rules(self) -> list[tuple[int, ...]]:
+        """Ever finer numbers of nodes for z and for the log cumulative hazard."""
+        rules = [(7, 2), (11, 3), (17, 5), (27, 8), (43, 13), (69, 21), (111, 34)]
+        return [rule if self.baseline else rule[:1] for rule in rules]
+
+    def unidentified(self, theta: np.ndarray) -> list[int]:
+        """Where the associations lie, or would lie, of effects that have no variance of their own."""
+        loading = theta[self.at["loading"]]
+        lost = degenerate(symmetric(theta[self.at["covariance"]], self.effects) + np.outer(loading, loading))
+        lost += [] if theta[self.at["tau"]].any() else [self.effects]
+        return [self.at["alpha"].start + index for index in lost]
+
+    def evaluate(
+        self,
+        theta: Array,
+        data: Subjects,
+        weight: Array,
+        nodes: Array,
+        shared: Shared,
+        rule: tuple,
+        order: int,
+    ) -> Evaluation:
+        """The log-likelihood of a block of subjects, less `log(2 pi) / 2` for each visit."""
+        predictors = self._predictors(data, shared)
+        values = {name: [f(theta[span]) for span, f in group] for name, group in predictors.items()}
+        flat, structure = jax.tree.flatten(list(values.values()))
+        constants = {"squares": [data.measurements.within[-1, -1]]}
+        (location,), (tau,), (squares,) = (
+            (constants | values)[key] for key in ("location", "tau", "squares")
+        )
+        centre, width = _place(nodes, location, tau, squares, data.measurements.df)
+        points, weights = (column[:, None] for column in hermite_rule(rule[0]))
+        z = centre + width * points
+        flat = [jnp.broadcast_to(value, z.shape) for value in flat]
+
+        def given_z(flat: list[Array]) -> _GivenZ:
+            named = dict(zip(predictors, structure.unflatten(flat), strict=True))
+            return self._given_z(z, data, shared, constants | named)
+
+        here = given_z(flat)
+        exponent = here.exponent + np.log(weights) + (points**2 - z**2) / 2
+        factor, effects = width / jnp.sqrt(here.determinant), here.effects
+        if data.follow_up:
+            events = integrate_events([here.eta], [[here.eta_variance]], [data.follow_up.event], rule[1])
+            derivatives = [once(events.derivative(*[0] * k)) for k in range(1, 2 * order + 1)]
+            exponent, factor = exponent + events.exponent, factor * events.factor
+            effects = [b + c * derivatives[0] for b, c in zip(effects, here.eta_covariances, strict=True)]
+
+        def expansion(flat: list[Array]) -> Array:
+            there = given_z(flat)
+            measured = there.exponent - jnp.log(there.determinant) / 2
+            return measured + (
+                expand_one_event(there.eta, there.eta_variance, derivatives) if data.follow_up else 0
+            )
+
+        def direct(theta: Array) -> Any:
+            if not data.follow_up:
+                return 0.0
+            log_cumulative, log_hazard = self._baseline(theta[self.at["baseline"]], data, shared)
+            return (weight * data.follow_up.event) @ (log_hazard - log_cumulative)
+
+        integral = integrate(exponent, factor, expansion, flat, [z, z * z, *effects, here.sigma], order)
+        every = [predictor for group in predictors.values() for predictor in group]
+        gradient, hessian = chain_rule(theta, every, integral, weight, direct)
+        mean, square, *means = integral.means
+        variance = jnp.maximum(square - mean**2, width**2 / 4)  # nodes that miss the mass understate it
+        nodes = jnp.stack(jnp.broadcast_arrays(mean, variance, location, tau))
+        return Evaluation(weight @ integral.value + direct(theta), gradient, hessian, nodes, jnp.stack(means))
+
+    def _baseline(self, parameters: Array, data: Subjects, shared: Shared) -> tuple[Array, Array]:
+        assert self.baseline and data.follow_up
+        return BASELINES[self.baseline](parameters, shared.edges, data.follow_up.time)
+
+    def _predictors(self, data: Subjects, shared: Shared) -> dict[str, list[Predictor]]:
+        at, measured = self.at, data.measurements
+
+        def each(name: str) -> list[Predictor]:
+            return [Predictor(slice(i, i + 1), lambda x: x[0]) for i in range(at[name].start, at[name].stop)]
+
+        def residual(row: int) -> Predictor:
+            return Predictor(
+                at["beta"], lambda beta: measured.observed[row] - dot(beta, measured.design[row])
+            )
+
+        predictors = {
+            "residuals": [residual(row) for row in range(self.effects)],
+            "location": [Predictor(at["zeta"], lambda zeta: dot(zeta, data.scale_design))],
+            **{name: each(name) for name in ("tau", "loading", "covariance", "alpha")},
+        }
+        if self.mean_terms > self.effects:  # otherwise the random effects absorb all that beta could explain
+            predictors["squares"] = [
+                Predictor(at["beta"], lambda beta: within_squares(measured.within, beta))
+            ]
+        if data.follow_up:
+            covariates, count = data.follow_up.covariates, self.hazard_terms
+
+            def offset(x: Array) -> Array:
+                return self._baseline(x[count:], data, shared)[0] + x[:count] @ covariates
+
+            predictors["offset"] = [Predictor(slice(at["gamma"].start, at["baseline"].stop), offset)]
+        return predictors
+
+    def _given_z(self, z: Array, data: Subjects, shared: Shared, given: dict[str, list[Array]]) -> _GivenZ:
+        log_sigma = given["location"][0] + given["tau"][0] * z
+        sigma = jnp.exp(log_sigma)
+        posterior = condition(
+            entries(loading * z for loading in given["loading"]),
+            symmetric(entries(given["covariance"]), self.effects),
+            [entries(row) for row in data.measurements.loadings],
+            entries(given["residuals"]),
+            entries([sigma * sigma] * self.effects),
+        )
+        squares = posterior.squares + given["squares"][0] * jnp.exp(-2 * log_sigma)
+        exponent = -data.measurements.df * log_sigma - squares / 2
+        result = _GivenZ(exponent, math.prod(posterior.variances), list(posterior.mean), sigma)
+        if not data.follow_up:
+            return result
+        *alpha, alpha_sigma = given["alpha"]
+        eta = given["offset"][0] + dot(alpha, posterior.mean) + alpha_sigma * (sigma - shared.typical_sigma)
+        covariances = [dot(alpha, row) for row in posterior.covariance]
+        return result._replace(eta=eta, eta_variance=dot(alpha, covariances), eta_covariances=covariances)
+
+
+def _place(nodes: Array, location: Array, tau: Array, squares: Array, df: Array) -> tuple[Array, Array]:
+    """The centre and width of each subject's nodes in z.
+
+    `nodes` holds the posterior mean and variance of z under an earlier `location` and `tau`. Many visits pin
+    log sigma rather than z, so one Newton step follows the change in those two.
+    """
+    mean, variance, old_location, old_tau = nodes
+    old = old_location + old_tau * mean
+    curvature = 2 * jnp.maximum(squares, 0) * jnp.exp(-2 * old)
+    slope = curvature / 2 - jnp.maximum(df, 0)
+    curvature = jnp.minimum(curvature, 1 / (variance * old_tau**2))
+    precision = jnp.maximum(1 / variance + curvature * (tau**2 - old_tau**2), jnp.minimum(1 / variance, 1))
+    pull = slope * (tau - old_tau) - curvature * tau * (location + tau * mean - old)
+    return mean + pull / precision, 1 / jnp.sqrt(precision)
+
+
+def first_nodes(squares: np.ndarray, df: np.ndarray, location: np.ndarray, tau: float) -> np.ndarray:
+    """Where to put the nodes before any pass, from an inverse-gamma stand-in for the prior of sigma^2."""
+    df, prior_df = np.maximum(df, 0), 1 / (2 * tau**2)
+    log_sigma = np.log((np.maximum(squares, 0) + prior_df * np.exp(2 * location)) / (df + prior_df)) / 2
+    return np.array(
+        np.broadcast_arrays((log_sigma - location) / tau, prior_df / (df + prior_df), location, tau)
+    )
