@@ -84,7 +84,8 @@ def study_folder(config: Mapping[str, Any]) -> Iterator[Path]:
 
 
 def complete(study: Study, folder: Path, replicates: list[int]) -> StudyResults:
-    config, keys = study.plan.config, study.plan.keys
+    config = study.config | {"prune": False}  # running the stored configuration must not delete anything
+    keys = study.plan.keys
     estimates, diagnostics = study.complete(folder, replicates)
     summary = summarise(estimates, keys, config["level"], config["reference"])
     return StudyResults(estimates, keys, config, store.provenance(), diagnostics, summary, plan=study.plan)

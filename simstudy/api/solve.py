@@ -51,7 +51,7 @@ class Solution:
 
 
 def solve(
-    scenario: str | Path | None = None,
+    scenario: str | Path | Scenario | None = None,
     *overrides: str,
     vary: str = "dgp.n_subjects",
     estimator: str | None = None,
@@ -66,20 +66,8 @@ def solve(
     The search stays `between` two values: by default, a tenth of and ten times the scenario's. `replicates`
     is the size of each full run. Other arguments are as for `run`.
     """
-    return solve_scenario(
-        Scenario(scenario, overrides, keys), vary, estimator, parameter, power, between, progress
-    )
-
-
-def solve_scenario(
-    scenario: Scenario,
-    vary: str = "dgp.n_subjects",
-    estimator: str | None = None,
-    parameter: str | None = None,
-    power: float = 0.8,
-    between: Sequence[float] | None = None,
-    progress: bool = True,
-) -> Solution:
+    if not isinstance(scenario, Scenario):
+        scenario = Scenario(scenario, overrides, keys)
     power = conform("power", power, Annotated[float, Between(0, 1, open=True)])
     trials = _Trials(scenario, vary, estimator, parameter, between, progress)
     with study_folder(scenario.config) as trials.folder:

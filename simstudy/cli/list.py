@@ -6,8 +6,7 @@ Shows what is built in, with each setting's default. A name shows that one in fu
 import shutil
 import textwrap
 
-from simstudy.config.catalogue import describe_builtin
-from simstudy.config.files import opening_comment
+from simstudy.config.catalogue import describe_builtin, describe_scenario
 from simstudy.contract import InputError, suggest
 from simstudy.plan import as_text
 from simstudy.resources import shipped
@@ -32,7 +31,7 @@ def main(arguments: list[str]) -> None:
             print(f"{word.capitalize()} ({_USE[word]})")
             for name, path in names[word].items():
                 _print_briefly(
-                    name, [opening_comment(path) or ""] if word == "scenarios" else _outline(word, name)
+                    name, [describe_scenario(path)] if word == "scenarios" else _outline(word, name)
                 )
             print()
         if word in names["scenarios"]:

@@ -13,7 +13,7 @@ Other keys are as for `simstudy run`, and must leave a single condition. For exa
   simstudy solve scenario=variability dgp.n_measurements=4 estimator=jm2 parameter=alpha_sigma
 """
 
-from simstudy.api.solve import solve_scenario
+from simstudy.api.solve import solve
 from simstudy.cli.run import read_scenario
 from simstudy.config.overrides import parse_options
 
@@ -23,5 +23,5 @@ _TEXTS = ("vary", "estimator", "parameter")
 def main(arguments: list[str]) -> None:
     own = [word for word in arguments if word.partition("=")[0] in (*_TEXTS, "power", "between")]
     scenario = read_scenario([word for word in arguments if word not in own], "solved")
-    solution = solve_scenario(scenario, **parse_options(own, _TEXTS))
+    solution = solve(scenario, **parse_options(own, _TEXTS))
     print(f"{solution}\n\nWrote {solution.folder}: solution.csv, and the study of every value tried")

@@ -1,9 +1,10 @@
-"""The built-in generators and estimators, described from their files and signatures."""
+"""The built-in scenarios, generators and estimators, described from their files and signatures."""
 
 import inspect
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from simstudy.config.files import opening_comment
+from simstudy.config.files import opening_comment, read_yaml
 from simstudy.config.plugins import Resolver
 from simstudy.config.settings import annotation_of, describe
 from simstudy.plan import SUPPLIED, parameters
@@ -14,6 +15,10 @@ class Entry(NamedTuple):
     documentation: str
     defaults: dict[str, Any]
     allowed: dict[str, str]  # each setting's valid values, in words
+
+
+def describe_scenario(path: Path) -> str:
+    return read_yaml(path).get("description") or opening_comment(path) or path.name
 
 
 def describe_builtin(group: str, name: str) -> Entry:

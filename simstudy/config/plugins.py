@@ -54,6 +54,8 @@ class Resolver:
         if not {"name", "_target_"} & set(entry):
             raise InputError("the study has no generator. Give a scenario, or dgp a `name` or a `_target_`.")
         function, settings = self.find("dgp", entry)
+        if "rng" in parameters(function):
+            raise InputError("a generator must take rng as its first argument, before its settings.")
         plugin = Plugin(function, check_settings(function, settings, "dgp."))
         plugin.check("dgp")
         return plugin

@@ -49,29 +49,21 @@ class Layout:
 
     def __init__(self, plan: Plan) -> None:
         fingerprints = Fingerprints()
-        settings = cache(fingerprints.settings)
+        settings, identity = cache(fingerprints.settings), cache(fingerprints.identity)
         common = plan.config["common_random_numbers"]
         streams: dict[str, Stream] = {}
         self.uses: list[tuple[Stream, dict[str, Cell]]] = []
         for condition in plan.conditions:
             generator = condition.generator
             entropy = seeds.data_entropy(condition.seed, generator.name, settings(generator), common)
-            source = digest([entropy.tolist(), settings(generator), fingerprints.code(generator.function)])
+            source = digest([entropy.tolist(), identity(generator)])
             stream = streams.setdefault(source, Stream(condition, entropy))
             cells = {}
             for label, estimator in condition.estimators.items():
-                identity = digest(
-                    [
-                        source,
-                        fingerprints.code(estimator.function),
-                        settings(estimator),
-                        estimator.truth,
-                        plan.config["level"],
-                        label if estimator.takes("rng") else None,
-                    ]
-                )
-                cell = Cell(identity, label, estimator, seeds.estimator_entropy(entropy, label))
-                cells[label] = stream.cells.setdefault(identity, cell)
+                seeded_by = label if estimator.takes("rng") else None
+                name = digest([source, identity(estimator), plan.config["level"], seeded_by])
+                cell = Cell(name, label, estimator, seeds.estimator_entropy(entropy, label))
+                cells[label] = stream.cells.setdefault(name, cell)
             self.uses.append((stream, cells))
         self.streams = list(streams.values())
         self.snapshot = fingerprints.snapshot

@@ -44,6 +44,7 @@ class Chunk:
     cells: list[Cell]
     level: float
     timeout: float | None
+    backwards: bool  # workers that start at opposite ends compile different models, and share them on disk
 
 
 @dataclass
@@ -100,7 +101,7 @@ class _Run:
         self.tracebacks: dict[int, str] = {}
 
     def run(self, batch: bool) -> Outcome:
-        cells = list(enumerate(self.chunk.cells))
+        cells = list(enumerate(self.chunk.cells))[:: -1 if self.chunk.backwards else 1]
         together = [(i, cell) for i, cell in cells if batch and hasattr(cell.estimator.function, "batch")]
         singly = [(i, cell, self._limit(cell.estimator)) for i, cell in cells if (i, cell) not in together]
         samples, limit = {}, self._limit(self.chunk.generator)

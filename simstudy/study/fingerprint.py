@@ -15,7 +15,7 @@ import cloudpickle
 from joblib.hashing import NumpyHasher
 
 from simstudy.contract import InputError
-from simstudy.plan import Plugin, plain
+from simstudy.plan import Plugin, parameters, plain
 from simstudy.resources import PACKAGE
 from simstudy.sources import Snapshot
 
@@ -24,8 +24,8 @@ _STATISTICS_LIBRARIES = ("formulaic", "jax", "jaxlib", "lifelines", "numpyro", "
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
 
 
-def digest(value: Any, sort_keys: bool = False) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=sort_keys).encode()).hexdigest()[:32]
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
 class Fingerprints:
@@ -44,6 +44,15 @@ class Fingerprints:
             for name, value in given.items()
             if name not in defaults or json.dumps(value) != json.dumps(self._by_value(defaults[name]))
         }
+
+    def identity(self, plugin: Plugin) -> str:
+        """A digest of a plug-in's code and settings. Without an annotation, 4.0 may not act as 4."""
+        annotated = {name for name, p in parameters(plugin.function).items() if p.annotation is not p.empty}
+        settings = (plugin.defaults | plugin.settings).items()
+        floats = sorted(
+            name for name, value in settings if isinstance(value, float) and name not in annotated
+        )
+        return digest([self.code(plugin.function), self.settings(plugin), floats, plugin.truth])
 
     def _by_value(self, value: Any) -> Any:
         return _whole_numbers(plain(value, self.code))

@@ -40,14 +40,18 @@ def progress_bar(title: str, total: int, shown: bool) -> Iterator[Callable[[int]
 
 
 class _Log:
+    """The speed is measured from the first fits to finish, which have paid for starting and compiling."""
+
     def __init__(self, title: str, total: int) -> None:
         self.title, self.total, self.done = title, total, 0
-        self.began = self.told = time.monotonic()
+        self.first, self.began, self.told = 0, 0.0, 0.0
 
     def advance(self, fits: int) -> None:
         self.done += fits
         now = time.monotonic()
-        if now - self.told >= max(LOG_SECONDS, (now - self.began) / 20):
-            left = timedelta(seconds=round((now - self.began) * (self.total / self.done - 1)))
-            tell(f"{self.title}: {self.done:,} of {self.total:,} fits, about {left} left")
+        if not self.first:
+            self.first, self.began, self.told = fits, now, now
+        elif now - self.told >= max(LOG_SECONDS, (now - self.began) / 20):
+            left = round((now - self.began) * (self.total - self.done) / (self.done - self.first))
+            tell(f"{self.title}: {self.done:,} of {self.total:,} fits, about {timedelta(seconds=left)} left")
             self.told = now

@@ -112,7 +112,7 @@ class Study:
                 slots = max(1, backend.slots())
                 while schedule and len(running) < 2 * slots:  # one waiting behind each that is running
                     gap, replicates = schedule.take(slots, watch.doubts)
-                    running[self._submit(gap, replicates)] = gap, replicates
+                    running[self._submit(gap, replicates, backwards=len(running) % 2 == 1)] = gap, replicates
                 for future in wait(running, SAVE_SECONDS, FIRST_COMPLETED).done:
                     (gap, replicates), outcome = running.pop(future), future.result()
                     saver.tables.append(stored.as_table(outcome, gap.cells))
@@ -123,10 +123,12 @@ class Study:
         for complaint in watch.complaints():
             tell(complaint)
 
-    def _submit(self, gap: Gap, replicates: range) -> Future:
+    def _submit(self, gap: Gap, replicates: range, backwards: bool) -> Future:
         cells = [replace(cell, estimator=self._for_shipping(cell.estimator)) for cell in gap.cells]
         generator, timeout = self._for_shipping(gap.stream.condition.generator), self.config["timeout"]
-        chunk = Chunk(replicates, generator, gap.stream.entropy, cells, self.config["level"], timeout)
+        chunk = Chunk(
+            replicates, generator, gap.stream.entropy, cells, self.config["level"], timeout, backwards
+        )
         return self._backend.executor.submit(
             workers.supervise, self._setting, _dumps(chunk), self._batch, timeout
         )

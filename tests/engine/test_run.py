@@ -29,6 +29,15 @@ def test_estimates_depend_on_neither_jobs_nor_the_sweep_nor_other_estimators(pro
     assert not np.isin(project.run(out=None, seed=2).estimates["estimate"], whole.estimates["estimate"]).any()
 
 
+@pytest.mark.slow
+def test_the_built_ins_too_give_the_same_estimates_however_they_are_run(assert_same):
+    overrides = ("dgp.n_measurements=4,7", "replicates=4")
+    whole = run("variability_truncated", *overrides, jobs=2)
+    assert_same(whole, run("variability_truncated", *overrides, jobs=1))
+    alone = run("variability_truncated", "dgp.n_measurements=7", "estimators=[jm2]", replicates=4, jobs=1)
+    assert_same(alone, whole.estimates.query("`dgp.n_measurements` == 7 and estimator == 'jm2'"))
+
+
 def test_a_setting_added_later_leaves_the_data_unchanged_at_its_default(assert_same):
     earlier = run(dgp=lambda rng: Sample(rng.random(1)), estimators=[first], replicates=5)
     later = {"_target_": lambda rng, new=3: Sample(rng.random(1)), "new": 3.0}

@@ -65,6 +65,13 @@ def test_stale_results_are_neither_used_nor_destroyed(project, assert_same, caps
     assert project.calls() == ""
 
 
+def test_failures_caused_by_a_float_are_not_reused_for_the_whole_number(project):
+    project.define("def bare(rng, n):\n    return draw(rng, n)")
+    for sizes, failures in (("5,1e1", [0, 30]), ("5,10", [0, 0])):
+        summary = project.run("dgp._target_=my_study.bare", f"dgp.n={sizes}").summary
+        assert summary["n_failed"].tolist() == failures
+
+
 def test_prune_deletes_only_stale_results(project, assert_same):
     project.run()
     kept = project.run(seed=2, prune=True)
