@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 def performance_tables(view: View) -> dict[str, Table]:
     """The main tables, by file name."""
     frame = view.summary.assign(**flags(view))
-    return _tables(view, frame, shown_measures(view), "summary", text("Performance"))
+    return _tables(view, frame, shown_measures(view), "summary", text("Simulated performance"))
 
 
 def difference_tables(view: View) -> dict[str, Table]:

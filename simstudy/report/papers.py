@@ -43,6 +43,7 @@ _JHS_ROWS = {
     "rho[y1,y3]": "rho_13",
     "rho[y2,y3]": "rho_23",
 }
+_ML = "ml"  # the papers' methods that offer no choice of inference maximise a likelihood
 _JHS = "the Jackson Heart Study paper"
 #: A column under each response: its heading, estimator (None: any), measure, and decimals (None: as needed).
 Column = tuple[Words, str | None, str, int | None]
@@ -94,7 +95,7 @@ def _aric_table(number: int, view: View) -> Table:
     design = "every subject has all their measurements" if number == 1 else "measurements end at the event"
     caption = (
         f"Scenario {number}, in which {design}: estimated log hazard ratios over {_replicates(view)} "
-        f"simulated data sets. {view.inference()}"
+        f"simulated data sets. {view.inference(_ML)}"
     )
     note = (
         typeset.math("n")
@@ -146,7 +147,7 @@ def _table_4(view: View) -> Table:
     columns += [("Mean" + typeset.superscript(name[0].upper()), name, "mean", 4) for name in ESTIMATORS[4]]
     caption = (
         f"Mean estimates of the pairwise (P) and full (F) joint models over {_replicates(view)} simulated "
-        f"data sets. {view.inference()}"
+        f"data sets. {view.inference(_ML)}"
     )
     return Table(caption, _jhs_headings(columns), _jhs_rows(view, columns), [_jhs_note(view, 4)])
 
@@ -163,7 +164,7 @@ def _table_5(view: View) -> Table:
         rows += [Section(title), *_jhs_rows(view, columns)]
     caption = (
         f"Standard errors and coverage of the pairwise and full joint models over {_replicates(view)} "
-        f"simulated data sets. {view.inference()}"
+        f"simulated data sets. {view.inference(_ML)}"
     )
     note = _jhs_note(view, 5) + " That table calls the mean model-based SE MC.SE."
     return Table(caption, _jhs_headings(columns), rows, [note])
@@ -174,6 +175,6 @@ def _table_6(view: View) -> Table:
     rows = _jhs_rows(view, columns, ["xi[{},Intercept]", "xi[{},male]", "alpha[{}]", "theta[{}]"])
     caption = (
         "Mean estimates of Weibull models that use only each response's first measurement, over "
-        f"{_replicates(view)} simulated data sets. {view.inference()}"
+        f"{_replicates(view)} simulated data sets. {view.inference(_ML)}"
     )
     return Table(caption, _jhs_headings(columns), rows, [_jhs_note(view, 6)])

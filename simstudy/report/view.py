@@ -174,14 +174,14 @@ class View:
         )
         return join(", ", parts)
 
-    def inference(self) -> str:
-        """A caption's sentence on how the estimates were made."""
+    def inference(self, default: str = "") -> str:
+        """A caption's sentence on the inference. `default` is that of methods with no such setting."""
         config = self.results.config
         if swept := [key for key in self.keys if key.rpartition(".")[2] == "inference"]:
             return f"Inference: as set by {', '.join(swept)} (ml, maximum likelihood; nuts, Bayesian)."
         users: dict[str, list[str]] = {}
         for estimator in self.values["estimator"]:
-            kind = _inference_of(config.get("estimators", {}).get(estimator) or {})
+            kind = _inference_of(config.get("estimators", {}).get(estimator) or {}, default)
             users.setdefault(kind, []).append(self.label("estimator", estimator).plain)
         own = users.pop("", [])
         if not users:
@@ -237,8 +237,8 @@ def _as_text(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     return merged[codes], list(names)
 
 
-def _inference_of(settings: Mapping[str, Any]) -> str:
-    inference = settings.get("inference") or ""
+def _inference_of(settings: Mapping[str, Any], default: str) -> str:
+    inference = settings.get("inference") or default
     name = inference.get("name", "") if isinstance(inference, Mapping) else inference
     return _INFERENCE.get(name, name)
 

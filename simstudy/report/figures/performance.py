@@ -142,4 +142,5 @@ def _draw_lollipop(
 
 
 def _listed(view: View, names: list[str]) -> Text:
-    return join(", ", map(view.heading, names))
+    *first, last = map(view.heading, names)
+    return join(", ", first) + " and " + last if first else last

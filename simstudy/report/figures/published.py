@@ -18,14 +18,14 @@ CAPTION = (
     "Our results against the published ones. Above, each figure against its counterpart; below, their "
     "difference in combined Monte Carlo SEs, or as a percentage for Table 5. Dotted lines are the criteria."
 )
-_PANELS = {"mean": "mean less the truth", "sd": "empirical SD", "coverage": "coverage", "mean_se": "mean SE"}
+_PANELS = {"mean": "bias", "sd": "empirical SD", "coverage": "coverage", "mean_se": "mean SE"}
 
 
 def draw_comparison(cells: pd.DataFrame, stem: Path) -> None:
     cells = cells[cells["measure"].isin(_PANELS)]
     shift = cells["truth"].where(cells["measure"] == "mean", 0)
     cells = cells.assign(published=cells["published"] - shift, ours=cells["ours"] - shift)
-    paper = np.where(cells["table"] <= 2, "Tables 1–2", "Table " + cells["table"].astype(str))
+    paper = np.where(cells["table"] <= 2, "ARIC", "JHS Table " + cells["table"].astype(str))
     groups = list(cells.groupby([paper, "measure"], sort=False))
     looks = {table: style.series(number) for number, table in enumerate(cells["table"].unique())}
     rows = -(-len(groups) // 3)

@@ -89,8 +89,14 @@ def method_legend(figure: Figure, view: View, frame: pd.DataFrame, **line: Any) 
     handles = [Line2D([], [], **method_style(view, name) | line) for name in names]
     inches = 0.6 + 0.06 * min(max(len(label.shown) for label in labels), 40)
     across = min(len(names), max(1, int(figure.get_figwidth() / inches)))
-    figure.set_figheight(figure.get_figheight() + 0.19 * ((len(names) - 1) // across))
-    figure.legend(handles, [wrapped(label, 40) for label in labels], loc="outside lower center", ncols=across)
+    lines = -(-len(names) // across)
+    figure.set_figheight(figure.get_figheight() + 0.19 * (lines - 1))
+    figure.legend(
+        handles,
+        [wrapped(label, 40) for label in labels],
+        loc="outside lower center",
+        ncols=-(-len(names) // lines),
+    )
 
 
 def interval(frame: pd.DataFrame, measure: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
