@@ -114,7 +114,7 @@ def fit(
     models = [
         _attempt(label, plugin, data.cohort, level, seed) for label, plugin in chosen.estimators.items()
     ]
-    shown = [model.in_users_names(data.names) for model in models]
+    shown = [model.in_users_names(data.names, level) for model in models]
     result = _collect(data, shown, chosen, folder)
     if folder:
         fit_folder.start_folder(folder, outputs, config)
@@ -193,7 +193,10 @@ def _attempt(label: str, plugin: Plugin, cohort: Cohort, level: float, seed: int
         status, message = "ok", "; ".join(result.warnings)
     except Exception as error:  # a fault in one estimator must not lose the others' results
         result, (status, message) = Fit({}), describe_failure(error)
-    return Model(label, settings_of(plugin), result, status, message, time.perf_counter() - began)
+    # Captions name the inference, and a built-in that offers no choice maximises a likelihood.
+    built_in = getattr(plugin.function, "__module__", "").startswith("simstudy.")
+    settings = ({"inference": {"name": "ml"}} if built_in else {}) | settings_of(plugin)
+    return Model(label, settings, result, status, message, time.perf_counter() - began)
 
 
 def _collect(data: Assembled, models: Sequence[Model], chosen: Options, folder: Path | None) -> CohortFit:

@@ -55,7 +55,7 @@ class CohortFigures:
     def _panels(self, name: str, caption: str, count: int, columns: int = 2) -> Iterator[list[Any]]:
         name, columns = file_name(name, self.pictures), min(count, columns)
         rows = -(-count // columns)
-        width, height = (4.5, 3.0) if count == 1 else (WIDTH, rows * 4.8 / columns)
+        width, height = (4.5, 3.0) if count == 1 else (WIDTH, rows * (2.4 if columns == 2 else 1.9) + 0.3)
         with figure(self.folder / name, height, width) as drawing:
             yield [drawing.add_subplot(rows, columns, number + 1) for number in range(count)]
         self.pictures[name] = Picture(self.folder / f"{name}.png", caption)
@@ -177,12 +177,12 @@ class CohortFigures:
                     check.times, check.lower, check.upper, step="post", color="#DDDDDD", linewidth=0
                 )
                 lines = axes.step(check.times, check.survival, where="post", color="black")
-                for number, curve in enumerate(check.fitted.values()):
+                for number, curves in enumerate(check.fitted.values()):
                     style = {"color": PALETTE[number % 6], "linestyle": ("--", "-.", ":")[number % 3]}
-                    lines += axes.plot(check.times[::FITTED_EVERY], curve, **style)
+                    lines += axes.plot(check.times[::FITTED_EVERY], curves.T, **style)[:1]
                 axes.set(xlabel="Time", ylabel="Share with no event", title=text(check.title).figure)
                 axes.legend(
-                    lines, ["Kaplan-Meier", *(text(label).figure for label in check.fitted)], loc="lower left"
+                    lines, ["Kaplan-Meier", *(text(label).figure for label in check.fitted)], loc="best"
                 )
 
 

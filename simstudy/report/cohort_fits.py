@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import Estimate, Fit
+from simstudy.contract import Estimate, Fit, as_fit
 from simstudy.data.layout import Names
 
 _NUMBERS = ("estimate", "se", "lower", "upper")
@@ -37,21 +37,22 @@ class Model:
             name: own for name, own in self.fit.estimates.items() if name.startswith(("alpha_", "gamma["))
         }
 
-    def in_users_names(self, names: Names) -> Model:
+    def in_users_names(self, names: Names, level: float) -> Model:
         def renamed(values: Mapping[str, Any]) -> dict[str, Any]:
             return {names.parameter(name): value for name, value in values.items()}
 
-        details = {**self.fit.details, "log_hazard_ratios": renamed(self.log_hazard_ratios)}
+        ratios = renamed(self.log_hazard_ratios)
+        details = {**self.fit.details, "log_hazard_ratios": as_fit(ratios, level).estimates if ratios else {}}
         estimates, subjects = renamed(self.fit.estimates), renamed(self.fit.subjects)
         return replace(self, fit=replace(self.fit, estimates=estimates, subjects=subjects, details=details))
 
 
-def hazard_ratio(log_ratio: Estimate | None) -> dict[str, float]:
-    with np.errstate(over="ignore"):
-        return {
-            column: float(np.exp(getattr(log_ratio, part))) if log_ratio else math.nan
-            for column, part in _RATIOS.items()
-        }
+def hazard_ratio(log_ratio: Estimate | None, step: float = 1.0) -> dict[str, float]:
+    """The ratio for `step` more units, with its limits. NaN where there is none, or no float holds it."""
+    logs = {
+        column: step * getattr(log_ratio, part) if log_ratio else math.nan for column, part in _RATIOS.items()
+    }
+    return {column: math.exp(value) if abs(value) < 700 else math.nan for column, value in logs.items()}
 
 
 def estimates_frame(models: Sequence[Model]) -> pd.DataFrame:

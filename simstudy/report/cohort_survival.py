@@ -24,6 +24,7 @@ class Check(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
     at_risk: np.ndarray
+    #: By model, a row for each curve: one that fits markers apart or in pairs has several.
     fitted: dict[str, np.ndarray]
 
 
@@ -48,34 +49,26 @@ def kaplan_meier(time: np.ndarray, event: np.ndarray, at: np.ndarray, level: flo
 def survival_checks(cohort: Cohort, models: Sequence[Model], names: Names, level: float) -> list[Check]:
     """One check for each outcome, and for each set of subjects that some model was fitted to."""
     shared = "event_time" in cohort.subject_columns
-    curves: dict[tuple[str, float | None, int], dict[str, Callable]] = {}
-    used: dict[tuple[str, float | None, int], np.ndarray] = {}
+    groups: dict[tuple[str, float, bytes], tuple[np.ndarray, dict[str, list[Callable]]]] = {}
     for model in models:
-        own = model.fit.details.get("survival", {})
         who = _subjects_used(cohort, model)
-        for name, curve in own.items():
-            marker = name if name in cohort.markers else model.settings.get("marker") or cohort.markers[0]
-            key = ("" if shared else marker, model.settings.get("separation"), int(who.sum()))
-            label = f"{model.label}, {names.user(name)}" if shared and len(own) > 1 else model.label
-            curves.setdefault(key, {})[label], used[key] = curve, who
-    if not curves:
-        used = {
-            (marker, None, cohort.n_subjects): np.ones(cohort.n_subjects, bool)
-            for marker in ([""] if shared else cohort.markers)
-        }
+        for marker, curve in model.fit.details.get("survival", {}).items():
+            if shared or marker in cohort.markers:
+                key = ("" if shared else marker, model.settings.get("separation") or 0, who.tobytes())
+                groups.setdefault(key, (who, {}))[1].setdefault(model.label, []).append(curve)
+    everyone = np.ones(cohort.n_subjects, bool)
+    groups = groups or {(marker, 0, b""): (everyone, {}) for marker in ([""] if shared else cohort.markers)}
 
     checks = []
-    for (marker, start, size), who in used.items():
+    for (marker, start, _), (who, curves) in groups.items():
         time, event = (column[who] for column in cohort.outcome(marker))
-        time = time - (start or 0)
-        times = np.linspace(0, time.max(), POINTS + 1)
-        fitted = {
-            label: curve(times[::FITTED_EVERY])
-            for label, curve in curves.get((marker, start, size), {}).items()
-        }
-        title = f"{size:,} subjects" + (f" at risk at {start:g}, from then" if start else "")
+        times = np.linspace(0, time.max() - start, POINTS + 1)
+        at = times[::FITTED_EVERY]
+        fitted = {label: np.array([curve(at) for curve in own]) for label, own in curves.items()}
+        title = f"{len(time):,} subjects" + (f" at risk at {start:g}, from then" if start else "")
         title = f"Event of {names.user(marker)}, {title}" if marker else title
-        checks.append(Check(title, times, *kaplan_meier(time, event, times, level), fitted))  # type: ignore[call-arg, arg-type]
+        survival, lower, upper, at_risk = kaplan_meier(time - start, event, times, level)
+        checks.append(Check(title, times, survival, lower, upper, at_risk, fitted))
     return checks
 
 
@@ -94,7 +87,7 @@ def survival_table(checks: Sequence[Check], level: float) -> Table:
         for point in range(POINTS // 10, POINTS, POINTS // 5):
             observed = Number(check.survival[point], 3, (check.lower[point], check.upper[point]))
             fitted = (
-                Number(check.fitted[own][point // FITTED_EVERY]) if own in check.fitted else None
+                Number(check.fitted[own][:, point // FITTED_EVERY].mean()) if own in check.fitted else None
                 for own in labels
             )
             rows.append(
@@ -103,4 +96,6 @@ def survival_table(checks: Sequence[Check], level: float) -> Table:
     caption = (
         f"Kaplan-Meier survival with its {level * 100:g}% interval, and each model's, averaged over subjects."
     )
-    return Table(caption, ["Time", "At risk", "Kaplan-Meier", *labels], rows, brackets="limit")
+    several = any(len(curves) > 1 for check in checks for curves in check.fitted.values())
+    notes = ["A method that fits several models has the mean of their curves."] * several
+    return Table(caption, ["Time", "At risk", "Kaplan-Meier", *labels], rows, notes, brackets="limit")

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from simstudy.contract import Estimate
+from simstudy.data.formulas import variables
 from simstudy.report.cohort_fits import Model, hazard_ratio
 from simstudy.report.files import file_name
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
@@ -78,7 +79,7 @@ def _adjustment_note(models: Sequence[Model]) -> list[str]:
 def _kind(model: Model) -> str:
     if "mean" not in model.settings:
         return "Naive"
-    adjusted = "Adjusted" if str(model.settings["mean"]).strip() else "Unadjusted"
+    adjusted = "Adjusted" if set(variables(str(model.settings["mean"]))) - {"time"} else "Unadjusted"
     return f"{adjusted} mixed model{' with slope' if 'tau_1' in model.fit.estimates else ''}"
 
 
@@ -98,41 +99,62 @@ def _hazard_ratios(models: Sequence[Model], level: float) -> Table:
     rows = []
     for name in _hazard_terms(models):
         logs = [model.log_hazard_ratios.get(name) for model in models]
-        ratios = [list(hazard_ratio(own).values()) for own in logs]
+        step = _step(name, logs)
+        ratios = [list(hazard_ratio(own, step).values()) for own in logs]
         widths = [upper - lower for _, lower, upper in ratios if 0 < upper - lower < math.inf]
         places = max(2, decimals_for(min(widths, default=1), 2))
         cells = [
             Number(value, places, tuple(limits)) if own else None
             for own, (value, *limits) in zip(logs, ratios, strict=True)
         ]
-        rows.append([_hazard_heading(name), *cells])
-    notes = ["Each ratio is for one more unit, or for a level against its factor's reference."]
+        rows.append([_hazard_heading(name) + ("" if step == 1 else f", per {step:g}"), *cells])
+    notes = ["Each ratio is for one more unit unless stated, or for a level against its factor's reference."]
     if any(name.startswith("theta") for model in models for name in model.log_hazard_ratios):
-        notes.append(
-            "The ratios of θ and ξ are exp(−α × coefficient), as they act on the time to the event.  "
-            + _theta_note(models)
-        )
+        notes.append("θ and ξ act on the time to the event, so their ratios are exp(−α × coefficient).")
+        notes += _theta_notes(models)
     caption = f"Hazard ratios, with {level * 100:g}% intervals in parentheses.{_fitted_by(models)}"
     return Table(caption, ["Term", *(model.label for model in models)], rows, notes, brackets="limit")
 
 
-def _theta_note(models: Sequence[Model]) -> str:
-    stems = {name.partition("[")[0] for model in models for name in model.fit.estimates}
-    notes = {
-        "theta_pair": "A pair's θ is adjusted only for its other marker, so it is not the full model's θ.",
-        "theta_reused": "Where the event is reused for each marker, θ is not adjusted for the other markers.",
-    }
-    return " ".join(note for stem, note in notes.items() if stem in stems)
+def _step(name: str, logs: Sequence[Any]) -> float:
+    """One unit; or a power of ten, where that would give a vast ratio or one that rounds to 1."""
+    se = min((own.se for own in logs if own and own.se > 0), default=1)
+    vast = se > 3 and name.startswith(("alpha", "theta"))  # a slope per day, say
+    return 10.0 ** math.floor(-math.log10(se) - 0.5) if vast or se < 1e-4 else 1
+
+
+def _theta_notes(models: Sequence[Model]) -> list[str]:
+    """Which associations are not adjusted for all the other markers."""
+    notes = []
+    for model in models:
+        stems = {name.partition("[")[0] for name in model.fit.estimates}
+        hazards = sum(name.startswith("xi[") and name.endswith("Intercept]") for name in model.fit.estimates)
+        if "theta_pair" in stems:
+            notes.append(f"In {model.label}, θ is adjusted for one other marker at a time, not for all.")
+        elif hazards > 1:
+            notes.append(f"In {model.label}, θ is not adjusted for the other markers.")
+    return notes
 
 
 def _estimates(models: Sequence[Model], what: str, in_brackets: tuple[str, ...]) -> Table:
     rows = []
-    for name in dict.fromkeys(name for model in models for name in model.fit.estimates):
+    for name in _parameters(models):
         estimates = [model.fit.estimates.get(name) for model in models]
         rows.append([symbol(name), *(_cell(own, _decimals(estimates), in_brackets) for own in estimates)])
     caption = f"Estimates, with {what} in parentheses.{_fitted_by(models)}"
     columns = ["Parameter", *(model.label for model in models)]
     return Table(caption, columns, rows, brackets="SE" if in_brackets == ("se",) else "limit")
+
+
+def _parameters(models: Sequence[Model]) -> list[str]:
+    """Every model's parameters, by symbol. A new symbol goes after the one before it in its own model."""
+    stems: list[str] = []
+    for model in models:
+        for before, stem in pairwise(["", *(name.partition("[")[0] for name in model.fit.estimates)]):
+            if stem not in stems:
+                stems.insert(stems.index(before) + 1 if before else len(stems), stem)
+    names = dict.fromkeys(name for model in models for name in model.fit.estimates)
+    return sorted(names, key=lambda name: stems.index(name.partition("[")[0]))
 
 
 def _by_marker(model: Model, markers: Sequence[str]) -> Table:
@@ -153,8 +175,7 @@ def _by_marker(model: Model, markers: Sequence[str]) -> Table:
             row = [grid[stem, effect].get(column) for column in columns]
             rows.append([effect, symbol(stem), *(_cell(own, _decimals([own])) for own in row)])
     notes = ["Survival coefficients act on the log of the time to the event: a positive one delays it."]
-    if note := _theta_note([model]):
-        notes.append(note)
+    notes += _theta_notes([model])
     if test := model.fit.estimates.get("associations"):
         notes.append(f"Joint Wald test of all associations: {_p_text(test)}.")
     caption = f"Estimates from {model.label}, with standard errors in parentheses.{_fitted_by([model])}"
@@ -188,7 +209,10 @@ def _models(models: Sequence[Model]) -> Table:
     shown = [name for name in headings if any(own.get(name) is not None for own in numbers)]
 
     def cell(own: Mapping[str, Any], name: str) -> Cell:
-        return None if own.get(name) is None else Number(own[name], 0 if name.startswith("n_") else 1)
+        value, places = own.get(name), 0 if name.startswith("n_") else 1
+        if value is None:
+            return None
+        return Number(value, places) if abs(value) < 1e7 else f"{value:.{places}f}"  # differences matter
 
     rows = [
         [m.label, m.status, *(cell(own, name) for name in shown)]
@@ -207,7 +231,7 @@ def _fitted_by(models: Sequence[Model]) -> str:
     for model in models:
         if isinstance(inference := model.settings.get("inference"), Mapping):
             labels.setdefault(_INFERENCE[inference["name"]], []).append(model.label)
-    if len(labels) == 1:
+    if [len(own) for own in labels.values()] == [len(models)]:
         return f" Inference is by {next(iter(labels))}."
     return "".join(f" {', '.join(own)}: {how}." for how, own in labels.items())
 
