@@ -118,7 +118,7 @@ def criteria(problem: Problem, maximum: Maximum) -> tuple[float, dict[str, float
     return value, {
         "aic": 2 * count - 2 * value,
         "bic": count * math.log(problem.subjects) - 2 * value,
-        "quadrature_nodes": maximum.rule[0],
+        "quadrature_nodes": list(maximum.errors)[-1][0],
     }
 
 

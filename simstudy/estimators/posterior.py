@@ -15,6 +15,7 @@ from simstudy.models.layout import from_blocks
 from simstudy.models.priors import Bayesian, Priors, diffuse_priors
 from simstudy.models.units import Natural
 
+MAX_QUADRATURE_ERROR = 0.05  # in SEs: about the Monte Carlo error of a posterior mean
 EFFECT_DRAWS = 64  # each subject's effects are integrated exactly given a draw, so a few draws suffice
 
 
@@ -23,11 +24,12 @@ def posterior(
 ) -> Result:
     estimate, se = _natural_with_errors(problem, maximum)
     priors = _priors(estimate, se, settings["priors"])
-    model = Bayesian(problem.model, maximum.rule, len(estimate.covariance), problem.correlated)
+    rule = next(rule for rule, error in maximum.errors.items() if error < MAX_QUADRATURE_ERROR)
+    model = Bayesian(problem.model, rule, len(estimate.covariance), problem.correlated)
     start = _interior(estimate, se, priors)
     theta = call(_internal, (problem.model,), problem.units, start)
-    nodes = problem.evaluate(maximum.rule, 2, theta, maximum.evaluation.nodes).nodes
-    here = problem.evaluate(maximum.rule, 2, theta, nodes)
+    nodes = problem.evaluate(rule, 2, theta, maximum.evaluation.nodes).nodes
+    here = problem.evaluate(rule, 2, theta, nodes)
     arguments = (priors, problem.units, problem.data, here.nodes)
     chains, diagnostics, faults = nuts.sample(
         model, arguments, model.sites(start), -here.hessian, problem.reported, settings, rng
@@ -36,10 +38,10 @@ def posterior(
         raise FitError(f"NUTS did not converge: {', and '.join(faults)}", diagnostics=diagnostics)
 
     thetas = chains.theta.reshape(-1, len(theta))
-    finer = problem.model.rules[problem.model.rules.index(maximum.rule) + 1]
+    finer = problem.model.rules[problem.model.rules.index(rule) + 1]  # already compiled, for the check
     sparse = thetas[:: max(len(thetas) // EFFECT_DRAWS, 1)]
     effects = np.mean([problem.evaluate(finer, 1, each, here.nodes).effects for each in sparse], axis=0)
-    at_mean = float(problem.evaluate(maximum.rule, 2, thetas.mean(0), here.nodes).value)
+    at_mean = float(problem.evaluate(rule, 2, thetas.mean(0), here.nodes).value)
     diagnostics["dic"] = 2 * at_mean - 4 * float(chains.log_likelihood.mean()) - 2 * problem.constant
     draws = problem.reported(thetas)
     value, maximised = criteria(problem, maximum)

@@ -29,15 +29,15 @@ class Maximum(NamedTuple):
     free: np.ndarray
     covariance: np.ndarray  # the inverse of the observed information; zero for fixed parameters
     singular: bool  # whether a variance is zero or the covariance matrix singular
-    rule: Any  # the coarsest that passed the check
-    evaluation: Any  # under the next finer rule
+    errors: dict[Any, float]  # how far, in SEs, the next finer rule moved each rule's maximum
+    evaluation: Any  # under the finest rule used
 
 
 def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np.ndarray) -> Maximum:
     """Maximise over the parameters where `free` is true, refining the rule until a finer one agrees."""
     search = _Search(likelihood, start, nodes, free)
     rules, size = likelihood.rules, likelihood.subjects
-    point, climbed, failure = search.start, None, None
+    point, climbed, failure, errors = search.start, None, None, {}
     for index, (rule, finer) in enumerate(zip(rules, rules[1:], strict=False)):
         if climbed is None:
             try:
@@ -53,10 +53,11 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
         move, gap = np.sqrt(check.gradient @ step), abs(check.value - value)
         if not np.isfinite(move + gap):
             raise FitError("the likelihood is not finite under a finer quadrature rule")
+        errors[rule] = move
         if move < MAX_MOVE and gap < 0.1 * max(1, size / 1500):
             theta = search.theta(np.where(singular, 0, point + step))
             covariance = search.covariance(point, climbed, singular.any())
-            return Maximum(theta, free, covariance, bool(singular.any()), rule, check.extra)
+            return Maximum(theta, free, covariance, bool(singular.any()), errors, check.extra)
         if move < 0.001 * np.sqrt(size):  # too little to change the curvature, so only the gradient is redone
             point, value = point + step, check.value
         else:

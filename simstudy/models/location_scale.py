@@ -75,7 +75,7 @@ class LocationScale:
     @property
     def rules(self) -> list[tuple[int, ...]]:
         """Ever finer numbers of nodes for z and for the log cumulative hazard."""
-        rules = [(7, 2), (11, 3), (17, 5), (27, 8), (43, 13), (69, 21), (111, 34)]
+        rules = [(5, 2), (8, 3), (12, 4), (18, 6), (28, 9), (44, 14), (70, 22), (110, 34)]
         return [rule if self.baseline else rule[:1] for rule in rules]
 
     def unidentified(self, theta: np.ndarray) -> list[int]:
@@ -103,9 +103,7 @@ class LocationScale:
         (location,), (tau,), (squares,) = (
             (constants | values)[key] for key in ("location", "tau", "squares")
         )
-        centre, width = _place(nodes, location, tau, squares, data.measurements.df)
-        points, weights = (column[:, None] for column in hermite_rule(rule[0]))
-        z = centre + width * points
+        z, log_weight, stretch, width = _nodes(nodes, location, tau, squares, data.measurements.df, rule[0])
         flat = [jnp.broadcast_to(value, z.shape) for value in flat]
 
         def given_z(flat: list[Array]) -> _GivenZ:
@@ -113,8 +111,8 @@ class LocationScale:
             return self._given_z(z, data, shared, constants | named)
 
         here = given_z(flat)
-        exponent = here.exponent + np.log(weights) + (points**2 - z**2) / 2
-        factor, effects = width / jnp.sqrt(here.determinant), here.effects
+        exponent = here.exponent + log_weight
+        factor, effects = stretch / jnp.sqrt(here.determinant), here.effects
         if data.follow_up:
             events = integrate_events([here.eta], [[here.eta_variance]], [data.follow_up.event], rule[1])
             derivatives = [once(events.derivative(*[0] * k)) for k in range(1, 2 * order + 1)]
@@ -196,20 +194,29 @@ class LocationScale:
         return result._replace(eta=eta, eta_variance=dot(alpha, covariances), eta_covariances=covariances)
 
 
-def _place(nodes: Array, location: Array, tau: Array, squares: Array, df: Array) -> tuple[Array, Array]:
-    """The centre and width of each subject's nodes in z.
+def _nodes(
+    earlier: Array, location: Array, tau: Array, squares: Array, df: Array, size: int
+) -> tuple[Array, ...]:
+    """Each subject's nodes in z, their weights as `exp(log_weight) * stretch`, and their spread.
 
-    `nodes` holds the posterior mean and variance of z under an earlier `location` and `tau`. Many visits pin
+    `earlier` holds the posterior mean and variance of z under an earlier `location` and `tau`. Many visits pin
     log sigma rather than z, so one Newton step follows the change in those two.
     """
-    mean, variance, old_location, old_tau = nodes
+    mean, variance, old_location, old_tau = earlier
     old = old_location + old_tau * mean
     curvature = 2 * jnp.maximum(squares, 0) * jnp.exp(-2 * old)
     slope = curvature / 2 - jnp.maximum(df, 0)
     curvature = jnp.minimum(curvature, 1 / (variance * old_tau**2))
     precision = jnp.maximum(1 / variance + curvature * (tau**2 - old_tau**2), jnp.minimum(1 / variance, 1))
-    pull = slope * (tau - old_tau) - curvature * tau * (location + tau * mean - old)
-    return mean + pull / precision, 1 / jnp.sqrt(precision)
+    centre = mean + (slope * (tau - old_tau) - curvature * tau * (location + tau * mean - old)) / precision
+    width = 1 / jnp.sqrt(precision)
+
+    # The posterior of log sigma is skewed. Bending the nodes to match makes five do the work of nine.
+    bend = jnp.clip(0.8 * curvature * (tau * width) ** 3, -0.4, 0.4)
+    scale = width / (1 + 0.75 * bend**2)
+    x, weights = (column[:, None] for column in hermite_rule(size))
+    z = once(centre + scale * (x + bend * ((x**2 - 1) / 2 + bend * x**3 / 6)))
+    return z, np.log(weights) + (x**2 - z**2) / 2, scale * (1 + bend * (x + bend * x**2 / 2)), width
 
 
 def first_nodes(squares: np.ndarray, df: np.ndarray, location: np.ndarray, tau: float) -> np.ndarray:
