@@ -28,7 +28,7 @@ from simstudy.study.runner import Study
 
 BISECTIONS = 20  # at most
 ROUNDS = 2  # of full runs, each on both sides of the answer so far
-SPREAD = 0.4  # probits from the target to a full run: 67% and 89% power round 80%
+SPREAD = (0.2, 0.4, 0.65)  # least, best and most probits from the target to a full run; 0.4 is 67% and 89%
 
 
 @dataclass(repr=False)
@@ -114,11 +114,14 @@ class _Trials:
             conform("between", between, tuple[float, float])
             scenario.set(key, between[0])
         condition = _only_condition(checked_plan(scenario), key)
-        self.whole, self.low, self.high = _range(key, value_of(key, condition, scenario.config), between)
+        start = value_of(key, condition, scenario.config)
+        self.whole, self.low, self.high = _range(key, start, between)
+        self.start = start if between is None else None
         self.replicates = scenario.config["replicates"]
+        self.short = max(100, self.replicates // 10)
         self._fixed = {name: value for name, value in condition.values.items() if name != "seed"}
         scenario.config |= {"sweep": {}, "seed": condition.seed}
-        self._plan([self.low, self.high])
+        self._plan([self.low, self.high] if self.start is None else [self.start])
 
     def _plan(self, values: Sequence[float]) -> Plan:
         conditions = [self._fixed | {self.key: value} for value in values]
@@ -199,23 +202,35 @@ def _range(key: str, start: Any, between: Sequence[float] | None) -> tuple[bool,
     return (True, int(low), int(high)) if whole else (False, low, high)
 
 
-def _bisect(trials: _Trials, target: float) -> None:
-    """Narrow the range until the power at both ends is near the target."""
-    short = max(100, trials.replicates // 10)
+def _bracket(trials: _Trials, target: float) -> tuple[list[float], list[float]]:
+    """Two values with the target between their powers, and those powers."""
+    if trials.start is not None:  # most answers are near the scenario's value, and a range's ends are costly
+        ends = [trials.start]
+        powers = trials.run(ends, trials.short)
+        factor = 2 if powers[0] < target else 1 / 2
+        while (value := trials.allowed(ends[-1] * factor)) != ends[-1]:
+            ends, powers = [ends[-1], value], [powers[-1], *trials.run([value], trials.short)]
+            if (powers[0] < target) != (powers[1] < target):
+                return ends, powers
     ends = [trials.low, trials.high]
-    powers = trials.run(ends, short)
-    if not min(powers) < target < max(powers):
-        powers = trials.run(ends, trials.replicates)
-    if not min(powers) < target < max(powers):
-        raise InputError(
-            f"the power is {powers[0]:.3f} at {trials.key}={ends[0]:g} and {powers[1]:.3f} at {ends[1]:g}, "
-            f"so {target:g} is not between them. Give another between=[low,high]."
-        )
+    for replicates in (trials.short, trials.replicates):
+        powers = trials.run(ends, replicates)
+        if min(powers) < target <= max(powers):
+            return ends, powers
+    raise InputError(
+        f"the power is {powers[0]:.3f} at {trials.key}={ends[0]:g} and {powers[1]:.3f} at {ends[1]:g}, "
+        f"so {target:g} is not between them. Give another between=[low,high]."
+    )
+
+
+def _bisect(trials: _Trials, target: float) -> None:
+    """Narrow the bracket until the power at both ends is near the target."""
+    ends, powers = _bracket(trials, target)
     for _ in range(BISECTIONS):
-        middle = trials.allowed(math.sqrt(ends[0] * ends[1]) if ends[0] > 0 else sum(ends) / 2)
+        middle = trials.allowed(math.sqrt(ends[0] * ends[1]) if min(ends) > 0 else sum(ends) / 2)
         if middle in ends or all(abs(ndtri(power) - ndtri(target)) < NEAR for power in powers):
             return
-        (power,) = trials.run([middle], short)
+        (power,) = trials.run([middle], trials.short)
         side = int((power < target) != (powers[0] < target))
         ends[side], powers[side] = middle, power
 
@@ -229,10 +244,14 @@ def _fit_line(trials: _Trials, target: float, earlier: Line | None) -> Line:
 
 
 def _flanks(trials: _Trials, line: Line) -> list[float]:
-    low, high = (trials.unscale(line.root + side * SPREAD / abs(line.slope)) for side in (-1, 1))
-    if trials.whole:
-        low, high = math.floor(low), math.ceil(high)
-    return sorted({trials.allowed(low), trials.allowed(high)})
+    """A value on each side of the answer. One already tried is preferred, as a new size may mean compiling."""
+    flanks = set()
+    for side, rounded in ((-1, math.floor), (1, math.ceil)):
+        low, ideal, high = (trials.unscale(line.root + side * p / abs(line.slope)) for p in SPREAD)
+        tried = [value for value in trials.counts if min(low, high) <= value <= max(low, high)]
+        fresh = trials.allowed(rounded(ideal) if trials.whole else ideal)
+        flanks.add(min(tried, key=lambda value: abs(value - ideal), default=fresh))
+    return sorted(flanks)
 
 
 def _solution(trials: _Trials, line: Line, power: float) -> Solution:

@@ -5,7 +5,7 @@ Finds the value of one setting at which an estimator has a target power, with it
   vary=dgp.n_subjects    the setting to solve for
   power=0.8
   'between=[200,5000]'   by default, a tenth of to ten times the scenario's value
-  replicates=1000        at each of the last four values tried; more gives a narrower interval
+  replicates=1000        in each of the last four runs; more gives a narrower interval
   out=FOLDER             by default, results/solved/SCENARIO
 
 Other keys are as for `simstudy run`, and must leave a single condition. For example:

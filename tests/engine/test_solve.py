@@ -65,6 +65,7 @@ def test_the_answer_is_written_and_a_rerun_repeats_it(tmp_path):
     ("keys", "remedy"),
     [
         ({"between": [5, 10]}, "not between them"),
+        ({"dgp.effect": 0.01, "replicates": 100}, "not between them"),
         ({"power": 80}, "between 0 and 1"),
         ({"parameter": "meen"}, "Did you mean mean"),
         ({"sweep": {"dgp.effect": [0.1, 0.2]}}, "one value for dgp.effect"),
