@@ -87,7 +87,7 @@ def complete(study: Study, folder: Path, replicates: list[int]) -> StudyResults:
     config = study.config | {"prune": False}  # running the stored configuration must not delete anything
     keys = study.plan.keys
     estimates, diagnostics = study.complete(folder, replicates)
-    summary = summarise(estimates, keys, config["level"], config["reference"])
+    summary = summarise(estimates, keys, study.config["level"], study.config["reference"])
     return StudyResults(estimates, keys, config, store.provenance(), diagnostics, summary, plan=study.plan)
 
 

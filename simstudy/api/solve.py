@@ -244,7 +244,7 @@ def _fit_line(trials: _Trials, target: float, earlier: Line | None) -> Line:
 
 
 def _flanks(trials: _Trials, line: Line) -> list[float]:
-    """A value on each side of the answer. One already tried is preferred, as a new size may mean compiling."""
+    """A value on each side of the answer. One already tried is preferred: a new size may mean compiling."""
     flanks = set()
     for side, rounded in ((-1, math.floor), (1, math.ceil)):
         low, ideal, high = (trials.unscale(line.root + side * p / abs(line.slope)) for p in SPREAD)

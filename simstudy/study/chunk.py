@@ -1,12 +1,10 @@
 """What a worker does: draw a run of replicates and fit each estimator to them."""
 
 import math
-import pickle
 import time
 import warnings
-from collections.abc import Callable, Mapping, MutableSequence, Sequence
+from collections.abc import Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,20 +54,6 @@ class Outcome:
     numbers: np.ndarray
     tracebacks: dict[int, str] = field(default_factory=dict)  # the first of each cell
     seconds: float = 0.0
-
-
-class Shipped(NamedTuple):
-    """A pickled function that a worker unpickles only once, so that whatever it compiles is kept."""
-
-    content: bytes
-
-    def __reduce__(self) -> tuple:
-        return unpack, (self.content,)
-
-
-@lru_cache(maxsize=256)
-def unpack(content: bytes) -> Callable[..., Any]:
-    return pickle.loads(content)
 
 
 def run_chunk(

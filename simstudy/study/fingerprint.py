@@ -18,10 +18,18 @@ from simstudy.contract import InputError
 from simstudy.plan import Plugin, parameters, plain
 from simstudy.resources import PACKAGE
 from simstudy.sources import Snapshot
+from simstudy.study.shipping import recipe
 
 _STATISTICS = ("data", "dgp", "estimators", "inference", "models")
 _STATISTICS_LIBRARIES = ("formulaic", "jax", "jaxlib", "lifelines", "numpyro", "scipy")
-_CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
+_CLASS_BOOKKEEPING = {
+    "__dict__",
+    "__weakref__",
+    "__slotnames__",
+    "__firstlineno__",
+    "__static_attributes__",
+    "_abc_impl",
+}
 
 
 def digest(value: Any) -> str:
@@ -131,7 +139,9 @@ class _Hasher(NumpyHasher):
         self._open: list[Any] = []
 
     def save(self, thing: Any) -> None:
-        if isinstance(thing, ModuleType):
+        if rebuilt := recipe(thing):
+            thing = rebuilt[1]
+        elif isinstance(thing, ModuleType):
             self.snapshot.add(thing.__name__)
             thing = "module", thing.__name__
         elif isinstance(thing, CodeType):

@@ -10,19 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import pandas as pd
 import pyarrow as pa
 
 from simstudy import store
-from simstudy.contract import InputError
 from simstudy.plan import Plan, Plugin
 from simstudy.study import stored, workers
 from simstudy.study.backends import Backend, open_backend
 from simstudy.study.cells import Layout, check_suitability
-from simstudy.study.chunk import Chunk, Shipped
+from simstudy.study.chunk import Chunk
 from simstudy.study.progress import progress_bar, tell
 from simstudy.study.schedule import Gap, Schedule, find_gaps, reusable
+from simstudy.study.shipping import Shipped, dumps
 from simstudy.study.watch import Watch
 
 SAVE_SECONDS = 0.5  # finished chunks wait at most about this long to be written
@@ -67,7 +66,7 @@ class Study:
         if not batched:
             tell("device=gpu: none of these estimators has a GPU path, so they run one fit at a time.")
         checked = [function for function in batched if hasattr(function.batch, "check")]
-        self._backend.executor.submit(workers.check_device, self._setting, _dumps(checked)).result()
+        self._backend.executor.submit(workers.check_device, self._setting, dumps(checked)).result()
 
     def complete(self, folder: Path, replicates: Sequence[int]) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Bring each condition up to its number of replicates, and return the estimates and diagnostics."""
@@ -130,24 +129,17 @@ class Study:
             replicates, generator, gap.stream.entropy, cells, self.config["level"], timeout, backwards
         )
         return self._backend.executor.submit(
-            workers.supervise, self._setting, _dumps(chunk), self._batch, timeout
+            workers.supervise, self._setting, dumps(chunk), self._batch, timeout
         )
 
     def _for_shipping(self, plugin: Plugin) -> Plugin:
         if id(plugin.function) not in self._pickled:
-            self._pickled[id(plugin.function)] = Shipped(_dumps(plugin.function))
+            self._pickled[id(plugin.function)] = Shipped(dumps(plugin.function))
         return Plugin(self._pickled[id(plugin.function)], plugin.settings, plugin.truth)  # type: ignore[arg-type]
 
 
 def _count(gaps: list[Gap]) -> int:
     return sum(len(gap.replicates) * len(gap.cells) for gap in gaps)
-
-
-def _dumps(thing: Any) -> bytes:
-    try:
-        return cloudpickle.dumps(thing)
-    except Exception as error:
-        raise InputError(f"a plug-in or one of its settings cannot be sent to the workers: {error}") from None
 
 
 class _Saver:

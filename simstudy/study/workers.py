@@ -21,7 +21,7 @@ from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 from simstudy.contract import InputError
 from simstudy.sources import Snapshot, users_traceback
-from simstudy.study import chunk
+from simstudy.study import chunk, shipping
 from simstudy.study.chunk import BATCH, CELL, DEADLINE, LOADING, REPLICATE, Outcome, Verdict
 
 IDLE_SECONDS = 600  # a worker outlives its study by this long, keeping what it has compiled
@@ -201,7 +201,7 @@ def _enter(setting: Setting, variables: dict[str, str], folder: str) -> None:
     os.environ.update(variables)
     os.chdir(folder)
     sys.path[:] = dict.fromkeys([*setting.path, *_state.setdefault("path", list(sys.path))])
-    chunk.unpack.cache_clear()
+    shipping.unpack.cache_clear()
     setting.snapshot.forget()
     sys.meta_path.insert(0, setting.snapshot)
 

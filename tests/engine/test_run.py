@@ -141,6 +141,15 @@ def test_a_batch_gives_what_single_calls_give(assert_same):
     assert set(together.estimates["status"]) == {"ok", "error"}
 
 
+def test_a_batch_that_kills_its_worker_is_fitted_one_at_a_time():
+    def estimator(data):
+        return {"mean": data[0]}
+
+    estimator.batch = lambda calls: os._exit(1)
+    results = run(dgp=normal, estimators=[estimator], replicates=5, jobs=1, batch=True)
+    assert results.estimates["status"].tolist() == ["ok"] * 5
+
+
 def test_a_missing_gpu_is_reported_before_any_work(tmp_path):
     def estimator(data):
         pass

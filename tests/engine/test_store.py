@@ -150,6 +150,27 @@ estimator = lambda data: {{"x": helper(data)}}
     assert [outcome(power=2), outcome(by=3), outcome(offset=5)] == [(4, 2), (3, 3), (7, 4)]
 
 
+def test_a_script_resumes_in_another_process_whatever_it_refers_to(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import functools, simstudy
+from scipy.stats import norm, t
+
+@functools.cache
+def factorial(n):
+    return n * factorial(n - 1) if n not in {0, "none", "zero"} else 1
+
+def estimator(data):
+    return {"seeded": data * factorial(3), "unseeded": norm.rvs()}
+
+draw = functools.partial(lambda rng, law: simstudy.Sample(law.rvs(random_state=rng)), law=t(3))
+study = simstudy.run(None, "report.figures=[]", dgp=draw, estimators=[estimator], replicates=50, out="out")
+assert study.estimates["estimate"].nunique() == 100
+print(study.estimates["estimate"].sum())
+""")
+    first, second = (subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path) for _ in range(2))
+    assert first == second
+
+
 def test_a_built_in_is_stale_when_any_of_the_statistics_changes(tmp_path, monkeypatch):
     from simstudy.study import fingerprint
 

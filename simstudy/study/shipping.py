@@ -1,0 +1,66 @@
+"""Pickles plug-ins for the workers: cloudpickle, with two things that it would get wrong."""
+
+import io
+import pickle
+import random
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from simstudy.contract import InputError
+
+
+def global_generator(library: str) -> Any:
+    return (np.random.random if library == "numpy" else random.random).__self__  # type: ignore[attr-defined]
+
+
+def cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return lru_cache(**options)(function)
+
+
+_GLOBAL_GENERATORS = {id(global_generator(library)): library for library in ("numpy", "random")}
+_CACHED = type(cache(len))
+
+
+def recipe(thing: Any) -> tuple | None:
+    """How a worker should rebuild `thing`, where that is not by copying it.
+
+    Every SciPy distribution refers to NumPy's global generator. Copies would repeat each other's draws, and
+    make each run's fingerprint differ. A notebook's cached function would be looked for in the worker's main.
+    """
+    if id(thing) in _GLOBAL_GENERATORS:
+        return global_generator, (_GLOBAL_GENERATORS[id(thing)],)
+    if type(thing) is _CACHED and (thing.__module__ == "__main__" or "<locals>" in thing.__qualname__):
+        return cached, (thing.__wrapped__, thing.cache_parameters())
+    return None
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        return recipe(thing) or super().reducer_override(thing)
+
+
+def dumps(thing: Any) -> bytes:
+    file = io.BytesIO()
+    try:
+        _Pickler(file).dump(thing)
+    except Exception as error:
+        raise InputError(f"a plug-in or one of its settings cannot be sent to the workers: {error}") from None
+    return file.getvalue()
+
+
+class Shipped(NamedTuple):
+    """A pickled function that a worker unpickles only once, so that whatever it compiles is kept."""
+
+    content: bytes
+
+    def __reduce__(self) -> tuple:
+        return unpack, (self.content,)
+
+
+@lru_cache(maxsize=256)
+def unpack(content: bytes) -> Callable[..., Any]:
+    return pickle.loads(content)
