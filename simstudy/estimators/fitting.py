@@ -14,6 +14,7 @@ from simstudy.inference.compiled import call
 from simstudy.inference.ml import Likelihood, Maximum, find_maximum
 from simstudy.inference.wald import Kind, delta_method, wald_estimates
 from simstudy.models.layout import Evaluation, from_blocks, log_likelihood
+from simstudy.models.quadrature import rule_table
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,15 @@ class Problem:
     correlated: int  # how many of the random effects, from the first
 
     def evaluate(self, rule: tuple, order: int, theta: np.ndarray, nodes: Any) -> Evaluation:
-        return call(log_likelihood, (self.model, rule, order), theta, self.data, nodes)
+        return call(log_likelihood, (self.model, order), rule_table(rule), theta, self.data, nodes, cost=rule)
 
     def maximise(self, start: np.ndarray, nodes: Any, free: np.ndarray) -> Maximum:
         """An association whose effect proves to have no variance of its own is then held at zero."""
         at = self.model.at
         signless = [at["tau"].start] if "tau" in at else []
-        likelihood = Likelihood(self.evaluate, self.model.rules, self.subjects, at["covariance"], signless)
+        likelihood = Likelihood(
+            self.evaluate, self.model.rules, self.subjects, at["covariance"], signless, self.model.probed
+        )
         maximum = find_maximum(likelihood, start, nodes, free)
         lost = (
             np.isin(np.arange(len(start)), self.model.unidentified(maximum.theta))

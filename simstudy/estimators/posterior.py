@@ -13,6 +13,7 @@ from simstudy.inference.ml import Maximum
 from simstudy.inference.wald import delta_method
 from simstudy.models.layout import from_blocks
 from simstudy.models.priors import Bayesian, Priors, diffuse_priors
+from simstudy.models.quadrature import rule_table
 from simstudy.models.units import Natural
 
 MAX_QUADRATURE_ERROR = 0.05  # in SEs: about the Monte Carlo error of a posterior mean
@@ -25,12 +26,12 @@ def posterior(
     estimate, se = _natural_with_errors(problem, maximum)
     priors = _priors(estimate, se, settings["priors"])
     rule = next(rule for rule, error in maximum.errors.items() if error < MAX_QUADRATURE_ERROR)
-    model = Bayesian(problem.model, rule, len(estimate.covariance), problem.correlated)
+    model = Bayesian(problem.model, len(estimate.covariance), problem.correlated)
     start = _interior(estimate, se, priors)
     theta = call(_internal, (problem.model,), problem.units, start)
     nodes = problem.evaluate(rule, 2, theta, maximum.evaluation.nodes).nodes
     here = problem.evaluate(rule, 2, theta, nodes)
-    arguments = (priors, problem.units, problem.data, here.nodes)
+    arguments = (priors, problem.units, rule_table(rule), problem.data, here.nodes)
     chains, diagnostics, faults = nuts.sample(
         model, arguments, model.sites(start), -here.hessian, problem.reported, settings, rng
     )
@@ -38,7 +39,7 @@ def posterior(
         raise FitError(f"NUTS did not converge: {', and '.join(faults)}", diagnostics=diagnostics)
 
     thetas = chains.theta.reshape(-1, len(theta))
-    finer = problem.model.rules[problem.model.rules.index(rule) + 1]  # already compiled, for the check
+    finer = problem.model.rules[problem.model.rules.index(rule) + 1]
     sparse = thetas[:: max(len(thetas) // EFFECT_DRAWS, 1)]
     effects = np.mean([problem.evaluate(finer, 1, each, here.nodes).effects for each in sparse], axis=0)
     at_mean = float(problem.evaluate(rule, 2, thetas.mean(0), here.nodes).value)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from simstudy.estimators.fitting import Problem
-from simstudy.models.events import hermite_rule
 from simstudy.models.layout import from_blocks, symmetric
+from simstudy.models.quadrature import hermite_rule
 
 _SUBJECTS = 2000  # a larger cohort is thinned evenly to about this many
 _NODES, _WEIGHTS = hermite_rule(21)

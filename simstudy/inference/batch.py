@@ -7,7 +7,7 @@ on in smaller batches after the rest have finished, and a replicate that fails t
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ class _Request(NamedTuple):
     function: Callable[..., Any]
     static: tuple
     arrays: tuple
+    cost: Hashable
     answer: Future
 
 
@@ -44,8 +45,8 @@ def run_together(calls: Sequence[Callable[[], Any]]) -> list[Any]:
     results: list[Any] = [None] * len(calls)
     inbox: SimpleQueue[_Request | None] = SimpleQueue()
 
-    def collect(function: Callable[..., Any], static: tuple, arrays: tuple) -> Any:
-        request = _Request(function, static, arrays, Future())
+    def collect(function: Callable[..., Any], static: tuple, arrays: tuple, cost: Hashable) -> Any:
+        request = _Request(function, static, arrays, cost, Future())
         inbox.put(request)
         return request.answer.result()
 
@@ -64,7 +65,7 @@ def run_together(calls: Sequence[Callable[[], Any]]) -> list[Any]:
     running = len(calls)
     while True:
         for request in filter(None, [inbox.get() for _ in range(running)]):
-            waiting[signature(*request[:3])].append(request)
+            waiting[signature(*request[:3]), request.cost].append(request)
         if not waiting:
             return results
         # The earliest kind of call goes first, so that stragglers catch up and join the others' next one.
@@ -82,7 +83,7 @@ def run_together(calls: Sequence[Callable[[], Any]]) -> list[Any]:
 
 def _answer(requests: list[_Request]) -> list[Any]:
     """Batches come in few sizes, padded with repeats, since each size is compiled anew."""
-    function, static, arrays, _ = requests[0]
+    function, static, arrays = requests[0][:3]
     size = min(
         8 ** int(np.ceil(np.log2(max(len(requests), 2)) / 3 - 1e-9)), _capacity(function, static, arrays)
     )

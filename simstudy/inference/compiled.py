@@ -44,10 +44,10 @@ def _cache_folder() -> Path | None:
 _CACHE = _cache_folder()
 
 
-def call(function: Callable[..., Any], static: tuple, *arrays: Any) -> Any:
-    """`function(*static, *arrays)`, as NumPy arrays."""
+def call(function: Callable[..., Any], static: tuple, *arrays: Any, cost: Hashable = None) -> Any:
+    """`function(*static, *arrays)`, as NumPy arrays. Calls of unlike `cost` never share a batch."""
     if collect := batcher.get():
-        return collect(function, static, arrays)
+        return collect(function, static, arrays, cost)
     return jax.tree.map(np.asarray, executable(function, static, arrays)(*arrays))
 
 

@@ -1,5 +1,6 @@
 """Maximum likelihood over a covariance matrix and other parameters, with quadrature that checks itself."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,7 @@ from simstudy.contract import FitError
 from simstudy.inference.newton import Local, ascent_step, maximise
 
 MAX_MOVE = 0.01  # in SEs: how far a finer rule may move any estimate
+MAX_SE_CHANGE = 0.005  # and by what share it may change the probed parameter's SE
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Likelihood:
     subjects: int
     covariance: slice  # where the matrix's lower triangle lies in theta
     signless: Sequence[int] = ()  # other parameters that enter as an SD does
+    probed: int | None = None  # every evaluation's `probe` is the curvature in this parameter
 
 
 class Maximum(NamedTuple):
@@ -37,31 +40,32 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
     """Maximise over the parameters where `free` is true, refining the rule until a finer one agrees."""
     search = _Search(likelihood, start, nodes, free)
     rules, size = likelihood.rules, likelihood.subjects
-    point, climbed, failure, errors = search.start, None, None, {}
-    for index, (rule, finer) in enumerate(zip(rules, rules[1:], strict=False)):
+    point, climbed, errors = search.start, None, {}
+    for index, (rule, finer) in enumerate(itertools.pairwise(rules)):
         if climbed is None:
             try:
-                point, climbed, singular = search.climb(rule, point)
-            except FitError as error:
-                if failure or index > 1:  # a coarse rule may be to blame once, but not twice
+                point, climbed, zero = search.climb(rule, point)
+                covariance, value = search.covariance(point, climbed, zero.any()), climbed.value
+            except FitError:
+                if index >= min(3, len(rules) - 2):  # before that, a coarse rule may be to blame
                     raise
-                failure = error
+                climbed = None
                 continue
-            value = climbed.value
         check = search.local(finer, 1, point)
-        step = ascent_step(check.gradient, climbed.hessian)
-        move, gap = np.sqrt(check.gradient @ step), abs(check.value - value)
-        if not np.isfinite(move + gap):
+        if not np.isfinite(check.value):
             raise FitError("the likelihood is not finite under a finer quadrature rule")
-        errors[rule] = move
-        if move < MAX_MOVE and gap < 0.1 * max(1, size / 1500):
-            theta = search.theta(np.where(singular, 0, point + step))
-            covariance = search.covariance(point, climbed, singular.any())
-            return Maximum(theta, free, covariance, bool(singular.any()), errors, check.extra)
-        if move < 0.001 * np.sqrt(size):  # too little to change the curvature, so only the gradient is redone
-            point, value = point + step, check.value
-        else:
+        step = ascent_step(check.gradient, climbed.hessian)
+        errors[rule] = move = np.sqrt(check.gradient @ step)
+        se_change, probed = 0.0, likelihood.probed
+        if probed is not None:
+            se_change = abs(check.extra.probe - climbed.extra.probe) * covariance[probed, probed] / 2
+        if se_change > MAX_SE_CHANGE or move > max(0.001 * np.sqrt(size), MAX_MOVE):
             climbed = None
+        elif move < MAX_MOVE and abs(check.value - value) < 0.1 * max(1, size / 1500):
+            theta = search.theta(np.where(zero, 0, point + step))
+            return Maximum(theta, free, covariance, bool(zero.any()), errors, check.extra)
+        else:  # too small a move to change the curvature, so only the gradient is redone
+            point, value = point + step, check.value
     raise FitError("the quadrature does not settle: the associations are too strong for its finest rule")
 
 

@@ -5,7 +5,7 @@ The whole sampler is one compiled function of the data, so a thousand fits compi
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,17 @@ from simstudy.inference.compiled import call
 _RETRIES = ((2, 0.95), (6, 0.99))
 
 
+class Model(Protocol):
+    """A hashable NumPyro model with a deterministic site `theta`, on which its likelihood depends."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
+
+    def prior(self, *arguments: Any, **keywords: Any) -> Any:
+        """The model without its likelihood."""
+
+
 class Chains(NamedTuple):
-    """Draws, by chain. `theta` is the model's deterministic site of that name."""
+    """Draws, by chain."""
 
     theta: Any
     log_likelihood: Any
@@ -39,7 +48,7 @@ class Posterior(NamedTuple):
 
 
 def sample(
-    model: Callable[..., None],
+    model: Model,
     arguments: tuple,
     start: Mapping[str, np.ndarray],
     information: np.ndarray,
@@ -47,7 +56,7 @@ def sample(
     settings: Mapping[str, Any],
     rng: np.random.Generator,
 ) -> Posterior:
-    """Sample `model(*arguments)`, which must be hashable and have a factor named `likelihood`.
+    """Sample `model(*arguments)`.
 
     `start` gives its sites, and `information` is the likelihood's curvature there, in `theta`. Diagnostics
     cover `watched(theta)`. A failed attempt is repeated more slowly, with the metric that its draws suggest.
@@ -58,7 +67,7 @@ def sample(
         keys = rng.integers(2**32, size=(settings["chains"], 2), dtype=np.uint32)
         acceptance = max(acceptance, settings["target_acceptance"])
         tuning = (np.int64(thinning), np.float64(acceptance))
-        chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning)
+        chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning, cost=thinning)
         diagnostics, faults = _diagnose(watched(chains.theta), chains.diverging, settings)
         if not faults:
             break
@@ -83,27 +92,23 @@ def _diagnose(
     return {"r_hat": r_hat, "ess": ess, "divergences": divergences}, faults
 
 
-def _unconstrained(model: Callable, arguments: tuple, start: Mapping) -> tuple[jax.Array, Callable]:
-    return ravel_pytree(unconstrain_fn(_prior(model), arguments, {}, start))
+def _unconstrained(model: Model, arguments: tuple, start: Mapping) -> tuple[jax.Array, Callable]:
+    return ravel_pytree(unconstrain_fn(model.prior, arguments, {}, start))
 
 
-def _prior(model: Callable) -> Callable:
-    return handlers.block(model, hide=["likelihood"])
-
-
-def _theta(model: Callable, arguments: tuple, sites: Mapping) -> jax.Array:
-    return constrain_fn(_prior(model), arguments, {}, sites, return_deterministic=True)["theta"]
+def _theta(model: Model, arguments: tuple, sites: Mapping) -> jax.Array:
+    return constrain_fn(model.prior, arguments, {}, sites, return_deterministic=True)["theta"]
 
 
 def _metric(
-    model: Callable, arguments: tuple, start: Mapping, information: jax.Array
+    model: Model, arguments: tuple, start: Mapping, information: jax.Array
 ) -> tuple[jax.Array, ...]:
     """The unconstrained start, and a square root of the posterior covariance that the curvature implies."""
     origin, unravel = _unconstrained(model, arguments, start)
     jacobian = jax.jacfwd(lambda x: _theta(model, arguments, unravel(x)))(origin)
-    prior = jax.hessian(lambda x: potential_energy(_prior(model), arguments, {}, unravel(x)))(origin)
+    prior = jax.hessian(lambda x: potential_energy(model.prior, arguments, {}, unravel(x)))(origin)
     # Where a bounded parameter nears its bound the likelihood is flat, and the posterior's scale is one.
-    sites = handlers.trace(handlers.substitute(_prior(model), start)).get_trace(*arguments)
+    sites = handlers.trace(handlers.substitute(model.prior, start)).get_trace(*arguments)
     bounded = {
         name: jnp.full_like(x, getattr(sites[name]["fn"].support, "base_constraint", None) is not real)
         for name, x in unravel(origin).items()
@@ -115,7 +120,7 @@ def _metric(
 
 
 def _run_chains(
-    model: Callable,
+    model: Model,
     warmup: int,
     draws: int,
     arguments: tuple,
@@ -139,7 +144,7 @@ def _run_chains(
 
     def describe(whitened: jax.Array, energy: jax.Array, diverging: jax.Array) -> Chains:
         position = origin + root @ whitened
-        log_likelihood = potential(_prior(model), whitened) - energy
+        log_likelihood = potential(model.prior, whitened) - energy
         return Chains(_theta(model, arguments, unravel(position)), log_likelihood, diverging, position)
 
     def chain(key: jax.Array) -> Chains:

@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from simstudy.models.layout import symmetric
+from simstudy.models.quadrature import once, weighted_means
 
 
 class Predictor(NamedTuple):
@@ -24,51 +28,69 @@ class Integral(NamedTuple):
 
     value: Array
     gradient: list[Array]
-    hessian: dict[tuple[int, int], Array]
+    hessian: Array | None
     means: list[Array]
 
 
-def once(array: Array) -> Array:
-    """The same array, which XLA will store rather than recompute for each use, as it never repeats a division."""
-    return array / jnp.where(jnp.isnan(array), array, 1.0)
+class Node(NamedTuple):
+    """The integrand `exp(exponent) * factor` at one node, and quantities whose posterior mean is wanted.
+
+    `expansion(values)` has the same derivatives in the predictors' values as the integrand's log.
+    """
+
+    exponent: Array
+    factor: Array
+    expansion: Callable[[list[Array]], Array]
+    tracked: list[Array]
 
 
 def integrate(
-    exponent: Array, factor: Array, expansion: Callable, values: list[Array], tracked: list[Array], order: int
+    count: Array, node: Callable[[Array], Node], values: list[Array], order: int, apart: bool
 ) -> Integral:
-    """Sum `exp(exponent) * factor` over its first axis, the nodes.
+    """Sum over nodes. The derivatives are posterior moments of the log integrand's (Louis's identity).
 
-    `expansion(values)` has the same derivatives as the integrand's log. The integral's are posterior moments
-    of those (Louis's identity).
+    Second derivatives computed `apart` run twice as fast, and take twice as long to compile.
     """
-    differentiate = jax.grad(lambda values: expansion(values).sum())
 
-    def curvatures(index: int) -> list[Array]:
+    def terms(index: Array) -> tuple[Array, Array, tuple]:
+        exponent, factor, expansion, tracked = node(index)
+        differentiate = jax.grad(lambda values: expansion(values).sum())
+        if order == 1:
+            return exponent, factor, (differentiate(values), None, tracked)
+        slopes = [once(slope) for slope in differentiate(values)]
+        curvatures = _curvatures_apart if apart else _curvatures_together
+        return exponent, factor, (slopes, curvatures(differentiate, values, slopes), tracked)
+
+    largest, whole, (gradient, second, means) = weighted_means(count, terms)
+    if order == 1:
+        return Integral(largest + jnp.log(whole), gradient, None, means)
+    if apart:
+        second = jnp.stack(second)[symmetric(np.arange(len(second)), len(values))]
+    stacked = jnp.stack(gradient)
+    return Integral(largest + jnp.log(whole), gradient, once(second - stacked[:, None] * stacked), means)
+
+
+def _curvatures_apart(differentiate: Callable, values: list[Array], slopes: list[Array]) -> list[Array]:
+    """The integrand's second derivatives over its value: the lower triangle, each entry with its own code."""
+
+    def column(a: int) -> list[Array]:
         def slopes_at(value: Array) -> list[Array]:
-            return differentiate([*values[:index], value, *values[index + 1 :]])
+            return differentiate([*values[:a], value, *values[a + 1 :]])
 
-        return jax.jvp(slopes_at, [values[index]], [jnp.ones_like(values[index])])[1]
+        return jax.jvp(slopes_at, [values[a]], [jnp.ones_like(values[a])])[1]
 
-    slopes, second = differentiate(values), {}
-    if order == 2:
-        slopes = [once(slope) for slope in slopes]
-        for a, slope in enumerate(slopes):
-            second |= {(a, b): entry + slope * slopes[b] for b, entry in enumerate(curvatures(a)[a:], a)}
-
-    largest = exponent.max(0)
-    mass = once(jnp.exp(exponent - largest) * factor)
-    whole, *sums = _sum_nodes([mass, *(mass * term for term in [*slopes, *tracked, *second.values()])])
-    means = iter(each * (1 / whole) for each in sums)
-    gradient, posterior = [next(means) for _ in slopes], [next(means) for _ in tracked]
-    hessian = {(a, b): next(means) - gradient[a] * gradient[b] for a, b in second}
-    return Integral(largest + jnp.log(whole), gradient, hessian, posterior)
+    columns = [column(a) for a in range(len(values))]
+    return [columns[b][a] + slopes[a] * slopes[b] for a, b in zip(*np.tril_indices(len(values)), strict=True)]
 
 
-def _sum_nodes(terms: list[Array]) -> Sequence[Array]:
-    """A kernel for each term runs fastest; past about fifty, one kernel for all compiles far sooner."""
-    if len(terms) <= 50:
-        return [jnp.ones(len(term)) @ term for term in terms]
-    return jax.lax.reduce(terms, [0.0] * len(terms), lambda a, b: list(map(jnp.add, a, b)), [0])
+def _curvatures_together(differentiate: Callable, values: list[Array], slopes: list[Array]) -> Array:
+    """The same as one array."""
+
+    def column(direction: Array) -> list[Array]:
+        return jax.jvp(differentiate, [values], [[jnp.full_like(values[0], each) for each in direction]])[1]
+
+    stacked = jnp.stack(slopes)
+    return jnp.stack(jax.vmap(column)(jnp.eye(len(values)))) + stacked[:, None] * stacked
 
 
 def chain_rule(
@@ -81,15 +103,18 @@ def chain_rule(
         return direct(theta) + sum((weight * slope * f(theta[span])).sum() for slope, (span, f) in pairs)
 
     gradient = jax.grad(linearised)(theta)
-    if not integral.hessian:
+    if integral.hessian is None:
         return gradient, None
 
     # A row for each predictor and each parameter that it depends on.
     jacobians = [jax.jacfwd(function)(theta[span]) for span, function in predictors]
     rows = [jnp.broadcast_to(each, (len(weight), each.shape[-1])).T for each in jacobians]
-    blocks = []
-    for a, left in enumerate(rows):
-        scaled = [right * (weight * integral.hessian[min(a, b), max(a, b)]) for b, right in enumerate(rows)]
-        blocks.append(left @ jnp.concatenate(scaled).T)
+    owners, weighted = (
+        np.repeat(range(len(rows)), [len(each) for each in rows]),
+        jnp.concatenate(rows) * weight,
+    )
+    blocks = [
+        left @ (weighted * hessian[owners]).T for left, hessian in zip(rows, integral.hessian, strict=True)
+    ]
     parameter = jnp.concatenate([jnp.eye(len(theta))[span] for span, _ in predictors])
     return gradient, parameter.T @ jnp.concatenate(blocks) @ parameter + jax.hessian(linearised)(theta)

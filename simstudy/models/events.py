@@ -10,8 +10,7 @@ Gaussian average obeys the heat equation. So none of them is singular where the 
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, reduce
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simstudy.models.derivatives import once
 from simstudy.models.gaussian import dot, total
+from simstudy.models.quadrature import once, rule_size, weighted_means
 
 _MAX_ETA = 40.0  # a cumulative hazard of exp(40) already means certain failure; its powers stay finite
 # The k-th derivative of exp(-exp(eta)) is itself times this polynomial in exp(eta).
@@ -33,29 +32,23 @@ _TOUCHARD: dict[int, Callable[[Array], Array]] = {
 
 
 class EventIntegral(NamedTuple):
-    """`F = exponent + log(factor)`, kept apart since logarithms are slow, and `derivative(e, f, ...)`."""
+    """`F = exponent + log(factor)`, and its derivatives in the mean by their sorted indices."""
 
     exponent: Array
     factor: Array
-    derivative: Callable[..., Array]
+    derivatives: dict[tuple[int, ...], Array]
 
     def tensor(self, order: int, processes: int) -> Array:
         """All derivatives of one order, with an axis for each."""
-        distinct = list(itertools.combinations_with_replacement(range(processes), order))
+        distinct = [index for index in self.derivatives if len(index) == order]
         place = [distinct.index(tuple(sorted(index))) for index in np.ndindex(*[processes] * order)]
-        stack = jnp.stack([self.derivative(*index) for index in distinct])
-        return stack[np.reshape(place, [processes] * order)]
+        return jnp.stack([self.derivatives[index] for index in distinct])[
+            np.reshape(place, [processes] * order)
+        ]
 
 
-@cache
-def hermite_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights for the mean of a function of a standard normal variable."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(size)
-    return nodes, weights / weights.sum()
-
-
-def integrate_events(mean: Any, covariance: Any, event: Any, size: int) -> EventIntegral:
-    """Adaptive Gauss-Hermite quadrature with `size` nodes for each event process."""
+def integrate_events(mean: Any, covariance: Any, event: Any, rule: Array, order: int) -> EventIntegral:
+    """Adaptive Gauss-Hermite quadrature, with `rule` for each event process, and derivatives up to `order`."""
     processes = range(len(mean))
     # exp(event' eta) only shifts a Gaussian.
     shift = [dot(covariance[e], event) for e in processes]
@@ -73,28 +66,23 @@ def integrate_events(mean: Any, covariance: Any, event: Any, size: int) -> Event
         mean = [mean[f] - gain[f] * distance for f in processes]
         covariance = [[covariance[f][g] - gain[f] * covariance[e][g] for g in processes] for f in processes]
 
-    root = _cholesky(covariance)
-    hazards, rests = [], []
-    for nodes, log_weights in _slabs(size, len(mean), jnp.ndim(exponent)):
-        etas = [mean[e] + dot(root[e], nodes) for e in processes]
-        hazards.append([jnp.exp(jnp.minimum(eta, _MAX_ETA)) for eta in etas])
+    root, size = _cholesky(covariance), rule_size(rule)
+    indices = [i for k in range(1, order + 1) for i in itertools.combinations_with_replacement(processes, k)]
+
+    def node(number: Array) -> tuple[Array, float, list[Array]]:
+        rows = [rule[number // size**e % size] if len(mean) > 1 else rule[number] for e in processes]
+        etas = [mean[e] + dot(root[e], [row[0] for row in rows]) for e in processes]
+        hazards = [jnp.exp(jnp.minimum(eta, _MAX_ETA)) for eta in etas]
         parabolas = (
             curve * (eta - peak) ** 2 / 2 for eta, (curve, peak) in zip(etas, stand_ins, strict=True)
         )
-        rests.append(log_weights + total(parabolas) - total(hazards[-1]))
-    largest = reduce(jnp.maximum, rests).max(0)
-    masses = [jnp.exp(rest - largest) for rest in rests]
-    whole = total(masses).sum(0)
-    factor = whole * jnp.sqrt(math.prod(shrinkage))
-    return EventIntegral(exponent + largest, factor, _derivatives(masses, 1 / whole, hazards, event))
+        terms = [math.prod(_TOUCHARD[i.count(e)](hazards[e]) for e in sorted(set(i))) for i in indices]
+        return total(row[1] for row in rows) + total(parabolas) - total(hazards), 1.0, terms
 
-
-def _slabs(size: int, dimensions: int, trailing: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The product rule, split by its first coordinate: XLA is fastest when one dimension is written out."""
-    nodes, weights = hermite_rule(size)
-    grid = np.indices([size] * dimensions).reshape(dimensions, size, -1, *[1] * trailing)
-    for slab in grid.swapaxes(0, 1):
-        yield nodes[slab], np.log(weights[slab]).sum(0)
+    largest, whole, moments = weighted_means(size ** len(mean), node)
+    derivatives = _cumulants(dict(zip(indices, moments, strict=True)))
+    derivatives |= {(e,): derivatives[e,] + event[e] for e in processes}
+    return EventIntegral(exponent + largest, whole * jnp.sqrt(math.prod(shrinkage)), derivatives)
 
 
 def _stand_in(mean: Array, variance: Array) -> tuple[Array, Array]:
@@ -121,28 +109,14 @@ def _cholesky(matrix: Sequence[Sequence[Array]]) -> list[list[Array]]:
     return root
 
 
-def _derivatives(masses: list[Array], scale: Array, hazards: list[list[Array]], event: Any) -> Callable:
-    @cache
-    def moment(index: tuple[int, ...]) -> Array:
-        terms = (
-            math.prod((_TOUCHARD[index.count(e)](hazard[e]) for e in sorted(set(index))), start=mass)
-            for mass, hazard in zip(masses, hazards, strict=True)
-        )
-        return total(terms).sum(0) * scale
-
-    @cache
-    def cumulant(index: tuple[int, ...]) -> Array:
-        result, (first, *others) = moment(index), index
-        for joins in itertools.product((True, False), repeat=len(others)):
-            if not all(joins):
-                apart = tuple(e for e, joined in zip(others, joins, strict=True) if not joined)
-                result -= cumulant((first, *itertools.compress(others, joins))) * moment(apart)
-        return result
-
-    def derivative(*index: int) -> Array:
-        return cumulant(tuple(sorted(index))) + (event[index[0]] if len(index) == 1 else 0)
-
-    return derivative
+def _cumulants(moments: dict[tuple[int, ...], Array]) -> dict[tuple[int, ...], Array]:
+    """The derivatives of a function's log, from its own over its value. Lower orders must come first."""
+    cumulants = dict(moments)
+    for first, *others in moments:
+        for joins in list(itertools.product((True, False), repeat=len(others)))[1:]:
+            apart = tuple(e for e, joined in zip(others, joins, strict=True) if not joined)
+            cumulants[first, *others] -= cumulants[first, *itertools.compress(others, joins)] * moments[apart]
+    return cumulants
 
 
 @jax.custom_jvp

@@ -14,6 +14,7 @@ class Evaluation(NamedTuple):
     value: Any
     gradient: Any
     hessian: Any
+    probe: Any  # the Hessian's entry for the model's `probed` parameter, which even a gradient pass gives
     nodes: Any  # where the next pass should put its quadrature nodes
     effects: Any  # posterior means
     scores: Any = None
@@ -60,7 +61,7 @@ def from_blocks(blocks: np.ndarray, size: int) -> np.ndarray:
     return np.concatenate(blocks, axis=-1)[..., :size]
 
 
-def log_likelihood(model: Any, rule: tuple, order: int, theta: Any, data: tuple, nodes: Any) -> Evaluation:
+def log_likelihood(model: Any, order: int, rule: Any, theta: Any, data: tuple, nodes: Any) -> Evaluation:
     """A model's `evaluate`, summed over blocks. `data` is `(subjects, weights, shared)`."""
     subjects, weights, shared = data
 
@@ -68,4 +69,4 @@ def log_likelihood(model: Any, rule: tuple, order: int, theta: Any, data: tuple,
         return model.evaluate(theta, *block, shared, rule, order)
 
     result = jax.lax.map(evaluate, (subjects, weights, nodes))
-    return Evaluation(*jax.tree.map(lambda part: part.sum(0), result[:3]), *result[3:])
+    return Evaluation(*jax.tree.map(lambda part: part.sum(0), result[:4]), *result[4:])

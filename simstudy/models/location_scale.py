@@ -7,6 +7,7 @@ Given z, all is Gaussian but the event, so the integral over a subject's effects
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,11 +18,12 @@ import numpy as np
 from jax import Array
 
 from simstudy.models.baseline import BASELINES, FollowUp
-from simstudy.models.derivatives import Predictor, chain_rule, integrate, once
-from simstudy.models.events import expand_one_event, hermite_rule, integrate_events
+from simstudy.models.derivatives import Node, Predictor, chain_rule, integrate
+from simstudy.models.events import expand_one_event, integrate_events
 from simstudy.models.gaussian import condition, degenerate, dot, entries
 from simstudy.models.layout import Evaluation, spans, symmetric
 from simstudy.models.measurements import Measurements, within_squares
+from simstudy.models.quadrature import once, rule_size
 
 
 class Subjects(NamedTuple):
@@ -42,6 +44,7 @@ class _GivenZ(NamedTuple):
     determinant: Array
     effects: list[Array]
     sigma: Array
+    excess_sigma: Any = None
     eta: Any = None
     eta_variance: Any = None
     eta_covariances: Any = None
@@ -85,6 +88,11 @@ class LocationScale:
         lost += [] if theta[self.at["tau"]].any() else [self.effects]
         return [self.at["alpha"].start + index for index in lost]
 
+    @property
+    def probed(self) -> int | None:
+        """The parameter whose curvature is hardest to integrate: sigma enters the hazard as exp(exp(z))."""
+        return self.at["alpha"].stop - 1 if self.baseline else None
+
     def evaluate(
         self,
         theta: Array,
@@ -92,38 +100,30 @@ class LocationScale:
         weight: Array,
         nodes: Array,
         shared: Shared,
-        rule: tuple,
+        rule: Array,
         order: int,
     ) -> Evaluation:
         """The log-likelihood of a block of subjects, less `log(2 pi) / 2` for each visit."""
         predictors = self._predictors(data, shared)
-        values = {name: [f(theta[span]) for span, f in group] for name, group in predictors.items()}
-        flat, structure = jax.tree.flatten(list(values.values()))
-        constants = {"squares": [data.measurements.within[-1, -1]]}
-        (location,), (tau,), (squares,) = (
-            (constants | values)[key] for key in ("location", "tau", "squares")
-        )
-        z, log_weight, stretch, width = _nodes(nodes, location, tau, squares, data.measurements.df, rule[0])
-        flat = [jnp.broadcast_to(value, z.shape) for value in flat]
+        named = {name: [f(theta[span]) for span, f in group] for name, group in predictors.items()}
+        values, structure = jax.tree.flatten(list(named.values()))
+        values = [jnp.broadcast_to(value, weight.shape) for value in values]
+        named.setdefault("squares", [data.measurements.within[-1, -1]])
+        (location,), (tau,), (squares,) = named["location"], named["tau"], named["squares"]
+        centre, width, bend = _place(nodes, location, tau, squares, data.measurements.df)
 
-        def given_z(flat: list[Array]) -> _GivenZ:
-            named = dict(zip(predictors, structure.unflatten(flat), strict=True))
-            return self._given_z(z, data, shared, constants | named)
+        def node(index: Array) -> Node:
+            x, log_weight = rule[0, index]
+            z = centre + width * (x + bend * ((x**2 - 1) / 2 + bend * x**3 / 6))
+            stretch = width * (1 + bend * (x + bend * x**2 / 2))
 
-        here = given_z(flat)
-        exponent = here.exponent + log_weight
-        factor, effects = stretch / jnp.sqrt(here.determinant), here.effects
-        if data.follow_up:
-            events = integrate_events([here.eta], [[here.eta_variance]], [data.follow_up.event], rule[1])
-            derivatives = [once(events.derivative(*[0] * k)) for k in range(1, 2 * order + 1)]
-            exponent, factor = exponent + events.exponent, factor * events.factor
-            effects = [b + c * derivatives[0] for b, c in zip(effects, here.eta_covariances, strict=True)]
+            def given_z(values: list[Array]) -> _GivenZ:
+                varied = dict(zip(predictors, structure.unflatten(values), strict=True))
+                return self._given_z(z, data, shared, named | varied)
 
-        def expansion(flat: list[Array]) -> Array:
-            there = given_z(flat)
-            measured = there.exponent - jnp.log(there.determinant) / 2
-            return measured + (
-                expand_one_event(there.eta, there.eta_variance, derivatives) if data.follow_up else 0
+            exponent, factor, expansion, tracked = _with_event(given_z, values, data, rule[-1], order)
+            return Node(
+                exponent + log_weight + (x**2 - z**2) / 2, factor * stretch, expansion, [z, z * z, *tracked]
             )
 
         def direct(theta: Array) -> Any:
@@ -132,13 +132,16 @@ class LocationScale:
             log_cumulative, log_hazard = self._baseline(theta[self.at["baseline"]], data, shared)
             return (weight * data.follow_up.event) @ (log_hazard - log_cumulative)
 
-        integral = integrate(exponent, factor, expansion, flat, [z, z * z, *effects, here.sigma], order)
+        integral = integrate(rule_size(rule[0]), node, values, order, apart=self.effects == 1)
         every = [predictor for group in predictors.values() for predictor in group]
         gradient, hessian = chain_rule(theta, every, integral, weight, direct)
-        mean, square, *means = integral.means
+        mean, square, *effects = integral.means
+        # The probed parameter is the last predictor but the offset.
+        probe = weight @ (effects.pop() - integral.gradient[-2] ** 2) if data.follow_up else None
         variance = jnp.maximum(square - mean**2, width**2 / 4)  # nodes that miss the mass understate it
         nodes = jnp.stack(jnp.broadcast_arrays(mean, variance, location, tau))
-        return Evaluation(weight @ integral.value + direct(theta), gradient, hessian, nodes, jnp.stack(means))
+        value = weight @ integral.value + direct(theta)
+        return Evaluation(value, gradient, hessian, probe, nodes, jnp.stack(effects))
 
     def _baseline(self, parameters: Array, data: Subjects, shared: Shared) -> tuple[Array, Array]:
         assert self.baseline and data.follow_up
@@ -188,16 +191,42 @@ class LocationScale:
         result = _GivenZ(exponent, math.prod(posterior.variances), list(posterior.mean), sigma)
         if not data.follow_up:
             return result
-        *alpha, alpha_sigma = given["alpha"]
-        eta = given["offset"][0] + dot(alpha, posterior.mean) + alpha_sigma * (sigma - shared.typical_sigma)
+        (*alpha, alpha_sigma), excess = given["alpha"], sigma - shared.typical_sigma
+        eta = given["offset"][0] + dot(alpha, posterior.mean) + alpha_sigma * excess
         covariances = [dot(alpha, row) for row in posterior.covariance]
-        return result._replace(eta=eta, eta_variance=dot(alpha, covariances), eta_covariances=covariances)
+        return _GivenZ(*result[:4], excess, eta, dot(alpha, covariances), covariances)
 
 
-def _nodes(
-    earlier: Array, location: Array, tau: Array, squares: Array, df: Array, size: int
-) -> tuple[Array, ...]:
-    """Each subject's nodes in z, their weights as `exp(log_weight) * stretch`, and their spread.
+def _with_event(given_z: Callable, values: list[Array], data: Subjects, rule: Array, order: int) -> Node:
+    """A subject's whole likelihood given z. It tracks the mean of b, sigma, and what the probe needs."""
+
+    def measured(there: _GivenZ) -> Array:
+        return there.exponent - jnp.log(there.determinant) / 2
+
+    here = given_z(values)
+    factor = 1 / jnp.sqrt(here.determinant)
+    if not data.follow_up:
+        return Node(
+            here.exponent, factor, lambda values: measured(given_z(values)), [*here.effects, here.sigma]
+        )
+    events = integrate_events([here.eta], [[here.eta_variance]], [data.follow_up.event], rule, 2 * order)
+    k1, k2, *_ = derivatives = [once(each) for each in events.derivatives.values()]
+
+    def expansion(values: list[Array]) -> Array:
+        there = given_z(values)
+        return measured(there) + expand_one_event(there.eta, there.eta_variance, derivatives)
+
+    effects = [
+        mean + covariance * k1 for mean, covariance in zip(here.effects, here.eta_covariances, strict=True)
+    ]
+    tracked = [*effects, here.sigma, here.excess_sigma**2 * (k2 + k1 * k1)]
+    return Node(here.exponent + events.exponent, factor * events.factor, expansion, tracked)
+
+
+def _place(
+    earlier: Array, location: Array, tau: Array, squares: Array, df: Array
+) -> tuple[Array, Array, Array]:
+    """The centre, width and skew of each subject's nodes in z.
 
     `earlier` holds the posterior mean and variance of z under an earlier `location` and `tau`. Many visits pin
     log sigma rather than z, so one Newton step follows the change in those two.
@@ -213,10 +242,7 @@ def _nodes(
 
     # The posterior of log sigma is skewed. Bending the nodes to match makes five do the work of nine.
     bend = jnp.clip(0.8 * curvature * (tau * width) ** 3, -0.4, 0.4)
-    scale = width / (1 + 0.75 * bend**2)
-    x, weights = (column[:, None] for column in hermite_rule(size))
-    z = once(centre + scale * (x + bend * ((x**2 - 1) / 2 + bend * x**3 / 6)))
-    return z, np.log(weights) + (x**2 - z**2) / 2, scale * (1 + bend * (x + bend * x**2 / 2)), width
+    return centre, width / (1 + 0.75 * bend**2), bend
 
 
 def first_nodes(squares: np.ndarray, df: np.ndarray, location: np.ndarray, tau: float) -> np.ndarray:

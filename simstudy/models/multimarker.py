@@ -20,11 +20,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simstudy.models.derivatives import once
 from simstudy.models.events import integrate_events
 from simstudy.models.gaussian import condition, degenerate, dot, total
 from simstudy.models.layout import Evaluation, spans, symmetric
 from simstudy.models.measurements import Measurements, within_squares
+from simstudy.models.quadrature import once
 
 
 class Subjects(NamedTuple):
@@ -57,6 +57,7 @@ class Multimarker:
     mean_terms: int
     hazard_terms: int
     weibull: bool
+    probed = None
 
     @property
     def effects(self) -> int:
@@ -97,7 +98,7 @@ class Multimarker:
         ]
 
     def evaluate(
-        self, theta: Array, data: Subjects, weight: Array, nodes: None, shared: None, rule: tuple, order: int
+        self, theta: Array, data: Subjects, weight: Array, nodes: None, shared: None, rule: Array, order: int
     ) -> Evaluation:
         """The log-likelihood of a block of subjects, less `log(2 pi) / 2` for each visit."""
         value, effects, sensitivity = self._integrate(theta, data, rule[0], order)
@@ -119,9 +120,9 @@ class Multimarker:
         value = weight @ (value - dot(data.event, data.log_time)) + self._direct(theta, *sums)[0]
         gradient = jax.grad(lambda x: summed(x) + (weight * in_mean * self._mean(x, data)).sum())(theta)
         if order == 1:
-            return Evaluation(value, gradient, None, None, effects, jax.jacfwd(by_subject)(theta).T)
+            return Evaluation(value, gradient, None, None, None, effects, jax.jacfwd(by_subject)(theta).T)
         hessian = jax.hessian(summed)(theta) + self._curvature(theta, data, weight, sensitivity)
-        return Evaluation(value, gradient, hessian, None, effects)
+        return Evaluation(value, gradient, hessian, None, None, effects)
 
     def _shapes(self, theta: Array) -> Array:
         return theta[self.at["shape"]] if self.weibull else jnp.ones(self.events)
@@ -150,7 +151,7 @@ class Multimarker:
         return jnp.log(self._shapes(theta)) @ event - log_sigma @ df - jnp.exp(-2 * log_sigma) @ squares / 2
 
     def _integrate(
-        self, theta: Array, data: Subjects, size: int, order: int
+        self, theta: Array, data: Subjects, rule: Array, order: int
     ) -> tuple[Array, Array, _Sensitivity]:
         """Each subject's log integral, the posterior mean of the effects, and the derivatives in the mean."""
         count, subjects = self.effects, data.event.shape[-1]
@@ -166,7 +167,7 @@ class Multimarker:
         with_hazard = _inner(covariance, association)
         eta = mean[count:] + dot(association, posterior.mean)
         events = integrate_events(
-            list(eta), [list(row) for row in _inner(association, with_hazard)], data.event, size
+            list(eta), [list(row) for row in _inner(association, with_hazard)], data.event, rule, 2 * order
         )
         value = events.exponent + jnp.log(events.factor) - posterior.squares / 2
         value -= total(map(jnp.log, posterior.variances)) / 2

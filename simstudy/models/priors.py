@@ -37,11 +37,14 @@ class Bayesian:
     """The random effects are integrated out. The first `correlated` of the `effects` are correlated."""
 
     structure: Any
-    rule: tuple
     effects: int
     correlated: int
 
-    def __call__(self, priors: Priors, units: Any, data: tuple, nodes: Any) -> None:
+    def __call__(self, priors: Priors, units: Any, rule: Any, data: tuple, nodes: Any) -> None:
+        theta = self.prior(priors, units)
+        numpyro.factor("likelihood", _log_likelihood(self.structure, theta, rule, data, nodes))
+
+    def prior(self, priors: Priors, units: Any, *data: Any) -> jax.Array:
         coefficients = numpyro.sample("coefficients", dist.Normal(0, priors.coefficient_sd).to_event(1))
         scales = numpyro.sample("scales", dist.Uniform(0, priors.scale_upper).to_event(1))
         root = jnp.eye(self.effects)
@@ -50,8 +53,7 @@ class Bayesian:
             root = root.at[: self.correlated, : self.correlated].set(block)
         root = scales[-self.effects :, None] * root
         natural = Natural(coefficients, scales[: -self.effects], root @ root.T)
-        theta = numpyro.deterministic("theta", units.internal(self.structure, natural))
-        numpyro.factor("likelihood", _log_likelihood(self.structure, self.rule, theta, data, nodes))
+        return numpyro.deterministic("theta", units.internal(self.structure, natural))
 
     def sites(self, natural: Natural) -> dict[str, np.ndarray]:
         """The sample sites for these parameters."""
@@ -63,14 +65,13 @@ class Bayesian:
         return sites
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _log_likelihood(structure: Any, rule: tuple, theta: jax.Array, data: tuple, nodes: Any) -> jax.Array:
-    return log_likelihood(structure, rule, 1, theta, data, nodes).value
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _log_likelihood(structure: Any, theta: jax.Array, rule: Any, data: tuple, nodes: Any) -> jax.Array:
+    return log_likelihood(structure, 1, rule, theta, data, nodes).value
 
 
 @_log_likelihood.defjvp
-def _own_gradient(
-    structure: Any, rule: tuple, primals: tuple, tangents: tuple
-) -> tuple[jax.Array, jax.Array]:
-    result = log_likelihood(structure, rule, 1, *primals)
+def _own_gradient(structure: Any, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    theta, rule, data, nodes = primals
+    result = log_likelihood(structure, 1, rule, theta, data, nodes)
     return result.value, result.gradient @ tangents[0]
