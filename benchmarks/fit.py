@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,33 +29,35 @@ def write_cohort(folder: Path, n_subjects: int, extra_visits: int = 0) -> None:
         pyarrow.csv.write_csv(pa.Table.from_pandas(table), folder / f"{name}.csv")
 
 
-def fit(n_subjects: int, extra_visits: int = 0) -> tuple[Usage, float]:
-    """The command's usage, and the megabytes of its figures."""
+class Runs(NamedTuple):
+    first: Usage  # compiles the model, unless an earlier run left it in the cache
+    again: Usage
+    figure_megabytes: float
+
+
+def fit(n_subjects: int, extra_visits: int = 0) -> Runs:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_cohort(folder, n_subjects, extra_visits)
-        files = (f"{table}={folder / table}.csv" for table in ("visits", "subjects"))
-        usage = run_simstudy("fit", "estimators=[jm2]", "markers=[sbp]", *files, f"out={folder / 'out'}")
-        return usage, sum(path.stat().st_size for path in (folder / "out" / "figures").iterdir()) / 1e6
+        files = [f"{table}={folder / table}.csv" for table in ("visits", "subjects")]
+        command = ["fit", "estimators=[jm2]", "markers=[sbp]", *files, f"out={folder / 'out'}"]
+        first, again = run_simstudy(*command), run_simstudy(*command)
+        return Runs(first, again, sum(path.stat().st_size for path in folder.glob("out/figures/*")) / 1e6)
 
 
 def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
-    fit(SIZES[0])  # fills the caches
-    runs = [fit(size) for size in SIZES]
-    (small, _), (medium, _), (large, figures) = runs
     job = "fit jm2, CSV to tables and figures"
+    small, medium, large = runs = [fit(size) for size in SIZES]
+    seconds = ", ".join(f"{run.again.cpu:.1f} s" for run in runs)
+    yield f"{job}: 10,000, 100,000 and 1,000,000 subjects, once compiled", seconds, ""
+    yield f"{job}: 1,000,000 subjects, first run", f"{large.first.cpu / yardstick:.2f} yardsticks", "under 5"
+    yield f"{job}: its memory", f"{large.first.megabytes / 1000:.2f} GB", "under 4"
+    yield f"{job}: its figures", f"{large.figure_megabytes:.1f} MB", "under 3"
+    growth = large.again.cpu / medium.again.cpu
+    yield f"{job}: ten times the subjects", f"{growth:.1f} times the time", "at most 12"
+    crowding = fit(SIZES[0], extra_visits=10_000).again.cpu / small.again.cpu
     yield (
-        f"{job}: 10,000, 100,000 and 1,000,000 subjects",
-        ", ".join(f"{run.cpu:.1f} s" for run, _ in runs),
-        "",
-    )
-    yield f"{job}: 1,000,000 subjects", f"{large.cpu / yardstick:.2f} yardsticks", "under 5"
-    yield f"{job}: its memory", f"{large.megabytes / 1000:.2f} GB", "under 4"
-    yield f"{job}: its figures", f"{figures:.1f} MB", "under 3"
-    yield f"{job}: ten times the subjects", f"{large.cpu / medium.cpu:.1f} times the time", "at most 12"
-    crowded, _ = fit(SIZES[0], extra_visits=10_000)
-    yield (
-        f"{job}: 10,000 subjects, one with 10,000 more measurements",
-        f"{crowded.cpu / small.cpu:.2f} times the time",
+        f"{job}: one of 10,000 subjects measured 10,000 times",
+        f"{crowding:.2f} times the time",
         "at most 1.25",
     )

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.api import fit_folder
-from simstudy.api.fit_options import FORMULAS, Options, plain, settings_of, sort_options
+from simstudy.api.fit_options import FORMULAS, Options, settings_of, sort_options
 from simstudy.config.plugins import require_label
 from simstudy.config.settings import conform
 from simstudy.contract import Between, Fit, InputError, as_fit, describe_failure
@@ -90,18 +90,7 @@ def fit(
         fit_folder.check_folder(folder, outputs, [visits, subjects])
     if scenario_from is not None:
         _check_source(conform("scenario_from", scenario_from, str), chosen)
-    given = {
-        "visits": visits,
-        "subjects": subjects,
-        **chosen.layout,
-        **chosen.reading,
-        **(chosen.recordings or {}),
-    }
-    settings = {
-        label: {"name": chosen.builtins[label], **settings_of(own)}
-        for label, own in chosen.estimators.items()
-    }
-    config = plain(given | {"seed": seed, "scenario_from": scenario_from, "estimators": settings})
+    config = chosen.as_config(visits=visits, subjects=subjects, seed=seed, scenario_from=scenario_from)
 
     if chosen.recordings is None:
         data = _read_cohort(visits, subjects, chosen, scenario_from is not None)
@@ -111,22 +100,20 @@ def fit(
         plugin.check(label, data.cohort)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-    models = [
-        _attempt(label, plugin, data.cohort, level, seed) for label, plugin in chosen.estimators.items()
-    ]
-    shown = [model.in_users_names(data.names, level) for model in models]
+    models = {
+        label: _attempt(label, own, data.cohort, level, seed) for label, own in chosen.estimators.items()
+    }
+    shown = [model.in_users_names(data.names, level) for model in models.values()]
     result = _collect(data, shown, chosen, folder)
     if folder:
         fit_folder.start_folder(folder, outputs, config)
         _write_frames(result, folder)
     if scenario_from is not None:
-        _add_scenario(
-            result, next(m for m in models if m.label == scenario_from), chosen.builtins[scenario_from]
-        )
+        _add_scenario(result, models[scenario_from], chosen.builtins[scenario_from])
     if chosen.recordings is None:
         _report_cohort(result, data, shown, level, figures)
     else:
-        _report_recordings(result, models, chosen, figures)
+        _report_recordings(result, list(models.values()), chosen, figures)
     return result
 
 
@@ -247,7 +234,8 @@ def _report_cohort(
     dropped = data.dropped["reason"].value_counts()
     left_out = [f"{count(size, 'subject')} with {reason} left out." for reason, size in dropped.items()]
     checks = survival_checks(cohort, models, names, level)
-    fits = fit_tables(models, [names.user(marker) for marker in cohort.markers], level)
+    markers = [names.user(marker) for marker in cohort.markers]
+    fits = fit_tables(models, markers, "event" in cohort.subject_columns, level)
     described, survival = characteristics(cohort, names, factors, left_out), survival_table(checks, level)
     result.tables = {"cohort": described, **fits, "survival": survival}
     if not result.folder:

@@ -30,6 +30,16 @@ class Options:
     recordings: dict[str, Any] | None
     notes: list[str]
 
+    def as_config(self, **others: Any) -> dict[str, Any]:
+        """Everything that was set, with the estimators' defaults, for config.yaml."""
+        estimators = {
+            label: {"name": self.builtins[label], **settings_of(own)}
+            for label, own in self.estimators.items()
+        }
+        return _plain(
+            others | self.layout | self.reading | (self.recordings or {}) | {"estimators": estimators}
+        )
+
 
 def sort_options(estimators: Any, options: Mapping[str, Any], level: float, inference: Any) -> Options:
     """Any option that is not the tables' or the files' is set on every estimator that has such a setting."""
@@ -76,12 +86,12 @@ def settings_of(plugin: Plugin) -> dict[str, Any]:
     return plugin.defaults | plugin.settings
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """A setting as YAML can hold it."""
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [_plain(item) for item in value]
     if isinstance(value, np.generic | os.PathLike):
         return value.item() if isinstance(value, np.generic) else os.fspath(value)
     return value if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"

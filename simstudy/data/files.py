@@ -51,7 +51,7 @@ def read_table(
         header = [str(name).strip()[:40] for name in table.attrs.get("header", table.columns)]
         if absent := [name for name in columns if name not in places]:
             raise InputError(
-                " ".join(f"it has no column {name!r}. {suggest(name, header)}" for name in absent)
+                f"it has no column {' or '.join(map(repr, absent))}. {suggest(absent[0], header)}"
             )
         chosen = {name: table.iloc[:, place].reset_index(drop=True) for name, place in places.items()}
         frame = _tidy(chosen, text, [cells.as_typed(value) for value in missing], decimal, separator)
@@ -64,7 +64,7 @@ def read_table(
 
 
 def describe(source: Source) -> str:
-    return "the data frame" if isinstance(source, pd.DataFrame) else str(source)
+    return str(source) if isinstance(source, str | os.PathLike) else "the data frame"
 
 
 def locate(source: str | os.PathLike[str]) -> tuple[Path, str | None]:

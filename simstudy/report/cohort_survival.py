@@ -12,6 +12,7 @@ from simstudy.report.cohort_fits import Model
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
 
 POINTS = 400  # at which the Kaplan-Meier curve is drawn, whatever the cohort's size
+MIN_AT_RISK = 10  # the curves end here, as beyond it Kaplan-Meier's says little
 FITTED_EVERY = 10  # fitted curves are smooth, and each point is a sum over subjects
 
 
@@ -62,7 +63,7 @@ def survival_checks(cohort: Cohort, models: Sequence[Model], names: Names, level
     checks = []
     for (marker, start, _), (who, curves) in groups.items():
         time, event = (column[who] for column in cohort.outcome(marker))
-        times = np.linspace(0, time.max() - start, POINTS + 1)
+        times = np.linspace(0, np.sort(time)[-min(MIN_AT_RISK, 1 + len(time) // 5)] - start, POINTS + 1)
         at = times[::FITTED_EVERY]
         fitted = {label: np.array([curve(at) for curve in own]) for label, own in curves.items()}
         title = f"{len(time):,} subjects" + (f" at risk at {start:g}, from then" if start else "")

@@ -35,7 +35,9 @@ _SHARED = "All markers"
 _INFERENCE = {"ml": "maximum likelihood", "nuts": "NUTS (posterior means, SDs and credible intervals)"}
 
 
-def fit_tables(models: Sequence[Model], markers: Sequence[str], level: float) -> dict[str, Table]:
+def fit_tables(
+    models: Sequence[Model], markers: Sequence[str], one_event: bool, level: float
+) -> dict[str, Table]:
     """Every table of estimates that applies to these models, by file name."""
     fitted = [model for model in models if model.status == "ok"]
     tables: dict[str, Table] = {}
@@ -43,9 +45,11 @@ def fit_tables(models: Sequence[Model], markers: Sequence[str], level: float) ->
         tables["log_hazard_ratios"] = _log_hazard_ratios(variability)
     for model in fitted:
         if any(f"d[{marker}]" in model.fit.estimates for marker in markers):
-            tables[file_name(f"markers_{model.label}", tables)] = _by_marker(model, markers)
+            tables[file_name(f"markers_{model.label}", tables)] = _by_marker(
+                model, markers, _theta_notes([model]) * one_event
+            )
     if with_ratios := [model for model in fitted if model.log_hazard_ratios]:
-        tables["hazard_ratios"] = _hazard_ratios(with_ratios, level)
+        tables["hazard_ratios"] = _hazard_ratios(with_ratios, level, _theta_notes(with_ratios) * one_event)
     if fitted:
         tables["estimates"] = _estimates(fitted, "standard errors", ("se",))
         tables["intervals"] = _estimates(fitted, f"{level * 100:g}% intervals", ("lower", "upper"))
@@ -95,7 +99,7 @@ def _hazard_heading(name: str) -> Words:
     return name[len("gamma[") : -1] if name.startswith("gamma[") else symbol(name)
 
 
-def _hazard_ratios(models: Sequence[Model], level: float) -> Table:
+def _hazard_ratios(models: Sequence[Model], level: float, theta_notes: Sequence[str]) -> Table:
     rows = []
     for name in _hazard_terms(models):
         logs = [model.log_hazard_ratios.get(name) for model in models]
@@ -111,7 +115,7 @@ def _hazard_ratios(models: Sequence[Model], level: float) -> Table:
     notes = ["Each ratio is for one more unit unless stated, or for a level against its factor's reference."]
     if any(name.startswith("theta") for model in models for name in model.log_hazard_ratios):
         notes.append("θ and ξ act on the time to the event, so their ratios are exp(−α × coefficient).")
-        notes += _theta_notes(models)
+        notes += theta_notes
     caption = f"Hazard ratios, with {level * 100:g}% intervals in parentheses.{_fitted_by(models)}"
     return Table(caption, ["Term", *(model.label for model in models)], rows, notes, brackets="limit")
 
@@ -124,7 +128,7 @@ def _step(name: str, logs: Sequence[Any]) -> float:
 
 
 def _theta_notes(models: Sequence[Model]) -> list[str]:
-    """Which associations are not adjusted for all the other markers."""
+    """Where markers share an event: whose associations are not adjusted for all the other markers."""
     notes = []
     for model in models:
         stems = {name.partition("[")[0] for name in model.fit.estimates}
@@ -157,7 +161,7 @@ def _parameters(models: Sequence[Model]) -> list[str]:
     return sorted(names, key=lambda name: stems.index(name.partition("[")[0]))
 
 
-def _by_marker(model: Model, markers: Sequence[str]) -> Table:
+def _by_marker(model: Model, markers: Sequence[str], theta_notes: Sequence[str]) -> Table:
     """A column for each marker, as in the Jackson Heart Study paper's Tables 2 and 3."""
     grid: dict[tuple[str, str], dict[str, Estimate]] = {}
     for name, estimate in model.fit.estimates.items():
@@ -175,7 +179,7 @@ def _by_marker(model: Model, markers: Sequence[str]) -> Table:
             row = [grid[stem, effect].get(column) for column in columns]
             rows.append([effect, symbol(stem), *(_cell(own, _decimals([own])) for own in row)])
     notes = ["Survival coefficients act on the log of the time to the event: a positive one delays it."]
-    notes += _theta_notes([model])
+    notes += theta_notes
     if test := model.fit.estimates.get("associations"):
         notes.append(f"Joint Wald test of all associations: {_p_text(test)}.")
     caption = f"Estimates from {model.label}, with standard errors in parentheses.{_fitted_by([model])}"
@@ -189,7 +193,8 @@ def _place(stem: str, inside: str, markers: Sequence[str]) -> tuple[str, str]:
     if stem == "rho":
         slope, _, second = rest.partition(",")
         other, its_slope = _split_marker(second, markers)
-        return other, f"{marker}{' slope' * bool(slope)}{', with slope' * bool(its_slope)}"
+        own, its = ("slope" if part else "level" for part in (slope, its_slope))
+        return other, f"{marker} {own} with {its}" if slope or its_slope else marker
     if stem.startswith(("d", "theta")):
         return marker, f"{words} {'slope' if rest else 'intercept' if stem == 'd' else 'level'}"
     return marker, words or rest.removeprefix(",")
