@@ -1,4 +1,5 @@
-# A cohort of the ARIC study's size, with six covariates and random slopes.
+description: >-
+  A cohort of the ARIC study's size, with six covariates and random slopes.
 # The hazard coefficients are rounded from Table 3 of Barrett et al. (2019), with smoking and diabetes coded
 # so that they raise the risk. The other values are plausible for such a cohort, and are not published.
 dgp:

@@ -1,4 +1,5 @@
-# How each method's bias grows with the strength of the two associations, from none to twice the paper's.
+description: >-
+  How each method's bias grows with the strength of the two associations, from none to twice the paper's.
 dgp: {name: location_scale, truncate: true, event_rate: 0.2}
 estimators: {true_values: {}, naive: {}, lmm1: {}, lmm2: {}, jm1: {}, jm2: {}}
 sweep:

@@ -1,4 +1,5 @@
-# What ignoring the correlation between level and variability costs, as that correlation changes.
+description: >-
+  What ignoring the correlation between level and variability costs, as that correlation changes.
 dgp: {name: location_scale, truncate: true}
 estimators: {true_values: {}, naive: {}, lmm1: {}, lmm2: {}, jm1: {}, jm2: {}}
 sweep:

@@ -1,4 +1,5 @@
-# Measurements before year 10, and events after it among those still at risk: with and without the split.
+description: >-
+  Measurements before year 10, and events after it among those still at risk: with and without the split.
 dgp: {name: location_scale, truncate: true, last_visit: 9, dropout: 0.1}
 estimators:
   true_values: &split {separation: 10, min_measurements: 3}

@@ -1,4 +1,5 @@
-# Errors with heavy tails, and a variability that is not log-normal, which the models do not allow for.
+description: >-
+  Errors with heavy tails, and a variability that is not log-normal, which the models do not allow for.
 dgp: {name: location_scale, truncate: true, n_measurements: 7}
 estimators: {true_values: {}, naive: {}, lmm2: {}, jm2: {}}
 sweep:

@@ -1,4 +1,5 @@
-# Does pairwise fitting stay unbiased when 40% of later measurements are missing? It depends on why they are.
+description: >-
+  Does pairwise fitting stay unbiased when 40% of later measurements are missing? It depends on why they are.
 dgp: {name: multimarker, censoring: administrative, follow_up: 70, missing_rate: 0.4}
 estimators: {pairwise: {}, full: {}}
 conditions:

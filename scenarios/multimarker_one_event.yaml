@@ -1,4 +1,5 @@
-# Correlated markers that drive one event and are measured only until it, as in a real cohort.
+description: >-
+  Correlated markers that drive one event and are measured only until it, as in a real cohort.
 dgp:
   name: multimarker
   events: one

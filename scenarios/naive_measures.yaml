@@ -1,4 +1,5 @@
-# The size (alpha_sigma 0) and power of the usual within-subject measures of variability, beside the models.
+description: >-
+  The size (alpha_sigma 0) and power of the usual within-subject measures of variability, beside the models.
 dgp: {name: location_scale, truncate: true}
 estimators:
   sd: {name: naive}
@@ -14,3 +15,6 @@ sweep:
 report:
   parameters: [alpha_sigma, alpha_cv, alpha_arv, alpha_range, alpha_vim]
   measures: [mean, sd, power]
+  split: []
+  sections: [dgp.alpha_sigma, dgp.n_measurements]
+  rows: [estimator, parameter]

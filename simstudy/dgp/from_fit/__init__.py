@@ -95,6 +95,8 @@ def _estimators(name: str, settings: Mapping[str, Any], markers: int) -> dict[st
         return {
             label: {key: settings[key] for key in keys if key in settings} for label, keys in takes.items()
         }
+    if {"correlated", "slope"} <= settings.keys():
+        name = f"jm{1 + settings['correlated'] + 2 * settings['slope']}"
     mixed = ("mean", "scale", "hazard")
     takes = {
         "true_values": ("hazard",),
