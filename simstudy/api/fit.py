@@ -23,7 +23,7 @@ from simstudy.data.layout import Layout, Names
 from simstudy.data.tables import count
 from simstudy.plan import Plugin
 from simstudy.report import cohort_fits
-from simstudy.report.cohort_description import any_event, characteristics
+from simstudy.report.cohort_description import characteristics
 from simstudy.report.cohort_fits import Model
 from simstudy.report.cohort_survival import survival_checks, survival_table
 from simstudy.report.cohort_tables import fit_tables
@@ -150,10 +150,11 @@ def _read_cohort(visits: Source, subjects: Source | None, chosen: Options, for_s
     data = assemble(visits, subjects, Layout(**chosen.layout), formulas, chosen.reading, needs_time)
     _rename_settings(chosen, data.names.inward)
     cohort = data.cohort
+    with_own_event = cohort.markers[:1] if "event" in cohort.subject_columns else cohort.markers
     sizes = {
         "subject": cohort.n_subjects,
         "visit": len(cohort.visit_subject),
-        "event": any_event(cohort)[1].sum(),
+        "event": sum(cohort.outcome(marker)[1].sum() for marker in with_own_event),
     }
     data.notes.insert(0, f"The cohort has {', '.join(count(size, noun) for noun, size in sizes.items())}.")
     return data

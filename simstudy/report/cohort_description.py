@@ -69,7 +69,7 @@ def _rows(
     label: str, column: Any, groups: Sequence[np.ndarray | None], as_factor: bool
 ) -> Iterator[list[Cell]]:
     if not as_factor:
-        places = decimals_for(np.nanstd(column) / 3, 2)
+        places = decimals_for(np.nanstd(column) / 3 or 1, 2)
         yield [label, *(None if rows is None else _mean(column[rows], places) for rows in groups)]
         return
     levels = list(column.categories if hasattr(column, "categories") else np.unique(column))
