@@ -131,6 +131,7 @@ class _Trials:
                     condition[self.key]
                 )
         self.scenario.set("conditions", conditions)
+        self.scenario.set("replicates", max(self.counts.values(), default=1))  # `replay` accepts up to this
         return checked_plan(self.scenario)
 
     def run(self, values: Sequence[float], replicates: int) -> list[float]:

@@ -4,7 +4,7 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.stats.power import TTestPower
 
-from simstudy import Estimate, InputError, Sample, solve
+from simstudy import Estimate, InputError, Sample, solve, store
 from simstudy.api.power_curve import fit_line
 
 
@@ -59,6 +59,7 @@ def test_the_answer_is_written_and_a_rerun_repeats_it(tmp_path):
         == pd.read_csv(tmp_path / "solution.csv")["value"][0]
     )
     assert list(tmp_path.glob("chunks/*")) == chunks
+    assert store.read_results(tmp_path).config["replicates"] == first.points["n_ok"].max()
 
 
 @pytest.mark.parametrize(
