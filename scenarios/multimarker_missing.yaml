@@ -9,4 +9,4 @@ conditions:
   - {label: last value of y1, dgp.missing: mar, dgp.missing_driver: y1}
   - {label: own unseen value, dgp.missing: informative}
 report:
-  parameters: ["theta[y1]", "theta[y2]", "theta[y3]", "beta[y2,time]", "beta[y3,time]", "rho[y2,y3]"]
+  parameters: ["beta[y3,time]", "rho[y2,y3]", "theta[y1]", "theta[y2]", "theta[y3]"]

@@ -158,6 +158,7 @@ def test_extreme_risks_give_valid_times(gamma_0, baseline):
         ({"covariates": AGE_AND_SEX, "hazard": "age"}, "gamma has no coefficient for 'age'"),
         ({"covariates": {"x": {"mean": 0, "sd": 1}}, "beta": {"log(x)": 1}}, "log.x. is not finite"),
         ({"beta": {"Intercept": 1}}, "Set mu_0"),
+        ({"beta": {"time": np.inf}}, "beta.time must be a finite number"),
         ({"mu_sigma": 800}, "scale of log sigma"),
         ({"marker": "time"}, "markers need distinct names"),
     ],

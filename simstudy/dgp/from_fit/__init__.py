@@ -48,7 +48,9 @@ def scenario_from_fit(
     check_source(name, settings)
     settings = {"mean": "", "scale": "", "hazard": "", **settings}
     markers = cohort.markers if name == "full" else [settings.get("marker") or cohort.markers[0]]
-    cohort = _measured(cohort, markers, settings["mean"])
+    attended, cohort = cohort, _measured(cohort, markers, settings["mean"])
+    if len(markers) == 1:  # then a visit without the marker is no different from a missed visit
+        attended = cohort
     times, events = np.array([cohort.outcome(marker) for marker in cohort.markers]).swapaxes(0, 1)
     if len(np.unique(cohort.visit_subject)) < MIN_SUBJECTS or events.sum(axis=1).min() < MIN_GROUP:
         raise InputError(
@@ -63,8 +65,8 @@ def scenario_from_fit(
         "n_subjects": cohort.n_subjects,
         **(multimarker_settings(source) if name == "full" else location_scale_settings(source)),
         **censoring_settings(times[:outcomes].ravel(), events[:outcomes].ravel()),
-        **visit_settings(cohort, times.min(axis=0)),
-        **missing_settings(cohort),
+        **visit_settings(attended, times.min(axis=0)),
+        **missing_settings(attended),
         **covariate_settings(source.common, formulas, notes),
     }
     generator = multimarker if name == "full" else location_scale
