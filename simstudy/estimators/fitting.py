@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,13 @@ import numpy as np
 from simstudy.contract import Estimate
 from simstudy.estimators.inputs import Inference, inference_settings
 from simstudy.inference.compiled import call
-from simstudy.inference.ml import Likelihood, Maximum, find_maximum
+from simstudy.inference.ml import Likelihood, Maximum, NoMaximum, find_maximum
 from simstudy.inference.wald import Kind, delta_method, wald_estimates
-from simstudy.models.layout import Evaluation, from_blocks, log_likelihood
+from simstudy.models.gaussian import degenerate
+from simstudy.models.layout import Evaluation, by_groups, from_blocks, log_likelihood
 from simstudy.models.quadrature import rule_table
+
+RUNAWAY = 5.0  # a log hazard ratio for each SD of the marker that no converging fit comes near
 
 
 @dataclass(frozen=True)
@@ -46,22 +49,48 @@ class Problem:
     correlated: int  # how many of the random effects, from the first
 
     def evaluate(self, rule: tuple, order: int, theta: np.ndarray, nodes: Any) -> Evaluation:
-        return call(log_likelihood, (self.model, order), rule_table(rule), theta, self.data, nodes, cost=rule)
+        table = rule_table(rule)
+        return by_groups(
+            partial(call, log_likelihood, (self.model, order), table, theta, cost=rule), self.data, nodes
+        )
 
     def maximise(self, start: np.ndarray, nodes: Any, free: np.ndarray) -> Maximum:
-        """An association whose effect proves to have no variance of its own is then held at zero."""
-        at = self.model.at
-        signless = [at["tau"].start] if "tau" in at else []
+        """An association is held at zero if its effect has no variance of its own, or if it runs off to
+        infinity, as it does when that variance tends to zero."""
+        model = self.model
+        signless = [model.at["tau"].start] if "tau" in model.at else []
         likelihood = Likelihood(
-            self.evaluate, self.model.rules, self.subjects, at["covariance"], signless, self.model.probed
+            self.evaluate, model.rules, self.subjects, model.at["covariance"], signless, model.probed
         )
-        maximum = find_maximum(likelihood, start, nodes, free)
-        lost = (
-            np.isin(np.arange(len(start)), self.model.unidentified(maximum.theta))
-            if maximum.singular
-            else False
-        )
-        return self.maximise(start * ~lost, nodes, free & ~lost) if np.any(free & lost) else maximum
+        try:
+            maximum = find_maximum(likelihood, start, nodes, free)
+            lost = [index for index in self.without_variance(maximum) if index < len(free) and free[index]]
+            if not lost:
+                return maximum
+        except NoMaximum as error:
+            span, reached = model.at["association"], np.abs(error.theta)
+            if reached[span].max(initial=0) < RUNAWAY:
+                raise
+            lost = [span.start + int(reached[span].argmax())]
+        kept = ~np.isin(np.arange(len(start)), lost)
+        return self.maximise(start * kept, nodes, free & kept)
+
+    def without_variance(self, maximum: Maximum) -> list[int]:
+        """Where the associations lie, or would lie, of effects that do not vary given those before them."""
+        groups = self.model.effect_groups(maximum.theta) if maximum.singular else []
+        return [int(places[index]) for places, covariance in groups for index in degenerate(covariance)]
+
+    def unidentified(self, maximum: Maximum) -> list[int]:
+        """The associations that the data cannot tell, counted from the first: those of effects with no variance
+        of their own, and those that took up their share."""
+        lost, found = {*self.without_variance(maximum), *np.flatnonzero(~maximum.free)}, []
+        for places, covariance in self.model.effect_groups(maximum.theta):
+            gone = np.isin(places, list(lost))
+            if gone.any():
+                shares = np.linalg.pinv(covariance[~gone][:, ~gone]) @ covariance[~gone][:, gone]
+                gone[~gone] = (np.abs(shares) > 0.1).any(1)
+            found += (places[gone] - self.model.at["association"].start).tolist()
+        return found
 
     def reported(self, theta: np.ndarray) -> np.ndarray:
         """The reported parameters, in the order of `names.kinds`, for rows of parameter vectors."""

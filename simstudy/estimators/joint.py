@@ -53,9 +53,9 @@ def joint_model(
     if criterion != "dic":  # the others need only the maximum, so only the best is sampled
         fits = [min(fits, key=lambda fit: criteria(fit.problem, fit.maximum)[1][criterion])]
     results = [(fit, infer(fit.problem, fit.maximum, inference, level, rng)) for fit in fits]
-    (problem, _, degenerate), result = min(results, key=lambda pair: pair[1].diagnostics[criterion])
+    (problem, _, _, lost), result = min(results, key=lambda pair: pair[1].diagnostics[criterion])
 
-    absent = [] if result.sampled else degenerate
+    absent = [] if result.sampled else lost
     order = sorted(result.estimates, key=lambda name: not name.startswith(("alpha", "gamma[")))
     estimates = {name: result.estimates[name] for name in order}
     for effect in absent:

@@ -1,6 +1,5 @@
 """Setting up the location-scale model for a cohort, alone or joined to the event, with starting values."""
 
-import itertools
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -27,7 +26,8 @@ from simstudy.models.units import LocationScaleUnits
 class Fitted(NamedTuple):
     problem: Problem
     maximum: Maximum
-    degenerate: list[str]  # the effects whose association cannot be estimated
+    degenerate: list[str]  # effects with no variance of their own
+    unidentified: list[str]  # effects whose association the data cannot tell
 
 
 def effect_names(model: LocationScale) -> list[str]:
@@ -50,8 +50,7 @@ def marker_model(chosen: Selection, mean: str, scale: str, slope: bool, correlat
             start[model.at["covariance"]] += np.outer(loading, loading)[np.tril_indices(model.effects)]
             start[model.at["loading"]], free[model.at["loading"]] = 0, False
         maximum = problem.maximise(start, nodes, free)
-        lost = model.unidentified(maximum.theta) if maximum.singular else []
-        return Fitted(problem, maximum, [effect_names(model)[index - len(start)] for index in lost])
+        return _fitted(problem, maximum)
 
     key = (chosen.marker, mean, scale, slope)
     return cohort.shared(("marker model", *key, correlated), compute)
@@ -129,8 +128,13 @@ def joint_model(chosen: Selection, first: Fitted, hazard: str, baseline: str, in
     start = np.concatenate([first.maximum.theta, slopes, start])
     if first.maximum.singular:  # the event may show variation that the measurements did not
         start[model.at["covariance"]] += 1e-4 * np.eye(model.effects)[np.tril_indices(model.effects)]
-    maximum = problem.maximise(start, first.maximum.evaluation.nodes, free)
-    return Fitted(problem, maximum, list(itertools.compress(names, ~maximum.free[model.at["alpha"]])))
+    return _fitted(problem, problem.maximise(start, first.maximum.evaluation.nodes, free))
+
+
+def _fitted(problem: Problem, maximum: Maximum) -> Fitted:
+    names, first = effect_names(problem.model), problem.model.at["association"].start
+    constant = [names[index - first] for index in problem.without_variance(maximum)]
+    return Fitted(problem, maximum, constant, [names[index] for index in problem.unidentified(maximum)])
 
 
 def _cox_start(chosen: Selection, terms: np.ndarray) -> Any:

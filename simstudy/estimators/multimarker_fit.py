@@ -50,7 +50,7 @@ class Specification:
 class Fitted(NamedTuple):
     problem: Problem
     maximum: Maximum
-    unidentified: list[str]  # associations of effects that have no variation of their own
+    unidentified: list[str]  # associations that the data cannot tell
 
 
 class _Event(NamedTuple):
@@ -77,7 +77,7 @@ def fit_markers(cohort: Cohort, names: Sequence[str], given: Specification) -> F
         np.array([event.log_time for event in events]),
         np.array([event.event for event in events]),
     )
-    block = BLOCK if model.effects <= 4 and model.events <= 3 else 256
+    block = BLOCK if model.effects <= 2 else BLOCK // 2  # larger models have larger working arrays
     units = MultimarkerUnits(
         side_by_side([marker.beta for marker in markers]),
         side_by_side([gamma_units] * len(events)),
@@ -106,25 +106,10 @@ def fit_markers(cohort: Cohort, names: Sequence[str], given: Specification) -> F
             *(each[len(covariates) : len(each) - given.weibull] for each in survival),
         ]
     )
-    maximum = _maximum(problem, start)
-    fixed = ~maximum.free[model.at["association"]]
+    maximum, effects = problem.maximise(start, None, np.ones(len(start), bool)), given.effects(names)
     return Fitted(
-        problem, maximum, [given.association(e) for e in itertools.compress(given.effects(names), fixed)]
+        problem, maximum, [given.association(effects[index]) for index in problem.unidentified(maximum)]
     )
-
-
-def _maximum(problem: Problem, start: np.ndarray) -> Maximum:
-    """An association runs off to infinity if its effect has no variance: the markers alone then say which."""
-    free = np.ones(len(start), bool)
-    try:
-        return problem.maximise(start, None, free)
-    except FitError:
-        span = problem.model.at["association"]
-        start[span], free[span] = 0, False
-        lost = problem.model.unidentified(problem.maximise(start, None, free).theta)
-        if not lost:
-            raise
-    return problem.maximise(start, None, ~np.isin(np.arange(len(start)), lost))
 
 
 def _event(cohort: Cohort, marker: str) -> _Event:

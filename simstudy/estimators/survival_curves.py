@@ -20,7 +20,7 @@ def location_scale_details(problem: Problem, theta: np.ndarray, marker: str) -> 
     unit = np.exp(problem.units.log_time_unit)
 
     def survival(times: np.ndarray) -> np.ndarray:
-        time, alpha = edges[0] + np.asarray(times) / unit, part["alpha"][:-1]
+        time, alpha = edges[0] + np.asarray(times) / unit, part["association"][:-1]
         if model.baseline == "weibull":
             cumulative = np.exp(part["baseline"][0]) * (
                 time ** part["baseline"][1] - edges[0] ** part["baseline"][1]
@@ -31,7 +31,7 @@ def location_scale_details(problem: Problem, theta: np.ndarray, marker: str) -> 
         z = _NODES[:, None]
         sigma = np.exp(part["zeta"] @ _thinned(subjects.scale_design, problem) + part["tau"] * z)
         eta = part["gamma"] @ _thinned(subjects.follow_up.covariates, problem) + alpha @ part["loading"] * z
-        eta += part["alpha"][-1] * (sigma - typical_sigma)
+        eta += part["association"][-1] * (sigma - typical_sigma)
         variance = alpha @ symmetric(part["covariance"], model.effects) @ alpha
         return _averaged(cumulative, eta, variance) @ _WEIGHTS
 

@@ -97,10 +97,12 @@ def mixed_model(
     first = location_scale.marker_model(chosen, mean, scale, slope, correlated)
     result = infer(first.problem, first.maximum, inference, level, rng)
     effects = location_scale.subject_estimates(first.problem, result)
-    absent = [] if result.sampled else first.degenerate
-    terms = {ASSOCIATIONS[effect]: column for effect, column in effects.items() if effect not in absent}
+    constant, absent = ([], []) if result.sampled else (first.degenerate, first.unidentified)
+    terms = {ASSOCIATIONS[effect]: column for effect, column in effects.items() if effect not in constant}
     fit = _regress(chosen, terms, hazard, second_stage, second_stage_settings)
     estimates = {**fit.estimates, **result.estimates}
+    for effect in absent:
+        estimates.pop(ASSOCIATIONS[effect], None)
     return Fit(
         estimates,
         result.log_likelihood,
@@ -113,7 +115,7 @@ def mixed_model(
 
 def unidentified(effects: Iterable[str]) -> list[str]:
     return [
-        f"{ASSOCIATIONS[effect]} cannot be estimated, as subjects' {effect} has no variation of its own"
+        f"{ASSOCIATIONS[effect]} cannot be estimated, as subjects' {effect} shows no variation of its own"
         for effect in effects
     ]
 

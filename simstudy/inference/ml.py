@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.contract import FitError
-from simstudy.inference.newton import Local, ascent_step, maximise
+from simstudy.inference.newton import Local, Stalled, ascent_step, maximise
 
 MAX_MOVE = 0.01  # in SEs: how far a finer rule may move any estimate
-MAX_SE_CHANGE = 0.005  # and by what share it may change the probed parameter's SE
+MAX_SE_CHANGE = 0.008  # and by what share it may change the probed parameter's SE
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,14 @@ class Likelihood:
     covariance: slice  # where the matrix's lower triangle lies in theta
     signless: Sequence[int] = ()  # other parameters that enter as an SD does
     probed: int | None = None  # every evaluation's `probe` is the curvature in this parameter
+
+
+class NoMaximum(FitError):
+    """The search failed, having reached `theta`."""
+
+    def __init__(self, message: str, theta: np.ndarray | None = None) -> None:
+        super().__init__(message)
+        self.theta = theta
 
 
 class Maximum(NamedTuple):
@@ -46,10 +54,11 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
             try:
                 point, climbed, zero = search.climb(rule, point)
                 covariance, value = search.covariance(point, climbed, zero.any()), climbed.value
-            except FitError:
-                if index >= min(3, len(rules) - 2):  # before that, a coarse rule may be to blame
-                    raise
-                climbed = None
+            except FitError as error:
+                # A coarse rule may be to blame, and is the usual cause of a stall.
+                if index == len(rules) - 2 or (index >= 2 and not isinstance(error, Stalled)):
+                    raise NoMaximum(str(error), search.theta(search.latest)) from None
+                point, climbed = search.latest if isinstance(error, Stalled) else point, None
                 continue
         check = search.local(finer, 1, point)
         if not np.isfinite(check.value):
@@ -60,7 +69,7 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
         if probed is not None:
             se_change = abs(check.extra.probe - climbed.extra.probe) * covariance[probed, probed] / 2
         if se_change > MAX_SE_CHANGE or move > max(0.001 * np.sqrt(size), MAX_MOVE):
-            climbed = None
+            point, climbed = point + step / max(move, 1), None
         elif move < MAX_MOVE and abs(check.value - value) < 0.1 * max(1, size / 1500):
             theta = search.theta(np.where(zero, 0, point + step))
             return Maximum(theta, free, covariance, bool(zero.any()), errors, check.extra)
@@ -76,13 +85,13 @@ class _Search:
     """
 
     def __init__(self, likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np.ndarray) -> None:
-        self.likelihood, self.nodes, self.best = likelihood, nodes, -np.inf
+        self.likelihood, self.nodes, self.best, self.adaptations = likelihood, nodes, -np.inf, 0
         self.free, self.span = np.flatnonzero(free), likelihood.covariance
         self.rows, self.columns = _triangle(self.span.stop - self.span.start)
         self.fixed = start.copy()
         lower = self._matrix(start[self.span])
         self.fixed[self.span] = np.linalg.cholesky(lower + np.tril(lower, -1).T)[self.rows, self.columns]
-        self.start = self.fixed[self.free]
+        self.start = self.latest = self.fixed[self.free]
         signless = np.zeros(len(start), bool)
         signless[self.span], signless[list(likelihood.signless)] = self.rows == self.columns, True
         self.signless = signless[self.free]
@@ -115,7 +124,10 @@ class _Search:
         if not np.isfinite(result.value + result.gradient.sum()):
             return Local(-np.inf, point * np.nan, np.array(np.nan))
         if result.value > self.best - self.noise:
-            self.nodes, self.best = result.nodes, float(result.value)
+            # Nodes that chase a posterior with two modes never settle, so near the top they are left alone.
+            self.adaptations = 0 if result.value > self.best + self.noise else self.adaptations + 1
+            self.nodes = result.nodes if self.adaptations < 4 else self.nodes
+            self.latest, self.best = point, max(self.best, float(result.value))
         jacobian = self._jacobian(factor)
         hessian = result.hessian
         if order == 2:
@@ -131,9 +143,9 @@ class _Search:
         Newton's method converges quadratically, so its last step needs no evaluation. Near a boundary it is
         slower, and may be at a saddle, so it must go on.
         """
-        self.best = -np.inf
-        for tolerance in (min(0.0025 * np.sqrt(self.likelihood.subjects), 0.3), 1e-4):
-            point, here = maximise(lambda x: self.local(rule, 2, x), point, tolerance, 60, noise=self.noise)
+        self.best, self.adaptations = -np.inf, 0
+        for tolerance in (min(0.0025 * np.sqrt(self.likelihood.subjects), 0.3), 1e-3):
+            point, here = maximise(lambda x: self.local(rule, 2, x), point, tolerance, 150, noise=self.noise)
             curvature, directions = np.linalg.eigh(-here.hessian)
             inverse = directions / np.maximum(np.abs(curvature), 1e-12 * curvature[-1]) @ directions.T
             step = inverse @ here.gradient

@@ -8,6 +8,10 @@ import numpy as np
 from simstudy.contract import FitError
 
 
+class Stalled(FitError):
+    """The function's value and its gradient disagree."""
+
+
 class Local(NamedTuple):
     """A function's value and derivatives at one point, and whatever else came out of computing them."""
 
@@ -47,16 +51,16 @@ def maximise(
             return point, here
         step *= min(1.0, max_move / np.abs(step).max())
         rounding = 1e-13 * abs(here.value)
-        for _ in range(30):
+        for shortenings in range(30):
             there = evaluate(point + step)
             gain = there.value - here.value if _finite(there) else -np.inf
             if gain >= 1e-4 * (here.gradient @ step) - rounding:
                 break
             if gain > -noise and there.gradient @ ascent_step(there.gradient, here.hessian) < distance / 4:
                 break
+            if shortenings == 29 or (shortenings >= 3 and here.gradient @ step < noise / 100):
+                raise Stalled("no step raises the likelihood, yet its gradient is not zero")
             step /= 3
-        else:
-            raise FitError("no step raises the likelihood, yet its gradient is not zero")
         point, here = point + step, there
     raise FitError(f"no convergence in {max_steps} Newton steps")
 

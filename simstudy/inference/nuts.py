@@ -100,9 +100,7 @@ def _theta(model: Model, arguments: tuple, sites: Mapping) -> jax.Array:
     return constrain_fn(model.prior, arguments, {}, sites, return_deterministic=True)["theta"]
 
 
-def _metric(
-    model: Model, arguments: tuple, start: Mapping, information: jax.Array
-) -> tuple[jax.Array, ...]:
+def _metric(model: Model, arguments: tuple, start: Mapping, information: jax.Array) -> tuple[jax.Array, ...]:
     """The unconstrained start, and a square root of the posterior covariance that the curvature implies."""
     origin, unravel = _unconstrained(model, arguments, start)
     jacobian = jax.jacfwd(lambda x: _theta(model, arguments, unravel(x)))(origin)

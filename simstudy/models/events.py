@@ -21,7 +21,7 @@ from jax import Array
 from simstudy.models.gaussian import dot, total
 from simstudy.models.quadrature import once, rule_size, weighted_means
 
-_MAX_ETA = 40.0  # a cumulative hazard of exp(40) already means certain failure; its powers stay finite
+_MAX_ETA = 30.0  # a cumulative hazard of exp(30) already means certain failure; its powers stay finite
 # The k-th derivative of exp(-exp(eta)) is itself times this polynomial in exp(eta).
 _TOUCHARD: dict[int, Callable[[Array], Array]] = {
     1: lambda h: -h,
@@ -50,6 +50,7 @@ class EventIntegral(NamedTuple):
 def integrate_events(mean: Any, covariance: Any, event: Any, rule: Array, order: int) -> EventIntegral:
     """Adaptive Gauss-Hermite quadrature, with `rule` for each event process, and derivatives up to `order`."""
     processes = range(len(mean))
+    mean = [jnp.minimum(each, _MAX_ETA) for each in mean]
     # exp(event' eta) only shifts a Gaussian.
     shift = [dot(covariance[e], event) for e in processes]
     exponent = total(event[e] * (mean[e] + shift[e] / 2) for e in processes)
@@ -72,7 +73,7 @@ def integrate_events(mean: Any, covariance: Any, event: Any, rule: Array, order:
     def node(number: Array) -> tuple[Array, float, list[Array]]:
         rows = [rule[number // size**e % size] if len(mean) > 1 else rule[number] for e in processes]
         etas = [mean[e] + dot(root[e], [row[0] for row in rows]) for e in processes]
-        hazards = [jnp.exp(jnp.minimum(eta, _MAX_ETA)) for eta in etas]
+        hazards = [jnp.exp(jnp.minimum(eta, 2 * _MAX_ETA)) for eta in etas]
         parabolas = (
             curve * (eta - peak) ** 2 / 2 for eta, (curve, peak) in zip(etas, stand_ins, strict=True)
         )
@@ -90,7 +91,7 @@ def _stand_in(mean: Array, variance: Array) -> tuple[Array, Array]:
 
     The mode is `mean - W(variance exp(mean))`. Lambert's W need only be rough, so single precision does.
     """
-    hazard = jnp.exp(jnp.minimum(mean, _MAX_ETA))
+    hazard = jnp.exp(jnp.minimum(mean, 2 * _MAX_ETA))
     argument = jnp.maximum(variance * hazard, 1e-12)
     log = jnp.log1p(argument.astype(jnp.float32))
     lambert = (log * (1 - jnp.log1p(log) / (2 + log))).astype(argument.dtype)

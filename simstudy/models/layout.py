@@ -1,11 +1,15 @@
 """What the likelihoods share in form: a parameter vector in named spans, and subjects in blocks."""
 
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-BLOCK = 2048  # subjects evaluated at once; their working arrays stay in the processor's cache
+BLOCK = 512  # subjects evaluated at once; their working arrays stay in the processor's cache
+GROUP = 4  # blocks in one call, used or not, so that one compiled function serves cohorts of every size
 
 
 class Evaluation(NamedTuple):
@@ -20,6 +24,9 @@ class Evaluation(NamedTuple):
     scores: Any = None
 
 
+_SUMS = Evaluation._fields.index("nodes")  # the fields before this are sums over subjects
+
+
 def spans(**sizes: int) -> dict[str, slice]:
     ends = np.cumsum(list(sizes.values())).tolist()
     return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
@@ -32,41 +39,59 @@ def symmetric(lower: Any, size: int) -> Any:
 
 
 def to_blocks(data: Any, size: int, block: int = BLOCK) -> Any:
-    """Pad the last axis with copies of the last subject, and cut it into blocks along a new first axis.
-
-    Block sizes are rounded up, so that cohorts of nearly one size share their compiled code.
-    """
-    count = -(-size // block)
-    step = max(64, 1 << max(-(-size // count), 8).bit_length() - 4)
-    length = -(-size // (count * step)) * step
+    """Cut the last axis into whole groups of blocks along a new first axis, padded with the last subject."""
+    count = -(-size // (GROUP * block)) * GROUP
 
     def cut(array: np.ndarray) -> np.ndarray:
-        padded = np.empty((*array.shape[:-1], count * length))
-        padded[..., :size], padded[..., size:] = array, array[..., -1:]
-        if count == 1:
-            return padded[None]
-        return np.ascontiguousarray(np.moveaxis(padded.reshape(*array.shape[:-1], count, length), -2, 0))
+        blocks, whole = np.empty((count, *array.shape[:-1], block)), size // block
+        by_block = np.moveaxis(blocks, 0, -2)
+        by_block[..., :whole, :] = array[..., : whole * block].reshape(*array.shape[:-1], whole, block)
+        blocks[whole:] = array[..., -1:]
+        blocks[whole : whole + 1, ..., : size % block] = array[..., whole * block :]
+        return blocks
 
     return jax.tree.map(cut, data)
 
 
 def block_weights(size: int, block: int = BLOCK) -> np.ndarray:
     """One for each subject and zero for the padding."""
-    weights = to_blocks(np.ones(size), size, block)
-    weights.reshape(-1)[size:] = 0
-    return weights
+    return (np.arange(-(-size // (GROUP * block)) * GROUP * block) < size).reshape(-1, block).astype(float)
 
 
 def from_blocks(blocks: np.ndarray, size: int) -> np.ndarray:
-    return np.concatenate(blocks, axis=-1)[..., :size]
+    return np.concatenate(list(blocks), axis=-1)[..., :size]
 
 
 def log_likelihood(model: Any, order: int, rule: Any, theta: Any, data: tuple, nodes: Any) -> Evaluation:
-    """A model's `evaluate`, summed over blocks. `data` is `(subjects, weights, shared)`."""
+    """A model's `evaluate`, summed over the blocks in use. `data` is `(subjects, weights, shared)`."""
     subjects, weights, shared = data
 
-    def evaluate(block: tuple) -> Evaluation:
+    @jax.jit
+    def evaluate(index: Any) -> Evaluation:
+        block = jax.tree.map(lambda array: jnp.asarray(array)[index], (subjects, weights, nodes))
         return model.evaluate(theta, *block, shared, rule, order)
 
-    result = jax.lax.map(evaluate, (subjects, weights, nodes))
-    return Evaluation(*jax.tree.map(lambda part: part.sum(0), result[:4]), *result[4:])
+    def add(index: Any, so_far: tuple) -> tuple:
+        result = evaluate(index)
+        stored = jax.tree.map(lambda every, own: every.at[index].set(own), so_far[1], result[_SUMS:])
+        return jax.tree.map(jnp.add, so_far[0], result[:_SUMS]), stored
+
+    used = (weights[:, 0] > 0).sum()
+    shapes = jax.eval_shape(evaluate, used)
+    stores = jax.tree.map(lambda each: jnp.zeros((len(weights), *each.shape)), shapes[_SUMS:])
+    sums, stores = jax.lax.fori_loop(0, used, add, (jax.tree.map(jnp.zeros_like, shapes[:_SUMS]), stores))
+    return Evaluation(*sums, *stores)
+
+
+def by_groups(evaluate: Callable[[tuple, Any], Evaluation], data: tuple, nodes: Any) -> Evaluation:
+    """Evaluate one group of blocks at a time, and put the results together."""
+    subjects, weights, shared = data
+    if len(weights) == GROUP:
+        return evaluate(data, nodes)
+    results = []
+    for first in range(0, len(weights), GROUP):
+        *group, own = jax.tree.map(itemgetter(slice(first, first + GROUP)), (subjects, weights, nodes))
+        results.append(evaluate((*group, shared), own))
+    sums = jax.tree.map(lambda *parts: np.sum(parts, 0), *(result[:_SUMS] for result in results))
+    stores = jax.tree.map(lambda *parts: np.concatenate(parts), *(result[_SUMS:] for result in results))
+    return Evaluation(*sums, *stores)

@@ -20,7 +20,7 @@ from jax import Array
 from simstudy.models.baseline import BASELINES, FollowUp
 from simstudy.models.derivatives import Node, Predictor, chain_rule, integrate
 from simstudy.models.events import expand_one_event, integrate_events
-from simstudy.models.gaussian import condition, degenerate, dot, entries
+from simstudy.models.gaussian import condition, dot, entries
 from simstudy.models.layout import Evaluation, spans, symmetric
 from simstudy.models.measurements import Measurements, within_squares
 from simstudy.models.quadrature import once, rule_size
@@ -70,7 +70,7 @@ class LocationScale:
             tau=1,
             loading=self.effects,
             covariance=self.effects * (self.effects + 1) // 2,
-            alpha=self.effects + 1 if self.baseline else 0,
+            association=self.effects + 1 if self.baseline else 0,
             gamma=self.hazard_terms,
             baseline=self.baseline_terms,
         )
@@ -78,20 +78,20 @@ class LocationScale:
     @property
     def rules(self) -> list[tuple[int, ...]]:
         """Ever finer numbers of nodes for z and for the log cumulative hazard."""
-        rules = [(5, 2), (8, 3), (12, 4), (18, 6), (28, 9), (44, 14), (70, 22), (110, 34)]
+        rules = [(5, 2), (8, 3), (12, 4), (18, 6), (30, 9), (50, 13), (90, 19), (160, 27), (256, 40)]
         return [rule if self.baseline else rule[:1] for rule in rules]
 
-    def unidentified(self, theta: np.ndarray) -> list[int]:
-        """Where the associations lie, or would lie, of effects that have no variance of their own."""
-        loading = theta[self.at["loading"]]
-        lost = degenerate(symmetric(theta[self.at["covariance"]], self.effects) + np.outer(loading, loading))
-        lost += [] if theta[self.at["tau"]].any() else [self.effects]
-        return [self.at["alpha"].start + index for index in lost]
+    def effect_groups(self, theta: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Effects that could be collinear in the hazard: their associations' places, and their covariance."""
+        loading, first = theta[self.at["loading"]], self.at["association"].start
+        covariance = symmetric(theta[self.at["covariance"]], self.effects) + np.outer(loading, loading)
+        places = first + np.arange(self.effects + 1)
+        return [(places[:-1], covariance), (places[-1:], theta[self.at["tau"], None] ** 2)]
 
     @property
     def probed(self) -> int | None:
         """The parameter whose curvature is hardest to integrate: sigma enters the hazard as exp(exp(z))."""
-        return self.at["alpha"].stop - 1 if self.baseline else None
+        return self.at["association"].stop - 1 if self.baseline else None
 
     def evaluate(
         self,
@@ -115,6 +115,8 @@ class LocationScale:
         def node(index: Array) -> Node:
             x, log_weight = rule[0, index]
             z = centre + width * (x + bend * ((x**2 - 1) / 2 + bend * x**3 / 6))
+            prior = log_weight + (x**2 - z**2) / 2
+            z = jnp.clip(z, centre - 12, centre + 12)  # farther nodes have no weight, and must not overflow
             stretch = width * (1 + bend * (x + bend * x**2 / 2))
 
             def given_z(values: list[Array]) -> _GivenZ:
@@ -122,9 +124,7 @@ class LocationScale:
                 return self._given_z(z, data, shared, named | varied)
 
             exponent, factor, expansion, tracked = _with_event(given_z, values, data, rule[-1], order)
-            return Node(
-                exponent + log_weight + (x**2 - z**2) / 2, factor * stretch, expansion, [z, z * z, *tracked]
-            )
+            return Node(exponent + prior, factor * stretch, expansion, [z, z * z, *tracked])
 
         def direct(theta: Array) -> Any:
             if not data.follow_up:
@@ -161,7 +161,7 @@ class LocationScale:
         predictors = {
             "residuals": [residual(row) for row in range(self.effects)],
             "location": [Predictor(at["zeta"], lambda zeta: dot(zeta, data.scale_design))],
-            **{name: each(name) for name in ("tau", "loading", "covariance", "alpha")},
+            **{name: each(name) for name in ("tau", "loading", "covariance", "association")},
         }
         if self.mean_terms > self.effects:  # otherwise the random effects absorb all that beta could explain
             predictors["squares"] = [
@@ -191,7 +191,7 @@ class LocationScale:
         result = _GivenZ(exponent, math.prod(posterior.variances), list(posterior.mean), sigma)
         if not data.follow_up:
             return result
-        (*alpha, alpha_sigma), excess = given["alpha"], sigma - shared.typical_sigma
+        (*alpha, alpha_sigma), excess = given["association"], sigma - shared.typical_sigma
         eta = given["offset"][0] + dot(alpha, posterior.mean) + alpha_sigma * excess
         covariances = [dot(alpha, row) for row in posterior.covariance]
         return _GivenZ(*result[:4], excess, eta, dot(alpha, covariances), covariances)
@@ -249,6 +249,5 @@ def first_nodes(squares: np.ndarray, df: np.ndarray, location: np.ndarray, tau: 
     """Where to put the nodes before any pass, from an inverse-gamma stand-in for the prior of sigma^2."""
     df, prior_df = np.maximum(df, 0), 1 / (2 * tau**2)
     log_sigma = np.log((np.maximum(squares, 0) + prior_df * np.exp(2 * location)) / (df + prior_df)) / 2
-    return np.array(
-        np.broadcast_arrays((log_sigma - location) / tau, prior_df / (df + prior_df), location, tau)
-    )
+    variance = prior_df / (df + prior_df)
+    return np.array(np.broadcast_arrays((log_sigma - location) / tau, variance, location, tau))

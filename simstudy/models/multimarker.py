@@ -21,7 +21,7 @@ import numpy as np
 from jax import Array
 
 from simstudy.models.events import integrate_events
-from simstudy.models.gaussian import condition, degenerate, dot, total
+from simstudy.models.gaussian import condition, dot, total
 from simstudy.models.layout import Evaluation, spans, symmetric
 from simstudy.models.measurements import Measurements, within_squares
 from simstudy.models.quadrature import once
@@ -86,16 +86,13 @@ class Multimarker:
         sizes = (2, 3, 5, 8, 13, 21, 34) if self.events > 1 else (5, 8, 13, 21, 34, 55)
         return [(size,) for size in sizes if size**self.events <= 16_000]
 
-    def unidentified(self, theta: np.ndarray) -> list[int]:
-        """The associations whose effects have no variance beyond that of the others which their event sees."""
+    def effect_groups(self, theta: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The effects that each event sees: their associations' places, and their covariance."""
         covariance, first = (
             symmetric(theta[self.at["covariance"]], self.effects),
             self.at["association"].start,
         )
-        groups = [np.flatnonzero(seen) for seen in self.links]
-        return [
-            first + seen[index] for seen in groups for index in degenerate(covariance[np.ix_(seen, seen)])
-        ]
+        return [(first + seen, covariance[seen][:, seen]) for seen in map(np.flatnonzero, self.links)]
 
     def evaluate(
         self, theta: Array, data: Subjects, weight: Array, nodes: None, shared: None, rule: Array, order: int

@@ -1,4 +1,4 @@
-"""Gauss-Hermite rules as data, and a loop over their nodes: one compiled function then serves every rule."""
+"""Quadrature rules as data, and a loop over their nodes: one compiled function then serves every rule."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-MAX_NODES = 128
+MAX_NODES = 256
 
 
 @cache
@@ -19,12 +19,19 @@ def hermite_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
     return nodes, weights / weights.sum()
 
 
+def even_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The trapezoid rule for the same mean. A large Hermite rule wastes most of its nodes in the far tails."""
+    nodes = np.linspace(-1, 1, size) * (3 + np.log(size))
+    weights = np.exp(-(nodes**2) / 2)
+    return nodes, weights / weights.sum()
+
+
 @cache
 def rule_table(sizes: tuple[int, ...]) -> np.ndarray:
     """For each size, rows of `(node, log weight)`, padded to one length by nodes of no weight."""
     table = np.full((len(sizes), MAX_NODES, 2), -np.inf)
     for rows, size in zip(table, sizes, strict=True):
-        nodes, weights = hermite_rule(size)
+        nodes, weights = hermite_rule(size) if size < 30 else even_rule(size)
         rows[:size] = np.column_stack([nodes, np.log(weights)])
     return table
 

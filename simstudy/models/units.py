@@ -50,8 +50,8 @@ class LocationScaleUnits(NamedTuple):
         if not model.baseline:
             return Natural(np.concatenate([beta, zeta], -1), theta[..., :0], covariance)
         alpha, alpha_sigma = (
-            part["alpha"][..., :-1] @ self.effects.backward,
-            part["alpha"][..., -1:] / self.marker_sd,
+            part["association"][..., :-1] @ self.effects.backward,
+            part["association"][..., -1:] / self.marker_sd,
         )
         gamma = part["gamma"] @ self.gamma.forward[1:, 1:]
         intercepts, shape = np.split(
