@@ -21,6 +21,10 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
+# Compile each loop over quadrature nodes as one kernel. XLA takes this option only from the environment.
+if "xla_backend_extra_options" not in os.environ.setdefault("XLA_FLAGS", ""):
+    _WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+    os.environ["XLA_FLAGS"] = f"{os.environ['XLA_FLAGS']} {_WHOLE_LOOPS}".strip()
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 1}
 
 #: Set while a chunk of replicates runs as one batch; it then takes every call.

@@ -79,7 +79,9 @@ def log_likelihood(model: Any, order: int, rule: Any, theta: Any, data: tuple, n
     used = (weights[:, 0] > 0).sum()
     shapes = jax.eval_shape(evaluate, used)
     stores = jax.tree.map(lambda each: jnp.zeros((len(weights), *each.shape)), shapes[_SUMS:])
-    sums, stores = jax.lax.fori_loop(0, used, add, (jax.tree.map(jnp.zeros_like, shapes[:_SUMS]), stores))
+    sums, stores = jax.lax.fori_loop(
+        0 * used, used, add, (jax.tree.map(jnp.zeros_like, shapes[:_SUMS]), stores)
+    )
     return Evaluation(*sums, *stores)
 
 

@@ -136,8 +136,10 @@ class LocationScale:
         every = [predictor for group in predictors.values() for predictor in group]
         gradient, hessian = chain_rule(theta, every, integral, weight, direct)
         mean, square, *effects = integral.means
-        # The probed parameter is the last predictor but the offset.
-        probe = weight @ (effects.pop() - integral.gradient[-2] ** 2) if data.follow_up else None
+        probe = None
+        if data.follow_up:
+            slope = integral.gradient[every.index(predictors["association"][-1])]
+            probe = weight @ (effects.pop() - slope**2)
         variance = jnp.maximum(square - mean**2, width**2 / 4)  # nodes that miss the mass understate it
         nodes = jnp.stack(jnp.broadcast_arrays(mean, variance, location, tau))
         value = weight @ integral.value + direct(theta)
