@@ -14,7 +14,7 @@ from simstudy.data import polynomials
 from simstudy.data.cohort import Cohort
 from simstudy.data.polynomial_design import Readings
 from simstudy.estimators.poly_curves import Curves
-from simstudy.estimators.poly_lmm import poly_lmm
+from simstudy.estimators.poly_lmm import criteria_by_method, poly_lmm
 
 FINE_HOURS = np.linspace(1, 24, 23 * 12 + 1)  # every five minutes
 DEGREES_COMPARED = 6  # the paper's run from 9 down to 4
@@ -99,13 +99,18 @@ class Analysis:
         degrees = sorted(set(np.atleast_1d(self.settings.get("degree", self.degree)).tolist()), reverse=True)
         if len(degrees) == 1:
             degrees = list(range(self.degree, -1, -1))[: min(DEGREES_COMPARED, max(self.degree, 1))]
-        rows = []
-        for degree, method, covariance in product(degrees, ("reml", "ml"), ("diagonal", "unstructured")):
-            rows.append({"degree": degree, "method": method, "covariance": covariance})
+        structures, found = ("diagonal", "unstructured"), {}
+        for degree, covariance in product(degrees, structures):
             with suppress(FitError, InputError):  # the table shows a dash
-                fit = self._refit(self.cohort, degree, method=method, covariance=covariance)
-                rows[-1] |= {"log_likelihood": fit.log_likelihood, **fit.diagnostics}
-        return pd.DataFrame(rows)[["degree", "method", "covariance", "log_likelihood", "aic", "bic"]]
+                found[degree, covariance] = criteria_by_method(
+                    self.readings, self.settings, degree, covariance
+                )
+        rows = [
+            {"degree": degree, "method": method, "covariance": covariance}
+            | found.get((degree, covariance), {}).get(method, {})
+            for degree, method, covariance in product(degrees, ("reml", "ml"), structures)
+        ]
+        return pd.DataFrame(rows, columns=["degree", "method", "covariance", "log_likelihood", "aic", "bic"])
 
     @cached_property
     def period_curves(self) -> dict[str, Curves]:

@@ -4,14 +4,16 @@ y_ij = Σ_k (β_k + b_ik) p_k(t_ij) + covariates + e_ij,   b_i ~ N(0, G),   e_ij
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from simstudy.contract import Between, Fit, InputError, checked_by
+from simstudy.contract import Between, Fit, FitError, InputError, checked_by
 from simstudy.data import polynomials
 from simstudy.data.cohort import Cohort
 from simstudy.data.polynomial_design import FixedEffects, Readings, fixed_effects, select_readings
@@ -22,6 +24,7 @@ from simstudy.models.linear_mixed import Profile, reduce
 Degree = Annotated[int, Between(0, polynomials.MAX_DEGREE)]
 Covariance = Literal["diagonal", "unstructured"]
 _SELECTION = ("group", "period", "control", "first_period", "only_period", "min_measurements")
+_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")  # threads only slow these small matrices
 
 
 class _Model(NamedTuple):
@@ -96,16 +99,34 @@ def _design(readings: Readings, degree: int, settings: Mapping[str, Any]) -> tup
     return fixed, fixed.matrix[: random_degree + 1]
 
 
-@ThreadpoolController().wrap(limits=1, user_api="blas")  # threads only slow these small matrices
+def _model(
+    readings: Readings, settings: Mapping[str, Any], degree: int, covariance: str, restricted: bool
+) -> _Model:
+    fixed, random = _design(readings, degree, settings)
+    diagonal, counts = covariance == "diagonal", np.bincount(readings.cohort.visit_subject)
+    reduced = reduce(readings.values, fixed.matrix, random, counts, diagonal)
+    return _Model(fixed, maximise_gaussian(reduced, diagonal, restricted), diagonal)
+
+
+@_one_thread
+def criteria_by_method(
+    readings: Readings, settings: Mapping[str, Any], degree: int, covariance: str
+) -> dict[str, dict[str, float]]:
+    """The log-likelihood, AIC and BIC under `reml` and `ml`, with none of the cost of inference."""
+    _, reml, diagonal = _model(readings, settings, degree, covariance, restricted=True)
+    profiles = {"reml": reml}
+    with suppress(FitError):
+        profiles["ml"] = maximise_gaussian(reml.data, diagonal, restricted=False, near=reml)
+    return {
+        method: {"log_likelihood": profile.log_likelihood, **information_criteria(profile, diagonal)}
+        for method, profile in profiles.items()
+    }
+
+
+@_one_thread
 def _fit_marker(data: Cohort, marker: str, settings: Mapping[str, Any]) -> Fit:
     readings = select_readings(data, marker, **{name: settings[name] for name in _SELECTION})
-    counts = np.bincount(readings.cohort.visit_subject)
-
-    def fit(degree: int, covariance: str, restricted: bool) -> _Model:
-        fixed, random = _design(readings, degree, settings)
-        diagonal = covariance == "diagonal"
-        reduced = reduce(readings.values, fixed.matrix, random, counts, diagonal)
-        return _Model(fixed, maximise_gaussian(reduced, diagonal, restricted), diagonal)
+    fit = partial(_model, readings, settings)
 
     def criterion(candidate: tuple[int, str]) -> float:
         model = fit(*candidate, restricted=False)  # REML cannot compare different fixed effects

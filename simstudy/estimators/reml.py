@@ -4,6 +4,8 @@ Newton's method works on a triangular root of D along D's principal axes, larges
 is then a trailing column of zeros, where the likelihood is smooth and the steps converge as fast as anywhere.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from simstudy.contract import FitError
@@ -12,11 +14,27 @@ from simstudy.models.linear_mixed import Profile, Reduced, entry_directions, fre
 
 STARTING_FLOOR = 0.02  # zero is a stationary point of the root, so no variance starts there
 ROUNDS, STEPS = 12, 25  # the axes are chosen afresh for each round
+FEW_SUBJECTS = 20  # with no more, the likelihood of a diagonal covariance can have several maxima
+OTHER_STARTS = (0.0, 3.0, 100.0)
 NEGLIGIBLE = 1e-7  # a variance this small, beside the noise in one subject's coefficient, is zero
 
 
-def maximise_gaussian(data: Reduced, diagonal: bool, restricted: bool) -> Profile:
-    variances, axes = _principal_axes(_moment_estimate(data, diagonal), diagonal)
+def maximise_gaussian(
+    data: Reduced, diagonal: bool, restricted: bool, near: Profile | None = None
+) -> Profile:
+    """`near` is a fit to the same data by the other method, from which a large cohort's takes few steps."""
+    if len(data.pattern) > FEW_SUBJECTS:
+        start = near.root @ near.root.T if near else _moment_estimate(data, diagonal)
+        return _maximise_from(start, data, diagonal, restricted)
+    found = [_maximise_from(_moment_estimate(data, diagonal), data, diagonal, restricted)]
+    for variance in OTHER_STARTS if diagonal else ():
+        with suppress(FitError):
+            found.append(_maximise_from(variance * np.eye(len(found[0].root)), data, diagonal, restricted))
+    return max(found, key=lambda profile: profile.log_likelihood)
+
+
+def _maximise_from(start: np.ndarray, data: Reduced, diagonal: bool, restricted: bool) -> Profile:
+    variances, axes = _principal_axes(start, diagonal)
     variances = np.maximum(variances, STARTING_FLOOR)
     for _ in range(ROUNDS):
         profile, converged = _climb(data, variances, axes, diagonal, restricted)

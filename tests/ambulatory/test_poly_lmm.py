@@ -162,3 +162,10 @@ def test_constant_readings_fail_cleanly():
     cohort = draw()
     with pytest.raises(FitError, match="do not vary"):
         poly_lmm(changed(cohort, sbp=np.full(len(cohort.visit_subject), 120.0)))
+
+
+def test_a_tiny_cohort_does_not_stop_at_a_lesser_maximum(monkeypatch):
+    cohort = draw(35, n_subjects=3, missing_rate=0.25, jitter=0.3)
+    found = poly_lmm(cohort, degree=12, covariance="diagonal").log_likelihood
+    monkeypatch.setattr("simstudy.estimators.reml.OTHER_STARTS", ())
+    assert found > poly_lmm(cohort, degree=12, covariance="diagonal").log_likelihood + 0.05
