@@ -79,7 +79,8 @@ def summarise(
 ) -> pd.DataFrame:
     """One row for each condition, estimator and parameter, with every measure and its `_mcse`.
 
-    Failed fits count in `n_failed` and in no measure. A measure that does not apply is NaN.
+    Failed fits count in `n_failed` and in no measure. A measure that does not apply is NaN. Coverage is
+    among the `n_intervals` usable fits that gave an interval.
     """
     summary, cells = _find_cells(estimates, keys)
     ok = (estimates["status"] == "ok").to_numpy()
@@ -92,7 +93,8 @@ def summarise(
         results = _with_mcse(rows, cells, level)
         own, other = pair_rows(estimates, keys, reference)
         results["relative_precision"] = _relative_precision(rows, cells, own, other)
-    return _append(summary, {name: results[name] for name in MEASURES})
+    intervals = cells.count(np.where(np.isnan(rows["lower"]), np.nan, rows["upper"]))
+    return _append(summary, {name: results[name] for name in MEASURES}).assign(n_intervals=intervals)
 
 
 def paired_differences(

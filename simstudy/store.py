@@ -27,7 +27,7 @@ from simstudy.contract import InputError
 from simstudy.resources import PACKAGE
 
 FORMAT = 1
-ESTIMATES, DIAGNOSTICS = "estimates.parquet", "diagnostics.parquet"
+ESTIMATES, DIAGNOSTICS, SUMMARY = "estimates.parquet", "diagnostics.parquet", "summary.csv"
 CONFIG, PROVENANCE = "config.yaml", "provenance.json"
 CHUNKS, SUPERSEDED = "chunks", "superseded"
 LIBRARIES = ("simstudy", "numpy", "scipy", "pandas", "pyarrow", "jax", "jaxlib", "numpyro", "lifelines")
@@ -139,10 +139,19 @@ def _adopt(folder: Path) -> None:
     if (folder / PROVENANCE).exists():
         read_provenance(folder)
         return
-    for name in (CONFIG, ESTIMATES, DIAGNOSTICS, CHUNKS, SUPERSEDED):
+    report = () if _is_summary(folder / SUMMARY) else (SUMMARY, "report.html", "tables.tex")
+    for name in (CONFIG, ESTIMATES, DIAGNOSTICS, CHUNKS, SUPERSEDED, *report):
         if (folder / name).exists() and not (folder / CHUNKS / CONFIG).exists():
             raise InputError(f"{folder} has a {name} that is not part of a study. Choose another out.")
     _write_provenance(folder, {})
+
+
+def _is_summary(path: Path) -> bool:
+    """Whether this is a study's summary, copied or committed without its study."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"estimator,parameter,truth,n_ok,n_failed," in file.readline()
 
 
 def _set_aside(folder: Path, cells: Sequence[str]) -> None:
@@ -151,11 +160,17 @@ def _set_aside(folder: Path, cells: Sequence[str]) -> None:
     earlier = read_provenance(folder).get("cells")
     if earlier and set(earlier) <= set(cells):
         return
-    archive = folder / SUPERSEDED / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
-    archive.mkdir(parents=True)
-    for name in (PROVENANCE, CONFIG, DIAGNOSTICS, ESTIMATES, "summary.csv"):
+    archive = new_archive(folder)
+    for name in (PROVENANCE, CONFIG, DIAGNOSTICS, ESTIMATES, SUMMARY):
         with suppress(FileNotFoundError):
             shutil.copy2(folder / name, archive)
+
+
+def new_archive(folder: Path) -> Path:
+    """An empty folder under superseded/, for the files that are about to be replaced."""
+    archive = folder / SUPERSEDED / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
+    archive.mkdir(parents=True)
+    return archive
 
 
 @contextmanager

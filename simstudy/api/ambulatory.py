@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 import pandas as pd
 
+from simstudy.api.fit_folder import FRAMES
 from simstudy.config.settings import conform
 from simstudy.contract import Between, Fit, InputError, suggest
 from simstudy.data import polynomials
@@ -17,15 +17,13 @@ from simstudy.data.files import Source
 from simstudy.data.formulas import declared_factors, variables
 from simstudy.data.monitors import SIMULATED, read_monitor_export
 from simstudy.estimators.poly_analysis import Analysis, DailyLimits, usual_limits
-from simstudy.report import ambulatory_tables as layouts
+from simstudy.report.ambulatory import tables as layouts
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.page import Picture, write_page
 from simstudy.report.table import Table
 from simstudy.report.text import text
 
 MAX_SHOWN = 100
-#: The methods of `Analysis` whose frames are written as CSV files.
-FRAMES = ("coefficients", "tests", "criteria", "recordings", "curves", "covariance", "residuals", "band")
 
 
 @dataclass(frozen=True)
@@ -113,14 +111,15 @@ def read_recordings(
 def write_recordings(
     cohort: Cohort,
     label: str,
-    estimator: partial[Fit],
+    settings: Mapping[str, Any],
     fit: Fit,
     folder: Path | None,
+    notes: Sequence[str],
     figures: bool = True,
     **given: Any,
 ) -> list[Table]:
     """Write the tables, figures and subjects' curves of this fit, and return the tables."""
-    options, settings = Options.checked(given, cohort.markers), estimator.keywords
+    options = Options.checked(given, cohort.markers)
     simulated = options.simulated or SIMULATED in cohort.visit_columns
     stamp = "Simulated data. " * simulated
     fits = fit.details.get("markers") or {settings.get("marker") or cohort.markers[0]: fit}
@@ -139,11 +138,11 @@ def write_recordings(
             write_csv(frame.assign(simulated=1) if simulated else frame, folder / f"{name}.csv")
         pictures: list[Picture] = []
         if figures:
-            from simstudy.report.ambulatory_figures import RecordingFigures
+            from simstudy.report.ambulatory.figures import RecordingFigures
 
             drawer = RecordingFigures(folder / "figures", stamp)
             pictures = [picture for each in analyses for picture in drawer.draw(each, options.shown(cohort))]
-        sections: dict[str, list] = {"Tables": [*tables.values()], "Figures": pictures}
+        sections: dict[str, list] = {"Readings": [*notes], "Tables": [*tables.values()], "Figures": pictures}
         write_page(folder / "report.html", f"{stamp}24-hour recordings: {label}", sections)
     return list(tables.values())
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -22,12 +22,9 @@ from simstudy.data.formulas import declared_factors, rename
 from simstudy.data.layout import Layout, Names
 from simstudy.data.tables import count
 from simstudy.plan import Plugin
-from simstudy.report import cohort_fits
-from simstudy.report.cohort_description import characteristics
-from simstudy.report.cohort_fits import Model
-from simstudy.report.cohort_survival import survival_checks, survival_table
-from simstudy.report.cohort_tables import fit_tables
-from simstudy.report.files import file_name, write_csv, write_tables
+from simstudy.report.cohort.fits import Model, estimates_frame, models_frame, subjects_frame
+from simstudy.report.cohort.page import report_cohort
+from simstudy.report.files import file_name, write_csv
 from simstudy.report.formats import to_terminal
 from simstudy.report.table import Table
 
@@ -67,6 +64,7 @@ def fit(
     out: str | os.PathLike[str] | None = None,
     level: float = 0.95,
     inference: str | Mapping[str, Any] = "ml",
+    device: str = "cpu",
     seed: int = 1,
     scenario_from: str | None = None,
     figures: bool = True,
@@ -84,6 +82,8 @@ def fit(
     level = conform("level", level, Annotated[float, Between(0, 1, open=True)])
     seed, figures = conform("seed", seed, Annotated[int, Between(0)]), conform("figures", figures, bool)
     chosen = sort_options(estimators, options, level, inference)
+    if conform("device", device, Literal["cpu", "gpu"]) == "gpu":
+        _require_gpu(chosen)
     folder = None if out is None else Path(out).expanduser()
     outputs = fit_folder.OUTPUTS if chosen.recordings is None else fit_folder.RECORDINGS_OUTPUTS
     if folder:
@@ -111,10 +111,22 @@ def fit(
     if scenario_from is not None:
         _add_scenario(result, models[scenario_from], chosen.builtins[scenario_from])
     if chosen.recordings is None:
-        _report_cohort(result, data, shown, level, figures)
+        factors = {
+            name for own in _formulas(chosen).values() for each in own for name in declared_factors(each)
+        }
+        result.tables = report_cohort(data, shown, factors, result.notes, level, folder, figures)
     else:
         _report_recordings(result, list(models.values()), chosen, figures)
     return result
+
+
+def _require_gpu(chosen: Options) -> None:
+    batches = [getattr(plugin.function, "batch", None) for plugin in chosen.estimators.values()]
+    checks = [batch.check for batch in batches if batch and hasattr(batch, "check")]
+    for check in checks:
+        check()
+    if not checks:
+        chosen.notes.append("None of these estimators has a GPU path, so device=gpu is not used.")
 
 
 def _check_source(label: str, chosen: Options) -> None:
@@ -140,14 +152,15 @@ def _read_recordings(visits: Source, subjects: Source | None, chosen: Options) -
         **columns,
         **chosen.recordings or {},
     )
+    sizes = f"{count(cohort.n_subjects, 'subject')} and {count(len(cohort.visit_subject), 'reading')}"
+    notes.insert(0, f"The recordings have {sizes}.")
     return Assembled(cohort, Names(), notes, pd.DataFrame(columns=["id", "reason"]))
 
 
 def _read_cohort(visits: Source, subjects: Source | None, chosen: Options, for_scenario: bool) -> Assembled:
     settings = [settings_of(plugin) for plugin in chosen.estimators.values()]
-    formulas = {role: [own[role] for own in settings if isinstance(own.get(role), str)] for role in FORMULAS}
     needs_time = for_scenario or any(map(_needs_time, settings))
-    data = assemble(visits, subjects, Layout(**chosen.layout), formulas, chosen.reading, needs_time)
+    data = assemble(visits, subjects, Layout(**chosen.layout), _formulas(chosen), chosen.reading, needs_time)
     _rename_settings(chosen, data.names.inward)
     cohort = data.cohort
     with_own_event = cohort.markers[:1] if "event" in cohort.subject_columns else cohort.markers
@@ -158,6 +171,12 @@ def _read_cohort(visits: Source, subjects: Source | None, chosen: Options, for_s
     }
     data.notes.insert(0, f"The cohort has {', '.join(count(size, noun) for noun, size in sizes.items())}.")
     return data
+
+
+def _formulas(chosen: Options) -> dict[str, list[str]]:
+    """Every estimator's formulas, by role."""
+    settings = [settings_of(plugin) for plugin in chosen.estimators.values()]
+    return {role: [own[role] for own in settings if isinstance(own.get(role), str)] for role in FORMULAS}
 
 
 def _rename_settings(chosen: Options, inward: Mapping[str, str]) -> None:
@@ -189,9 +208,9 @@ def _attempt(label: str, plugin: Plugin, cohort: Cohort, level: float, seed: int
 
 def _collect(data: Assembled, models: Sequence[Model], chosen: Options, folder: Path | None) -> CohortFit:
     return CohortFit(
-        cohort_fits.estimates_frame(models),
-        cohort_fits.models_frame(models, len(data.dropped)),
-        cohort_fits.subjects_frame(models, chosen.layout.get("id", "id"), data.cohort.subject_columns["id"]),
+        estimates_frame(models),
+        models_frame(models, len(data.dropped)),
+        subjects_frame(models, chosen.layout.get("id", "id"), data.cohort.subject_columns["id"]),
         data.dropped,
         data.cohort,
         {model.label: model.fit for model in models if model.status == "ok"},
@@ -224,39 +243,6 @@ def _add_scenario(result: CohortFit, model: Model, builtin: str) -> None:
         fit_folder.write_yaml(result.scenario, result.folder / "scenario.yaml", SCENARIO_HEADING)
 
 
-def _report_cohort(
-    result: CohortFit, data: Assembled, models: Sequence[Model], level: float, figures: bool
-) -> None:
-    cohort, names = data.cohort, data.names
-    formulas = [
-        own for model in models for role in FORMULAS if isinstance(own := model.settings.get(role), str)
-    ]
-    factors = {name for formula in formulas for name in declared_factors(formula)}
-    dropped = data.dropped["reason"].value_counts()
-    left_out = [f"{count(size, 'subject')} with {reason} left out." for reason, size in dropped.items()]
-    checks = survival_checks(cohort, models, names, level)
-    markers = [names.user(marker) for marker in cohort.markers]
-    fits = fit_tables(models, markers, "event" in cohort.subject_columns, level)
-    described, survival = characteristics(cohort, names, factors, left_out), survival_table(checks, level)
-    result.tables = {"cohort": described, **fits, "survival": survival}
-    if not result.folder:
-        return
-    from simstudy.report.page import write_page
-
-    write_tables(result.tables, result.folder)
-    pictures = []
-    if figures:
-        from simstudy.report.cohort_figures import CohortFigures
-
-        pictures = CohortFigures(cohort, names, result.folder / "figures").draw(models, checks)
-    sections: dict[str, Any] = {
-        "Cohort": [*result.notes, described],
-        "Estimates": [*fits.values(), survival],
-        "Figures": pictures,
-    }
-    write_page(result.folder / "report.html", "Fits to a cohort", sections)
-
-
 def _report_recordings(result: CohortFit, models: Sequence[Model], chosen: Options, figures: bool) -> None:
     from simstudy.api.ambulatory import write_recordings
 
@@ -266,10 +252,12 @@ def _report_recordings(result: CohortFit, models: Sequence[Model], chosen: Optio
         if model.status != "ok":
             result.notes.append(f"{model.label} gave no fit: {model.message}")
             continue
-        estimator = chosen.estimators[model.label].bind(result.cohort)
+        settings = settings_of(chosen.estimators[model.label])
         taken.append(file_name(model.label, taken))
         folder = (
             result.folder / "by_model" / taken[-1] if result.folder and len(models) > 1 else result.folder
         )
-        for table in write_recordings(result.cohort, model.label, estimator, model.fit, folder, **options):
+        for table in write_recordings(
+            result.cohort, model.label, settings, model.fit, folder, result.notes, **options
+        ):
             result.tables[file_name(model.label, result.tables)] = table

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +20,10 @@ OUTPUTS = (
     *(store.CONFIG, "fit.csv", "models.csv", "subject_estimates.csv", "dropped.csv", "scenario.yaml"),
     *("report.html", "tables.tex", "tables", "figures"),
 )
-_FRAMES = ("coefficients", "tests", "criteria", "recordings", "curves", "covariance", "residuals", "band")
+#: The methods of `poly_analysis.Analysis` whose frames are written as CSV files.
+FRAMES = ("coefficients", "tests", "criteria", "recordings", "curves", "covariance", "residuals", "band")
 #: A fit of recordings writes these too; if it has several models, under by_model/.
-RECORDINGS_OUTPUTS = (*OUTPUTS, *(f"{name}.csv" for name in _FRAMES), "by_model")
+RECORDINGS_OUTPUTS = (*OUTPUTS, *(f"{name}.csv" for name in FRAMES), "by_model")
 
 
 def check_folder(folder: Path, outputs: Iterable[str], sources: Iterable[Any]) -> None:
@@ -46,8 +46,7 @@ def check_folder(folder: Path, outputs: Iterable[str], sources: Iterable[Any]) -
 def start_folder(folder: Path, outputs: Iterable[str], config: Mapping[str, Any]) -> None:
     """Set an earlier fit's files aside, and mark the folder as a fit's."""
     if present := _present(folder, outputs):
-        archive = folder / store.SUPERSEDED / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
-        archive.mkdir(parents=True)
+        archive = store.new_archive(folder)
         for path in reversed(present):  # the mark goes last
             path.rename(archive / path.name)
     write_yaml({**config, "provenance": store.provenance()}, folder / store.CONFIG, HEADING)

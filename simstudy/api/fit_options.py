@@ -1,22 +1,30 @@
 """Sorts the options of `fit` into those of the tables, the files and the estimators, and checks them."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_origin
-
-import numpy as np
 
 from simstudy.config.plugins import as_entry, resolve_estimators
 from simstudy.config.settings import conform
 from simstudy.contract import InputError, suggest
 from simstudy.data.layout import Layout
-from simstudy.plan import Plugin
+from simstudy.plan import Plugin, plain
 
 FORMULAS = ("mean", "scale", "hazard")
 READING = {"encoding": str, "decimal": Literal["point", "comma"] | None, "missing": Sequence[Any]}
 LAYOUT = {field.name: field.type for field in fields(Layout)}
-OWN = ("visits", "subjects", "estimators", "out", "level", "inference", "seed", "scenario_from", "figures")
+OWN = (
+    "visits",
+    "subjects",
+    "estimators",
+    "out",
+    "level",
+    "inference",
+    "device",
+    "seed",
+    "scenario_from",
+    "figures",
+)
 
 
 @dataclass
@@ -36,7 +44,7 @@ class Options:
             label: {"name": self.builtins[label], **settings_of(own)}
             for label, own in self.estimators.items()
         }
-        return _plain(
+        return plain(
             others | self.layout | self.reading | (self.recordings or {}) | {"estimators": estimators}
         )
 
@@ -84,17 +92,6 @@ def sort_options(estimators: Any, options: Mapping[str, Any], level: float, infe
 
 def settings_of(plugin: Plugin) -> dict[str, Any]:
     return plugin.defaults | plugin.settings
-
-
-def _plain(value: Any) -> Any:
-    """A setting as YAML can hold it."""
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.generic | os.PathLike):
-        return value.item() if isinstance(value, np.generic) else os.fspath(value)
-    return value if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"
 
 
 def _checked(key: str, value: Any, kind: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +17,7 @@ from simstudy.config.scenario import Scenario
 from simstudy.measures import summarise
 from simstudy.plan import Plan
 from simstudy.report.options import read_options
-from simstudy.report.study import write_report
+from simstudy.report.study import load_libraries, write_report
 from simstudy.report.terminal import study_text
 from simstudy.study.runner import Study
 
@@ -63,7 +64,8 @@ def checked_plan(scenario: Scenario) -> Plan:
 
 def run_plan(plan: Plan, progress: bool = True) -> StudyResults:
     config = plan.config
-    with Study(plan, progress) as study, study_folder(config) as folder:
+    meanwhile = None if config["out"] is None else partial(load_libraries, config)
+    with Study(plan, progress, meanwhile) as study, study_folder(config) as folder:
         replicates: list[int] | None = [config["replicates"]] * len(plan.conditions)
         while replicates:
             results = complete(study, folder, replicates)

@@ -16,6 +16,7 @@ from simstudy.contract import InputError
 from simstudy.data.estimates import COLUMNS, Truth, read_estimates
 from simstudy.data.files import Source, describe, locate
 from simstudy.measures import MEASURES
+from simstudy.plan import plain
 from simstudy.report.options import COUNTS, NAMES, flatten, read_options, refuse_unknown
 
 _RESERVED = (*MEASURES, *(f"{name}_mcse" for name in MEASURES), *COUNTS, "measure", "fits", "failed")
@@ -53,7 +54,7 @@ def summarise(
     found = read_estimates(
         source, names, None if by is None else _listed(by), _truth(truth), level, _RESERVED, **reading
     )
-    config = {"source": describe(source), "level": level, "reference": reference, "report": _plain(options)}
+    config = {"source": describe(source), "level": level, "reference": reference, "report": _stored(options)}
     results = store.Results(found.estimates, found.keys, config, store.provenance())
     summary, view = checked_view(results, options)
     if tell and (found.keys or found.unused):
@@ -74,12 +75,10 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
+def _stored(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options as YAML can store them."""
     checked = vars(read_options(options))
-    return {
-        name: list(checked[name]) if isinstance(checked[name], tuple) else checked[name] for name in options
-    }
+    return {name: plain(checked[name]) for name in options}
 
 
 def _truth(truth: Truth) -> Truth:

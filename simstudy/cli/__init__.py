@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from simstudy.contract import InputError, suggest
+from simstudy.process import collect_garbage_rarely
 
 COMMANDS = {
     "run": "run a scenario, or resume or extend one",
@@ -27,8 +28,11 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # tables have Greek letters, and not every console does
-    if arguments is None:  # a batch system's SIGTERM stops a study as cleanly as Ctrl-C
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if arguments is None:  # the process is ours
+        collect_garbage_rarely()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop is like Ctrl-C
+        if sys.argv[1:2] in (["fit"], ["replay"]) and "device=gpu" not in sys.argv:
+            os.environ["JAX_PLATFORMS"] = "cpu"  # these fit in this process, and JAX takes any GPU it finds
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:  # as in `simstudy list | head`

@@ -21,6 +21,7 @@ models
   SETTING=...          any other setting, for every estimator that has it (see `simstudy list`)
   estimators.LABEL.SETTING=...   a setting of one estimator
   level, inference, seed         default: 0.95, ml (or nuts), 1
+  device                         cpu (the default) or gpu
 
 untidy data
   encoding             default: utf-8; cp1252 for most Windows files

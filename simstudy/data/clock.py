@@ -15,6 +15,7 @@ CLOCK = (
     r"\s*(?:(?P<half>[ap])\.?\s?m?\b)?"
 )
 _REMEDY = "Give hours from 1 to 24 or clock times like 08:30, or say how they are written: date_format=%H%M."
+_EXCEL = "If these are Excel's serial dates or times, set date_format=excel."
 
 
 def is_clock(column: pd.Series, date_format: str | None) -> bool:
@@ -24,7 +25,9 @@ def is_clock(column: pd.Series, date_format: str | None) -> bool:
 
 def hours_of_day(column: pd.Series, ids: pd.Series, date_format: str | None = None) -> np.ndarray:
     """NaN where the time is missing."""
-    if column.dtype.kind == "M" or date_format is not None:
+    if date_format == "excel" and column.dtype.kind != "M":
+        hours = np.round(cells.numbers(column, ids) % 1 * 86400) / 3600  # whole days, then the time of day
+    elif column.dtype.kind == "M" or date_format is not None:
         hours = _from_timestamps(column, ids, date_format)
     elif is_clock(column, date_format):
         hours = _from_clock(column, ids)
@@ -72,12 +75,13 @@ def _from_numbers(column: pd.Series, ids: pd.Series) -> np.ndarray:
     hours = cells.numbers(column, ids)
     known, wrong = hours[np.isfinite(hours)], (hours < 0) | (hours > 25)
     if wrong.any():
+        serial = np.isin(known // 10_000, (2, 3, 4, 5)).all() and (known % 1).any()  # days since 1900
         raise InputError(
             f"column {column.name} has {cells.first_few(hours[wrong], 3)} "
-            f"(id {cells.first_few(ids[wrong])}), which is no hour of the day. {_REMEDY}"
+            f"(id {cells.first_few(ids[wrong])}), which is no hour of the day. {_EXCEL if serial else _REMEDY}"
         )
     if len(np.unique(known)) > 2 and known.max() < 2:
-        raise InputError(f"column {column.name} seems to hold fractions of a day. {_REMEDY}")
+        raise InputError(f"column {column.name} seems to hold fractions of a day. {_EXCEL}")
     if _look_like_minutes(known):
         raise InputError(
             f"column {column.name} seems to write 08:30 as 8.30, since no fraction reaches .60. "

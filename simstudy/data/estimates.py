@@ -190,16 +190,17 @@ def _refuse_duplicates(frame: pd.DataFrame, unused: list[str]) -> None:
 
 
 def _refuse_two_spellings(frame: pd.DataFrame) -> None:
-    """Methods that differ only in letter case and never meet in a replicate are one method, mistyped."""
-    names = pd.Series(frame["estimator"].unique())
-    for _, alike in names.groupby(names.str.casefold()):
-        if (
-            len(alike) > 1
-            and not frame[frame["estimator"].isin(alike)].drop(columns="estimator").duplicated().any()
-        ):
-            raise InputError(
-                f"the methods {' and '.join(alike)} differ only in letter case. Spell each one way."
-            )
+    """Names that differ only in letter case or spaces, and seldom share a replicate, are one, mistyped."""
+    for column in frame.select_dtypes(exclude=["number", "bool"]).columns.drop("replicate", errors="ignore"):
+        names = pd.Series(frame[column].unique())
+        for _, alike in names.groupby(names.str.casefold().str.replace(r"\s", "", regex=True)):
+            if len(alike) == 1:
+                continue
+            shared = frame[frame[column].isin(alike)].drop(columns=column).duplicated(keep=False)
+            if shared.mean() < 0.5:
+                raise InputError(
+                    f"{column} {' and '.join(alike)} differ only in letter case or spaces. Use one spelling."
+                )
 
 
 def _numbers(table: pd.DataFrame, name: str | None) -> np.ndarray:

@@ -6,7 +6,6 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from simstudy.report.page import Block, Folded
 from simstudy.report.table import Cell, Number, Table, decimals_for, exact
@@ -25,14 +24,14 @@ def flags(view: View) -> dict[str, np.ndarray]:
 
 def _p_values(view: View) -> dict[str, np.ndarray]:
     """A t test of no bias, and an exact binomial test of nominal coverage."""
+    from scipy import special  # late, so that a study's workers start sooner
+
     summary = view.summary
-    n, truth, bias, mcse, coverage = (
-        summary[["n_ok", "truth", "bias", "bias_mcse", "coverage"]].to_numpy(float).T
+    n, trials, truth, bias, mcse, coverage = (
+        summary[["n_ok", "n_intervals", "truth", "bias", "bias_mcse", "coverage"]].to_numpy(float).T
     )
     with np.errstate(all="ignore"):
         statistic = np.where(np.abs(bias) <= 1e-12 * np.abs(truth), 0, np.abs(bias) / mcse)
-        trials = np.round(coverage * (1 - coverage) / summary["coverage_mcse"].to_numpy() ** 2)
-        trials = np.where(np.isnan(trials), n, trials)  # some usable fits may have no interval
         hits = np.round(coverage * trials)
         fewer = special.betainc(trials - hits, hits + 1, 1 - view.level)
         more = special.betainc(hits, trials - hits + 1, view.level)

@@ -20,7 +20,7 @@ _PAGE_LINES = 56  # in the smallest type
 _WIDTHS = {
     **dict.fromkeys(".,:;il!|'[]", 0.28),
     **dict.fromkeys(" fjI()rst", 0.38),
-    **dict.fromkeys("0123456789acegoz_–†", 0.5),
+    **dict.fromkeys("0123456789acegoz_–†‡", 0.5),
     **dict.fromkeys("bdhknpquvxyS", 0.56),
     **dict.fromkeys("mMW%", 0.92),
 }
@@ -154,7 +154,11 @@ def _cell(cell: Cell, shape: Shape | None) -> str:
 
 def _digits(number: str) -> str:
     return (
-        number.replace("-", "$-$").replace("–", "--").replace("inf", r"$\infty$").replace("†", r"$^\dagger$")
+        number.replace("-", "$-$")
+        .replace("–", "--")
+        .replace("inf", r"$\infty$")
+        .replace("†", r"$^\dagger$")
+        .replace("‡", r"$^\ddagger$")
     )
 
 

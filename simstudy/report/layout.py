@@ -19,6 +19,7 @@ from simstudy.report.text import Text, Words, join, text
 from simstudy.report.view import View, count_range, with_minus
 
 _MANY_CONDITIONS = 24  # past this, each condition gets a row rather than a section
+_FROM_INTERVALS = ("coverage", "bias_eliminated_coverage", "ci_width", "power")
 Key = tuple[str, ...]
 
 
@@ -49,8 +50,8 @@ def difference_tables(view: View) -> dict[str, Table]:
     if view.reference is None or view.options.differences is False:
         return {}
     paired = view.select(measures.paired_differences(view.used, view.keys, view.level, view.reference))
-    precision = view.summary[[*view.dimensions, "relative_precision", "relative_precision_mcse", "n_failed"]]
-    frame = paired[paired["n_ok"] > 0].merge(precision)
+    carried = ["relative_precision", "relative_precision_mcse", "n_failed", "n_no_interval"]
+    frame = paired[paired["n_ok"] > 0].merge(view.summary[[*view.dimensions, *carried]])
     wanted = view.options.measures or [
         *(name for name in shown_measures(view) if name not in ("sd", "model_se", "n_ok")),
         "relative_precision",
@@ -153,6 +154,7 @@ def _number(row: dict[str, Any], name: str, decimals: int, mcse: bool, marked: b
         return exact(row[name])
     brackets = (row[f"{name}_mcse"],) if mcse else ()
     mark = "†" if marked and row["n_failed"] else ""
+    mark += "‡" if name in _FROM_INTERVALS and row["n_no_interval"] and not math.isnan(row[name]) else ""
     return Number(row[name], decimals, brackets, row.get(f"{name}_flag", False), mark)
 
 
@@ -250,8 +252,12 @@ class _Builder(NamedTuple):
             sentences.append(f"Power is the share of p-values below {1 - view.level:.4g}.")
         where = {name: list({entry.at[name] for entry in entries}) for name in [*view.keys, "estimator"]}
         where["estimator"] += [str(view.reference)] * self.paired
-        dagger = "† " if any(entry.number.mark for entry in entries) else ""
-        return join(" ", [*sentences, dagger + view.failure_note(where)])
+        marks = "".join({entry.number.mark for entry in entries})
+        sentences.append("† " * ("†" in marks) + view.failure_note(where))
+        if "‡" in marks:
+            where["parameter"] = list({entry.at["parameter"] for entry in entries})
+            sentences.append("‡ " + view.interval_note(where))
+        return join(" ", sentences)
 
 
 def _truth(entries: list[Entry]) -> float:

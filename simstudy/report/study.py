@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,13 @@ def write_report(results: Results, summary: pd.DataFrame, folder: str | Path) ->
     write_view(View(results, summary, read_options(results.config.get("report"))), Path(folder))
 
 
+def load_libraries(config: Mapping[str, Any]) -> None:
+    """Import what the report will need, which takes about as long as writing it."""
+    import_module("scipy.special")
+    if read_options(config.get("report")).figures != ():
+        import_module("simstudy.report.style").load_fonts()
+
+
 def write_view(view: View, folder: Path) -> None:
     """Write the tables, figures and page beside summary.csv.
 
@@ -54,7 +62,7 @@ def write_view(view: View, folder: Path) -> None:
     (folder / _RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
     diagnostics = findings.diagnostics_table(view)
     sections: dict[str, list[Block]] = {
-        "Findings": [*findings.findings(view), view.failure_note()],
+        "Findings": [*findings.findings(view), view.failure_note() + " " + view.interval_note()],
         "Design": design.design(view),
         "Tables": _folded(list(tables.values())),
         "Figures": [Picture(folder / "figures" / f"{name}.png", words) for name, words in captions.items()],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,3 +65,11 @@ def figure(stem: Path, height: float, width: float = WIDTH) -> Iterator[Figure]:
         stem.parent.mkdir(parents=True, exist_ok=True)
         drawing.savefig(stem.with_name(f"{stem.name}.png"), dpi=200, pil_kwargs={"compress_level": 3})
         drawing.savefig(stem.with_name(f"{stem.name}.pdf"), dpi=300, metadata={"CreationDate": None})
+
+
+def load_fonts() -> None:
+    """Save a tiny figure to memory, after which the first real one is as quick as the rest."""
+    with matplotlib.rc_context(_STYLE):
+        drawing = Figure(figsize=(0.1, 0.1))
+        drawing.text(0, 0, r"$\alpha$")
+        drawing.savefig(io.BytesIO(), format="pdf")

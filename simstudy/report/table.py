@@ -158,7 +158,3 @@ def exact(value: float) -> Number:
     """A setting or a true value, to at most five significant digits and with no trailing zeros."""
     decimals = decimals_for(value, 5)
     return Number(value, len(f"{value:.{decimals}f}".partition(".")[2].rstrip("0")))
-
-
-def p_value(value: float) -> Cell:
-    return "<0.001" if value < 0.001 else Number(value, 3)

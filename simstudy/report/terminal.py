@@ -39,10 +39,11 @@ def view_text(view: View) -> str:
     for name, fits in failed.groupby("estimator", observed=True):
         words = (
             view.label("estimator", name)
-            + f" failed {len(fits):,} times, most often: {commonest_reason(fits)}"
+            + (" failed once: " if len(fits) == 1 else f" failed {len(fits):,} times, most often: ")
+            + commonest_reason(fits)
         )
         blocks.append(words.plain)
-    return "\n\n".join(blocks)
+    return "\n\n".join([*blocks, *view.passed_over()])
 
 
 def _first_rows(table: Table, count: int) -> Table:

@@ -19,6 +19,7 @@ _MATH = {letter: rf"\{name}" for name, letter in _GREEK.items()} | {
     "<": "<", ">": ">", "|": "|", "\\": r"\backslash", "{": r"\{", "}": r"\}", "$": r"\$", "−": "-",
     "±": r"\pm", "×": r"\times", "≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx", "∞": r"\infty",
     "·": r"\cdot", "µ": r"\mu", "°": r"^\circ", "²": "^2", "³": "^3", "→": r"\rightarrow", "†": r"\dagger",
+    "‡": r"\ddagger",
     "ℓ": r"\ell", "χ": r"\chi",
 } | {chr(0x2080 + digit): f"_{digit}" for digit in range(10)}
 _LATEX = {character: f"${command}$" for character, command in _MATH.items()} | {

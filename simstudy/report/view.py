@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy import measures
-from simstudy.contract import InputError
+from simstudy.contract import InputError, suggest
 from simstudy.report.options import Options, refuse_unknown, setting_text
 from simstudy.report.text import Text, join, symbol, text
 
@@ -73,6 +73,9 @@ class View:
             names = summary[[*self.dimensions, "truth", "n_failed"]]
             kept = measures.summarise(self.used, self.keys, self.level, self.reference)
             summary = names.merge(kept.drop(columns=["truth", "n_failed"]), "left").fillna({"n_ok": 0})
+        # Such as a variance estimated at zero. A method that never gives an interval has no coverage anyway.
+        lacking = (summary["n_ok"] - summary["n_intervals"]).where(summary["n_intervals"] > 0, 0)
+        summary = summary.assign(n_no_interval=lacking.astype(int))
         self.summary = self.select(self._name_failures(summary)).sort_values(self.dimensions)
         if self.summary.empty:
             raise InputError("No results match the chosen parameters, estimators and conditions together.")
@@ -192,31 +195,62 @@ class View:
 
     def failure_note(self, where: Mapping[str, Sequence[str]] | None = None) -> Text:
         """How many fits failed, among these values of the keys and `estimator`."""
-        counts = self.fit_counts
-        for name, values in (where or {}).items():
-            counts = counts[counts[name].isin(values)] if name in counts else counts
-        totals = counts.groupby("estimator", observed=True)[["failed", "fits"]].sum()
+        counts = _among(self.fit_counts, where)
+        if not counts["failed"].any():
+            return text(f"Failed fits: 0 of {counts['fits'].sum():,}.")
+        return "Failed fits, left out of the measures: " + self._tally(counts, "failed", "fits")
+
+    def interval_note(self, where: Mapping[str, Sequence[str]] | None = None) -> Text:
+        """How many usable estimates have no interval, for the parameters at which some have none."""
+        rows = _among(self.summary, where)
+        lacking = rows.groupby(["estimator", "parameter"], observed=True)["n_no_interval"].transform("sum")
+        if not lacking.any():
+            return text("")
+        tally = self._tally(rows[lacking > 0], "n_no_interval", "n_ok")
+        return "Estimates with no interval, left out of coverage and power: " + tally
+
+    def _tally(self, counts: pd.DataFrame, part: str, whole: str) -> Text:
+        totals = counts.groupby("estimator", observed=True)[[part, whole]].sum().astype(int)
         parts = [
-            self.label("estimator", name) + f", {failed:,} of {fits:,}"
-            for name, failed, fits in totals.itertuples()
-            if failed
+            self.label("estimator", name) + f", {some:,} of {total:,}"
+            for name, some, total in totals.itertuples()
+            if some
         ]
-        if not parts:
-            return text(f"Failed fits: 0 of {totals['fits'].sum():,}.")
-        return "Failed fits, left out of the measures: " + join("; ", parts) + "."
+        return join("; ", parts) + "."
+
+    def passed_over(self) -> list[str]:
+        """A sentence for each name in the options that selects or places nothing in this study."""
+        return [
+            f"The report's options name {name}, which this study lacks. {suggest(name, valid)}".strip()
+            for _, names, valid in self._named(self.options)
+            for name in names
+            if name not in valid
+        ]
+
+    def _named(self, options: Options) -> Iterator[tuple[str, Iterable[str], Sequence[str]]]:
+        """Each kind of name that selects or places: what it is, those given, and those that exist."""
+        yield "a swept key", [*options.conditions, *filter(None, [options.x])], self.keys
+        yield "a dimension of the tables", options.placed, [*self.dimensions, "measure"]
+        for name, values in options.choices.items():
+            if name in self.available:
+                yield f"among this study's values of {name}", values, self.available[name]
 
     def check(self, asked: Options) -> None:
         """Refuse options that name something this study lacks."""
-        refuse_unknown("a swept key", [*asked.conditions, *filter(None, [asked.x])], self.keys)
-        refuse_unknown("a dimension of the tables", asked.placed, [*self.dimensions, "measure"])
-        for name, values in asked.choices.items():
-            refuse_unknown(f"among this study's values of {name}", values, self.available[name])
+        for named in self._named(asked):
+            refuse_unknown(*named)
         names = [*self.keys, *HEADINGS]
         for name, values in self.available.items():
             names += [*values, *(f"{name}.{value}" for value in values)]
         refuse_unknown("a name that can be labelled", asked.labels, names)
         if self.reference is None and (asked.differences or "relative_precision" in (asked.measures or ())):
             raise InputError("Comparing estimators needs a reference. Name one with reference=NAME.")
+
+
+def _among(frame: pd.DataFrame, where: Mapping[str, Sequence[str]] | None) -> pd.DataFrame:
+    for name, values in (where or {}).items():
+        frame = frame[frame[name].isin(values)] if name in frame else frame
+    return frame
 
 
 def with_minus(value: str) -> Text:

@@ -3,7 +3,7 @@
 import sys
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -28,10 +28,15 @@ SAVE_SECONDS = 0.5  # finished chunks wait at most about this long to be written
 
 
 class Study:
-    """A plan that has passed every check. As a context manager, it holds its back end open."""
+    """A plan that has passed every check. As a context manager, it holds its back end open.
 
-    def __init__(self, plan: Plan, progress: bool = True) -> None:
-        self.plan, self.config, self.progress = plan, plan.config, progress
+    `meanwhile` is work for this process, done once while it waits for the first chunks.
+    """
+
+    def __init__(
+        self, plan: Plan, progress: bool = True, meanwhile: Callable[[], None] | None = None
+    ) -> None:
+        self.plan, self.config, self.progress, self._meanwhile = plan, plan.config, progress, meanwhile
         self.layout = Layout(plan)
         for stream in self.layout.streams:
             check_suitability(stream)
@@ -112,7 +117,11 @@ class Study:
                 while schedule and len(running) < 2 * slots:  # one waiting behind each that is running
                     gap, replicates = schedule.take(slots, watch.doubts)
                     running[self._submit(gap, replicates, backwards=len(running) % 2 == 1)] = gap, replicates
-                for future in wait(running, SAVE_SECONDS, FIRST_COMPLETED).done:
+                done = wait(running, SAVE_SECONDS if self._meanwhile is None else 0.05, FIRST_COMPLETED).done
+                if self._meanwhile and not done:  # by now the workers have been launched
+                    self._meanwhile()
+                    self._meanwhile = None
+                for future in done:
                     (gap, replicates), outcome = running.pop(future), future.result()
                     saver.tables.append(stored.as_table(outcome, gap.cells))
                     schedule.learn(gap, len(replicates), outcome.seconds)

@@ -20,6 +20,7 @@ import psutil
 from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 from simstudy.contract import InputError
+from simstudy.process import collect_garbage_rarely
 from simstudy.sources import Snapshot, users_traceback
 from simstudy.study import chunk, shipping
 from simstudy.study.chunk import BATCH, CELL, DEADLINE, LOADING, REPLICATE, Outcome, Verdict
@@ -164,6 +165,7 @@ _state: dict[str, Any] = {}
 
 def _start(beacon: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    collect_garbage_rarely()
     process_executor._MAX_MEMORY_LEAK_SIZE = LEAK_BYTES
     _state["beacon"] = beacon
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()

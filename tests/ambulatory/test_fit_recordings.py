@@ -123,3 +123,15 @@ def test_scenarios_run(scenario, parameter, measure):
     summary = simstudy.run(scenario, "dgp.n_subjects=45", replicates=2, jobs=1).summary
     assert (summary.n_ok == 2).all()
     assert summary[summary.parameter == parameter][measure].between(0, 1).any()
+
+
+def test_the_page_counts_the_readings_left_out(trial):
+    assert "failed readings of sbp" in (trial / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_table_of_criteria_agrees_with_separate_fits(tmp_path):
+    cohort, frame = baseline(missing_rate=0.1)
+    fit(frame, degree=3, random_degree=2, out=tmp_path, figures=False)
+    for row in pd.read_csv(tmp_path / "criteria.csv").itertuples():
+        alone = poly_lmm(cohort, row.degree, row.covariance, min(2, row.degree), row.method)
+        assert row.bic == pytest.approx(alone.diagnostics["bic"], abs=1e-5)

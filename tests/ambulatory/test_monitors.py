@@ -54,6 +54,7 @@ def test_midnight_is_hour_24(values, date_format):
     [
         ([830, 900], "830"),
         ([0.35, 0.5, 0.9], "fractions of a day"),
+        ([45292.354, 45292.5, 45293.01], "Excel's serial dates or times, set date_format=excel"),
         ([8.0, 8.3, 9.0], "08:30 as 8.30"),
         (["08:30", "08:75"], "08:75"),
         (["11:30", "12:30", "1:30"], "no AM or PM"),
@@ -109,3 +110,9 @@ def test_covariates_come_from_either_table():
     ]
     with pytest.raises(InputError, match="has no id 3"):
         read(rows, subjects=subjects[1:], **options)
+
+
+@pytest.mark.parametrize("day", [0, 45292])
+def test_excels_serial_times(day):
+    serials = np.round(day + np.array([8.5, 23 + 50 / 60, 24, 25.25]) / 24, 6)
+    assert hours(serials, "excel") == pytest.approx([8.5, 23 + 50 / 60, 24, 1.25], abs=1e-12)

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 import simstudy
 from simstudy import Estimate, Fit, FitError, InputError
 from simstudy.cli import main
-from simstudy.report.cohort_survival import kaplan_meier
+from simstudy.report.cohort.survival import kaplan_meier
 
 COLUMNS = {"time": "year", "markers": ["sbp"], "event_time": "years", "event": "cvd"}
 TYPED = ["time=year", "markers=[sbp]", "event_time=years", "event=cvd"]
@@ -316,3 +317,19 @@ def test_the_guide_runs(tmp_path, monkeypatch):
     np.testing.assert_allclose(study.model_se[names], fitted.se[names], rtol=0.15)
     for name in ("cohort", "lipids"):
         compile_tables(f"results/{name}")
+
+
+def test_a_gpu_is_looked_for_only_when_asked(tables):
+    def missing():
+        raise InputError("no GPU")
+
+    def on_gpu(data):
+        return mean_marker(data)
+
+    on_gpu.batch = lambda calls: [call() for call in calls]
+    on_gpu.batch.check = missing
+    fit = partial(simstudy.fit, tables["visits"], tables["subjects"], **COLUMNS)
+    assert fit(estimators=[on_gpu], device="cpu").fits
+    assert "device=gpu is not used" in fit(estimators=[mean_marker], device="gpu").notes[-1]
+    with pytest.raises(InputError, match="no GPU"):
+        fit(estimators=[on_gpu], device="gpu")

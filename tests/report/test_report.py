@@ -224,3 +224,27 @@ def test_an_omitted_parameter_is_a_failure_only_where_it_is_shown(shown, note):
     frame = stored(estimates(parameters=["p", "q"]))
     frame.loc[2, "status"] = "omitted"
     assert note in study_text(Results(frame, [], {"report": {"parameters": [shown]}}), measure(frame))
+
+
+def test_estimates_with_no_interval_are_counted_beside_the_coverage(tmp_path):
+    frame = estimates("abc", ["tau", "beta"])
+    frame.loc[(frame.estimator == "b") & (frame.parameter == "tau") & (frame.replicate <= 12), "se"] = np.nan
+    frame.loc[frame.estimator == "c", "se"] = np.nan  # it has no coverage to flatter
+    summary = summarise(frame, reference="a", figures="none", out=tmp_path).set_index(
+        ["estimator", "parameter"]
+    )
+    assert summary.loc["b", "n_intervals"].to_dict() == {"beta": 50, "tau": 38}
+    note = "no interval, left out of coverage and power: b, 12 of 50."
+    for name in ("summary", "differences"):
+        words = (tmp_path / "tables" / f"{name}.md").read_text(encoding="utf-8")
+        assert words.count("‡") == 2 and note in words
+    assert note in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "12 of 50" in typeset(tmp_path, [tmp_path / "tables" / "summary.tex"])
+
+
+def test_a_scenarios_name_that_the_study_lacks_is_pointed_out():
+    frame = stored(estimates(parameters=["alpha_0", "alpha_sigma"]))
+    report = {"parameters": ["alpha_0", "alpha_sgima"], "labels": {"absent": "Not run"}}
+    shown = study_text(Results(frame, [], {"report": report}), measure(frame))
+    assert shown.count("lacks") == 1
+    assert "alpha_sgima, which this study lacks. Did you mean alpha_sigma?" in shown

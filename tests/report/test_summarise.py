@@ -78,6 +78,9 @@ def test_missing_and_infinite_estimates_are_counted_as_failures():
         ({"estimate": "<5"}, {}, "should hold numbers"),
         ({"replicate": np.nan}, {}, "replicate is empty"),
         ({"estimator": ["a", "b"] * 49 + ["A", "b"]}, {}, "a and A differ only in letter case"),
+        ({"estimator": ["m 1", "b"] * 49 + ["M1", "b"]}, {}, "m 1 and M1 differ only"),
+        ({"estimator": ["a", "b"] * 25 + ["A", "b"] * 24 + ["A", "a"]}, {}, "a and A differ only"),
+        ({"parameter": ["beta"] * 50 + ["Beta"] * 50}, {}, "parameter beta and Beta differ only"),
         ({"lower": 0.0}, {}, "no upper column"),
         ({}, {"estimate": "estimat"}, "Did you mean estimate"),
         ({}, {"reference": "bb"}, "Did you mean b"),
@@ -105,3 +108,25 @@ def test_the_truth_or_a_column_named_like_a_measure_can_be_a_condition():
     assert list(summary.columns[:2]) == ["dgp.sd", "dgp.truth"]
     assert summary["truth"].tolist() == [0, 0, 1, 1] * 2
     assert summary["estimator"].tolist()[:2] == ["m2", "m10"]
+
+
+def test_stray_spaces_make_no_new_method_and_rivals_may_differ_in_case(tmp_path):
+    frame = estimates(["t", "T"])
+    frame.loc[:9, "estimator"] += " "
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    for source in (frame, tmp_path / "in.csv"):
+        assert summarise(source)[["estimator", "n_ok"]].to_numpy().tolist() == [["T", 50], ["t", 50]]
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "report.html", "tables.tex"])
+def test_someone_elses_file_is_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"has a {name} that is not part of a study"):
+        summarise(estimates(), out=tmp_path, figures="none")
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_summary_without_its_study_is_replaced(tmp_path):
+    summarise(estimates()).to_csv(tmp_path / "summary.csv", index=False)
+    summarise(estimates(replicates=7), out=tmp_path, figures="none")
+    assert set(pd.read_csv(tmp_path / "summary.csv")["n_ok"]) == {7}

@@ -10,9 +10,9 @@ from matplotlib.collections import LineCollection
 
 from simstudy.data.cohort import Cohort
 from simstudy.data.layout import Names
-from simstudy.report.cohort_description import any_event
-from simstudy.report.cohort_fits import Model
-from simstudy.report.cohort_survival import FITTED_EVERY, Check
+from simstudy.report.cohort.description import any_event
+from simstudy.report.cohort.fits import Model
+from simstudy.report.cohort.survival import FITTED_EVERY, Check
 from simstudy.report.files import file_name
 from simstudy.report.page import Picture
 from simstudy.report.style import GREY, PALETTE, WIDTH, figure

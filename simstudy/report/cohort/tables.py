@@ -7,7 +7,7 @@ from typing import Any
 
 from simstudy.contract import Estimate
 from simstudy.data.formulas import variables
-from simstudy.report.cohort_fits import Model, hazard_ratio
+from simstudy.report.cohort.fits import Model, hazard_ratio
 from simstudy.report.files import file_name
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
 from simstudy.report.text import Words, symbol

@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.data.cohort import Cohort
 from simstudy.data.layout import Names
-from simstudy.report.cohort_fits import Model
+from simstudy.report.cohort.fits import Model
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
 
 POINTS = 400  # at which the Kaplan-Meier curve is drawn, whatever the cohort's size

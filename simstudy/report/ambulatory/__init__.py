@@ -1,0 +1,1 @@
+"""What `fit` reports about 24-hour recordings."""

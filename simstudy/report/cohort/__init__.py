@@ -1,0 +1,1 @@
+"""What `fit` reports about a cohort with events."""
