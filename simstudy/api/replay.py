@@ -12,6 +12,7 @@ import pandas as pd
 from simstudy import store
 from simstudy.api.run import StudyResults
 from simstudy.config.conditions import make_plan
+from simstudy.config.files import read_yaml
 from simstudy.config.keys import Count
 from simstudy.config.overrides import parse_values, split_argument, unquoted
 from simstudy.config.plugins import require_label
@@ -109,10 +110,12 @@ def _choose(
 
 
 def _configuration(folder: Path) -> Path:
-    if "keys" in store.read_provenance(folder) and not store.read_provenance(folder).get("cells"):
-        raise InputError(f"{folder} summarises estimates made elsewhere, so it has no generator to replay.")
+    store.read_provenance(folder)
     latest = folder / store.CHUNKS / store.CONFIG  # written at the start, so there even if the run stopped
-    return latest if latest.exists() else folder / store.CONFIG
+    file = latest if latest.exists() else folder / store.CONFIG
+    if "dgp" not in read_yaml(file):
+        raise InputError(f"{folder} summarises estimates made elsewhere, so it has no generator to replay.")
+    return file
 
 
 def _choices(key: str, conditions: list[tuple[int, Condition]]) -> str:

@@ -13,6 +13,7 @@ from simstudy.api.run import checked_plan, run_plan
 from simstudy.config.overrides import split_argument
 from simstudy.config.scenario import Scenario
 from simstudy.contract import InputError
+from simstudy.plan import Plan
 from simstudy.report.comparison import SCENARIOS
 from simstudy.report.options import as_names, refuse_unknown
 from simstudy.report.papers import ESTIMATORS
@@ -37,6 +38,22 @@ def reproduce(
     `tables`, `scenarios`, `n_measurements` and `estimators` choose a part. `overrides` and `keys` are study
     keys, as for `run`. `tell=print` shows the tables and the verdict.
     """
+    numbers, plans = plan_tables(overrides, keys, tables, scenarios, n_measurements, estimators, out)
+    studies = {scenario: run_plan(plan, progress) for scenario, plan in plans.items()}
+    pairs = {scenario: (study, study.summary) for scenario, study in studies.items()}
+    return publish_reproduction(pairs, numbers, Path(out).expanduser(), tell)
+
+
+def plan_tables(
+    overrides: Sequence[str],
+    keys: dict[str, Any],
+    tables: Choice = None,
+    scenarios: Choice = None,
+    n_measurements: Choice = None,
+    estimators: Choice = None,
+    out: str | Path = "results",
+) -> tuple[list[int], dict[str, Plan]]:
+    """The numbers of the chosen tables, and the checked plan of each scenario that they need."""
     _refuse_other_designs([*keys, *(split_argument(override)[0] for override in overrides)])
     methods = _methods_by_table(tables, scenarios, estimators)
     counts = _chosen("a published number of measurements", n_measurements, _VISIT_COUNTS)
@@ -48,9 +65,7 @@ def reproduce(
         if numbers[0] <= 2:
             own["sweep"] = {"dgp.n_measurements": [int(count) for count in counts]}
         plans[scenario] = checked_plan(Scenario(scenario, overrides, keys | own))
-    studies = {scenario: run_plan(plan, progress) for scenario, plan in plans.items()}
-    pairs = {scenario: (study, study.summary) for scenario, study in studies.items()}
-    return publish_reproduction(pairs, list(methods), folder, tell)
+    return list(methods), plans
 
 
 def _refuse_other_designs(keys: Sequence[str]) -> None:

@@ -59,8 +59,28 @@ def _dispatch(arguments: list[str]) -> None:
     elif "-h" in rest or "--help" in rest:
         source = Path(__file__).with_name(f"{command}.py").read_bytes()  # read, not imported: help is instant
         print(ast.get_docstring(ast.parse(source)))
+    elif (overrides := _without_cfg(rest)) != rest:
+        _print_configuration(command, overrides)
     else:
         import_module(f"simstudy.cli.{command}").main(rest)
+
+
+def _without_cfg(arguments: list[str]) -> list[str]:
+    flags = ("--cfg", "-c")
+    return [
+        word
+        for before, word in zip(["", *arguments], arguments, strict=False)
+        if word.partition("=")[0] not in flags and not (before in flags and word in ("job", "all"))
+    ]
+
+
+def _print_configuration(command: str, arguments: list[str]) -> None:
+    import yaml
+
+    if command not in ("run", "reproduce", "solve"):
+        raise InputError(f"--cfg shows a study's configuration, and {command} runs no study. Leave it out.")
+    config = import_module(f"simstudy.cli.{command}").configuration(arguments)
+    print(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), end="")
 
 
 def _usage() -> str:

@@ -11,7 +11,7 @@ This imports the study's plug-ins, so use it only on folders that you trust.
 """
 
 from simstudy.api.replay import replay
-from simstudy.config.overrides import parse_options
+from simstudy.config.overrides import parse_options, partition
 from simstudy.contract import InputError
 
 _OWN = ("replicate", "estimator", "estimators", "out")
@@ -19,10 +19,10 @@ _OWN = ("replicate", "estimator", "estimators", "out")
 
 def main(arguments: list[str]) -> None:
     folder, *rest = arguments or [""]
-    own = [word for word in rest if word.partition("=")[0] in _OWN]
+    own, overrides = partition(rest, _OWN)
     options = parse_options(own, text_keys=["out"])
     if "replicate" not in options:
         raise InputError("name a folder and a replicate, as in: simstudy replay results/rho replicate=99")
     options.setdefault("estimators", options.pop("estimator", None))
-    estimates = replay(folder, *(word for word in rest if word not in own), **options).estimates
+    estimates = replay(folder, *overrides, **options).estimates
     print(estimates.to_string(index=False, na_rep=""))

@@ -12,8 +12,10 @@ published figure beside ours in comparison.csv, and prints the verdict. Run agai
 Example: simstudy reproduce tables=2 n_measurements=4 inference=nuts replicates=200 out=results/nuts
 """
 
-from simstudy.api.reproduce import reproduce
-from simstudy.config.overrides import parse_options, split_argument
+from typing import Any
+
+from simstudy.api.reproduce import plan_tables, reproduce
+from simstudy.config.overrides import parse_options, partition, split_argument
 
 _CHOICES = {
     "tables": ("table", "tables"),
@@ -25,7 +27,17 @@ _CHOICES = {
 
 
 def main(arguments: list[str]) -> None:
-    own = {spelling: name for name, spellings in _CHOICES.items() for spelling in spellings}
-    pairs = list(map(split_argument, arguments))
-    choices = parse_options((f"{own[key]}={value}" for key, value in pairs if key in own), text_keys=["out"])
-    reproduce(*(f"{key}={value}" for key, value in pairs if key not in own), tell=print, **choices)
+    overrides, choices = _read(arguments)
+    reproduce(*overrides, tell=print, **choices)
+
+
+def configuration(arguments: list[str]) -> dict[str, Any]:
+    overrides, choices = _read(arguments)
+    return {name: plan.config for name, plan in plan_tables(overrides, {}, **choices)[1].items()}
+
+
+def _read(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
+    names = {spelling: name for name, spellings in _CHOICES.items() for spelling in spellings}
+    own, overrides = partition(arguments, names)
+    renamed = (f"{names[key]}={value}" for key, value in map(split_argument, own))
+    return overrides, parse_options(renamed, text_keys=["out"])

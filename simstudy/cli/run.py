@@ -16,7 +16,7 @@ Runs a study. Running into the same `out` again computes only what is missing.
 `simstudy list` shows the scenarios and all settings. A scenario file can run code: use only those you trust.
 """
 
-import yaml
+from typing import Any
 
 from simstudy.config.conditions import make_plan
 from simstudy.config.scenario import Scenario
@@ -25,16 +25,16 @@ from simstudy.resources import shipped
 
 
 def main(arguments: list[str]) -> None:
-    overrides = _without_cfg(arguments)
-    scenario = read_scenario(overrides, "runs")
-    if len(overrides) < len(arguments):
-        print(yaml.safe_dump(make_plan(scenario).config, sort_keys=False, allow_unicode=True), end="")
-        return
+    scenario = read_scenario(arguments, "runs")  # first, so that a slip is refused at once
     from simstudy.api.run import checked_plan, run_plan
 
     results = run_plan(checked_plan(scenario))
     print(results)
     print(f"\nWrote {results.folder}: report.html, summary.csv, estimates.parquet, tables/ and figures/")
+
+
+def configuration(arguments: list[str]) -> dict[str, Any]:
+    return make_plan(read_scenario(arguments, "runs")).config
 
 
 def read_scenario(overrides: list[str], kind: str) -> Scenario:
@@ -47,12 +47,3 @@ def read_scenario(overrides: list[str], kind: str) -> Scenario:
         )
     config["out"] = config["out"] or f"results/{kind}/{config['scenario'] or 'study'}"
     return scenario
-
-
-def _without_cfg(arguments: list[str]) -> list[str]:
-    flags = ("--cfg", "-c")
-    return [
-        word
-        for before, word in zip(["", *arguments], arguments, strict=False)
-        if word.partition("=")[0] not in flags and not (before in flags and word in ("job", "all"))
-    ]

@@ -13,15 +13,22 @@ Other keys are as for `simstudy run`, and must leave a single condition. For exa
   simstudy solve scenario=variability dgp.n_measurements=4 estimator=jm2 parameter=alpha_sigma
 """
 
+from typing import Any
+
 from simstudy.api.solve import solve
 from simstudy.cli.run import read_scenario
-from simstudy.config.overrides import parse_options
+from simstudy.config.conditions import make_plan
+from simstudy.config.overrides import parse_options, partition
 
 _TEXTS = ("vary", "estimator", "parameter")
+_OWN = (*_TEXTS, "power", "between")
 
 
 def main(arguments: list[str]) -> None:
-    own = [word for word in arguments if word.partition("=")[0] in (*_TEXTS, "power", "between")]
-    scenario = read_scenario([word for word in arguments if word not in own], "solved")
-    solution = solve(scenario, **parse_options(own, _TEXTS))
+    own, rest = partition(arguments, _OWN)
+    solution = solve(read_scenario(rest, "solved"), **parse_options(own, _TEXTS))
     print(f"{solution}\n\nWrote {solution.folder}: solution.csv, and the study of every value tried")
+
+
+def configuration(arguments: list[str]) -> dict[str, Any]:
+    return make_plan(read_scenario(partition(arguments, _OWN)[1], "solved")).config

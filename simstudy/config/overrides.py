@@ -41,6 +41,12 @@ def split_argument(argument: str) -> tuple[str, str]:
     return key.lstrip("+"), text
 
 
+def partition(arguments: list[str], keys: Collection[str]) -> tuple[list[str], list[str]]:
+    """The arguments that set one of `keys`, and the others."""
+    own = [argument for argument in arguments if split_argument(argument)[0] in keys]
+    return own, [argument for argument in arguments if argument not in own]
+
+
 def split_key(key: str) -> list[str]:
     """Split at dots outside brackets, as in `dgp.beta.sex[T.m]`."""
     return re.split(r"\.(?![^\[(]*[\])])", key)

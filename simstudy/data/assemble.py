@@ -9,7 +9,7 @@ import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.data import columns
-from simstudy.data.cells import first_few, numbers
+from simstudy.data.cells import first_few
 from simstudy.data.cohort import Cohort
 from simstudy.data.files import Source, name_key
 from simstudy.data.formulas import declared_factors, variables
@@ -153,7 +153,7 @@ class _Assembly:
                 )
 
     def _read_marker(self, name: str) -> None:
-        self.markers[name] = self.tables.per_visit(name, numbers)
+        self.markers[name] = self.tables.per_visit(name, columns.quantity)
 
     def _read_event(self, name: str) -> None:
         convert = partial(columns.event_indicator, event_values=self.layout.event_value)

@@ -76,9 +76,10 @@ def _from_numbers(column: pd.Series, ids: pd.Series) -> np.ndarray:
     known, wrong = hours[np.isfinite(hours)], (hours < 0) | (hours > 25)
     if wrong.any():
         serial = np.isin(known // 10_000, (2, 3, 4, 5)).all() and (known % 1).any()  # days since 1900
+        remedy = _EXCEL if serial else _REMEDY
         raise InputError(
             f"column {column.name} has {cells.first_few(hours[wrong], 3)} "
-            f"(id {cells.first_few(ids[wrong])}), which is no hour of the day. {_EXCEL if serial else _REMEDY}"
+            f"(id {cells.first_few(ids[wrong])}), which is no hour of the day. {remedy}"
         )
     if len(np.unique(known)) > 2 and known.max() < 2:
         raise InputError(f"column {column.name} seems to hold fractions of a day. {_EXCEL}")

@@ -13,6 +13,7 @@ from simstudy.data.formulas import MAX_LEVELS, quoted
 
 #: The codings that say which value is the event, as (censored, event).
 EVENT_CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
+MISSING_CODES = (-9, *(sign * code for code in (99, 999, 999.9, 9999, 99999) for sign in (-1, 1)))
 
 
 class Times(NamedTuple):
@@ -40,11 +41,29 @@ def subject_ids(column: pd.Series) -> pd.Series:
     return words.astype("int64[pyarrow]").astype("int64")
 
 
+def quantity(column: pd.Series, ids: pd.Series) -> np.ndarray:
+    """A marker or a numeric covariate. A code such as -99 or 999, far from the other values, is refused."""
+    values = cells.numbers(column, ids)
+    coded = np.isin(values, MISSING_CODES)
+    others = values[~coded & ~np.isnan(values)] if coded.any() else values[:0]
+    if len(others) >= 20:
+        low, high = others.min(), others.max()
+        reach = 3 * (high - low)
+        wrong = coded & ((values > high + reach) | (values < (0 if low >= 0 else low - reach)))
+        if wrong.any():
+            codes = ",".join(map(as_typed, np.unique(values[wrong])))
+            raise InputError(
+                f"column {column.name} has {codes} (id {first_few(ids[wrong])}), though its other values run "
+                f"from {low:g} to {high:g}. Correct them, or set 'missing=[{codes}]' to read them as missing."
+            )
+    return values
+
+
 def covariate(column: pd.Series, ids: pd.Series, as_factor: bool = False) -> np.ndarray | pd.Categorical:
     """Floats, or a factor if the column holds words. Numbers with a few words among them are refused."""
     name = column.name
     if column.dtype.kind in "fiub":
-        return cells.numbers(column, ids)
+        return cells.numbers(column, ids) if as_factor else quantity(column, ids)
     if column.dtype.kind in "mM":
         raise InputError(f"column {name} holds dates or durations. Make a number of it, such as an age.")
     factor = pd.Categorical(column).remove_unused_categories()

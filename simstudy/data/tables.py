@@ -118,10 +118,13 @@ class Tables:
         codes, distinct = pd.factorize(self.visits[name])
         self.subject = pd.Index(self.ids).get_indexer(distinct)[codes]
         stray = self.visits[name][self.subject < 0]
-        if len(stray) and self.layout.unmatched == "refuse":
+        if len(stray) and (self.layout.unmatched == "refuse" or len(stray) == len(self.visits)):
+            remedy = "Add them to it, or set unmatched=drop to leave their visits out."
+            if len(stray) == len(self.visits):
+                remedy = f"Its own are like {first_few(self.ids, 3)}. Write ids the same way in both tables."
             raise InputError(
                 f"column {name} has ids in the visits table that the subjects table lacks: "
-                f"{first_few(stray)}. Add them to it, or set unmatched=drop to leave their visits out."
+                f"{first_few(stray)}. {remedy}"
             )
         if len(stray):
             self.notes.append(

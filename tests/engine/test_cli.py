@@ -59,6 +59,21 @@ def test_cfg_job_prints_the_configuration_and_runs_nothing(project, capsys):
     assert not project.out.exists()
 
 
+def test_cfg_job_with_the_other_commands(capsys):
+    main(["reproduce", "--cfg=job", "tables=2", "n_measurements=7", "seed=3"])
+    ((name, config),) = yaml.safe_load(capsys.readouterr().out).items()
+    assert (name, config["seed"], config["sweep"]) == (
+        "variability_truncated",
+        3,
+        {"dgp.n_measurements": [7]},
+    )
+    main(["solve", "scenario=variability", "estimator=jm2", "replicates=9", "--cfg", "job"])
+    assert yaml.safe_load(capsys.readouterr().out)["replicates"] == 9
+    with pytest.raises(SystemExit):
+        main(["fit", "--cfg", "job"])
+    assert "runs no study" in capsys.readouterr().err
+
+
 def test_list_shows_everything_with_its_settings(capsys):
     main(["list"])
     printed = capsys.readouterr().out

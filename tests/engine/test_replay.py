@@ -59,3 +59,11 @@ def test_a_cohort_is_written_as_visits_and_subjects(tmp_path):
     assert [len(pd.read_csv(tmp_path / f"{name}.csv")) for name in ("visits", "subjects")] == [1400, 200]
     stored = study.estimates.query("`dgp.n_measurements` == 7")
     assert replayed.estimates["estimate"].tolist() == pytest.approx(stored["estimate"].tolist())
+
+
+def test_estimates_made_elsewhere_cannot_be_replayed(tmp_path):
+    simstudy.summarise(
+        pd.DataFrame({"replicate": [1, 2], "estimate": [0.1, 0.2]}), out=tmp_path, figures="none"
+    )
+    with pytest.raises(InputError, match="no generator to replay"):
+        simstudy.replay(tmp_path, replicate=1)

@@ -237,3 +237,32 @@ def test_each_marker_may_have_its_own_event():
     cohort = build(VISITS.assign(hdl=1.0), subjects, after_event="drop", **options).cohort
     np.testing.assert_array_equal(cohort.outcome("hdl"), [[2, 9, 1, 3], [1, 0, 0, 0]])
     assert cohort.visits[["sbp", "hdl"]].count().tolist() == [6, 5]
+
+
+def many_subjects(**first):
+    rng = np.random.default_rng(0)
+    columns = {"sbp": rng.normal(130, 20, 60), "age": rng.normal(55, 6, 60), "change": rng.normal(0, 5, 60)}
+    frame = pd.DataFrame({"pid": range(60), "year": 0, "years": 5, "cvd": [0, 1] * 30, **columns})
+    frame.loc[0, list(first)] = list(first.values())
+    return frame
+
+
+@pytest.mark.parametrize(("name", "code"), [("sbp", -99), ("sbp", 999), ("age", -9), ("change", -999)])
+def test_a_code_for_missing_is_not_fitted_as_a_value(name, code):
+    frame = many_subjects(**{name: code})
+    with pytest.raises(InputError, match=rf"column {name} has {code} \(id 0\).*missing=\[{code}\]"):
+        build(frame, None, hazard="age + change")
+    layout = Layout(id="pid", time="year", markers=["sbp"], event_time=["years"], event=["cvd"])
+    read = assemble(frame, None, layout, {"hazard": ["age + change"]}, {"missing": [code]})
+    assert len(read.cohort.visit_subject) == 59
+
+
+def test_nines_among_the_other_values_are_values():
+    assert (
+        build(many_subjects(sbp=99, age=99, change=-9), None, hazard="age + change").cohort.n_subjects == 60
+    )
+
+
+def test_ids_written_two_ways_are_shown_side_by_side():
+    with pytest.raises(InputError, match=r"lacks: 001, .* like 1, 2, 3.* the same way"):
+        build(VISITS.assign(pid=VISITS.pid.map("{:03d}".format)), unmatched="drop")
