@@ -1,6 +1,6 @@
 name: nuts
 chains: 2
-warmup: 100  # for each chain; short, as chains start at the maximum with its curvature as the metric
+warmup: 60  # for each chain; short, as chains start at the maximum with its curvature as the metric
 draws: 500  # for each chain
 target_acceptance: 0.8
 # A fit fails past any of these limits.

@@ -17,8 +17,6 @@ from simstudy.models.gaussian import degenerate
 from simstudy.models.layout import Evaluation, by_groups, from_blocks, log_likelihood
 from simstudy.models.quadrature import rule_table
 
-RUNAWAY = 5.0  # a log hazard ratio for each SD of the marker that no converging fit comes near
-
 
 @dataclass(frozen=True)
 class Names:
@@ -68,10 +66,9 @@ class Problem:
             if not lost:
                 return maximum
         except NoMaximum as error:
-            span, reached = model.at["association"], np.abs(error.theta)
-            if reached[span].max(initial=0) < RUNAWAY:
+            lost = _runaway(model, error.theta) if free[model.at["association"]].any() else []
+            if not lost:
                 raise
-            lost = [span.start + int(reached[span].argmax())]
         kept = ~np.isin(np.arange(len(start)), lost)
         return self.maximise(start * kept, nodes, free & kept)
 
@@ -81,8 +78,12 @@ class Problem:
         return [int(places[index]) for places, covariance in groups for index in degenerate(covariance)]
 
     def unidentified(self, maximum: Maximum) -> list[int]:
-        """The associations that the data cannot tell, counted from the first: those of effects with no variance
-        of their own, and those that took up their share."""
+        """The associations that the data cannot tell, counted from the first.
+
+        They are those of effects with no variance of their own, and those that took up their share.
+        """
+        if maximum.free[self.model.at["association"]].all() and not maximum.singular:
+            return []
         lost, found = {*self.without_variance(maximum), *np.flatnonzero(~maximum.free)}, []
         for places, covariance in self.model.effect_groups(maximum.theta):
             gone = np.isin(places, list(lost))
@@ -100,6 +101,15 @@ class Problem:
         correlations = covariance[..., rows, columns] / (sds[..., rows] * sds[..., columns])
         shown = [name is not None for name in self.names.coefficients]
         return np.concatenate([coefficients[..., shown], positives, sds, correlations], -1)
+
+
+def _runaway(model: Any, theta: Any) -> list[int]:
+    """The largest association that is huge, on standardised data, while its effect barely varies alone."""
+    suspects = []
+    for places, covariance in model.effect_groups(theta):
+        own_variances = 1 / np.diag(np.linalg.inv(covariance + 1e-12 * np.eye(len(places))))
+        suspects += places[(np.abs(theta[places]) > 5) & (own_variances < 0.15**2)].tolist()
+    return sorted(suspects, key=lambda place: abs(theta[place]))[-1:]
 
 
 @dataclass

@@ -4,6 +4,7 @@ Nothing here imports JAX, so a study can be checked, or found finished, without 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -109,10 +110,14 @@ def check_cohort(data: Any, settings: Mapping[str, Any], markers: Sequence[str] 
     """Refuse data or settings that no replicate could be fitted with."""
     if not isinstance(data, Cohort):
         raise InputError(
-            f"it needs a Cohort, as the generators location_scale and multimarker draw, not {type(data).__name__}."
+            f"it needs a Cohort, as location_scale and multimarker draw, not {type(data).__name__}."
         )
     for marker in markers or [only_marker(data, settings["marker"])]:
         data.outcome(marker)
+        try:
+            select(data, marker, settings.get("separation"), settings.get("min_measurements", 0))
+        except FitError as error:
+            raise InputError(f"{error}. Lower them.") from None
     for role in ("mean", "scale", "hazard"):
         try:
             design(
@@ -129,12 +134,21 @@ def check_cohort(data: Any, settings: Mapping[str, Any], markers: Sequence[str] 
 
 def inference_settings(inference: Inference) -> Mapping[str, Any]:
     """The full settings, for a Python caller who gives only a name or a few of them."""
-    given = {"name": inference} if isinstance(inference, str) else inference
-    if given["name"] == "ml" or given.keys() > _NUTS_RANGES.keys() | {"priors"}:
+    given: Mapping[str, Any] = {"name": inference} if isinstance(inference, str) else inference
+    if given.get("name") == "ml":
         return given
-    if given["name"] != "nuts":
-        raise InputError(f"inference must be ml or nuts, not {given['name']!r}.")
-    return yaml.safe_load(resource("conf/inference/nuts.yaml").read_text("utf-8")) | given
+    if given.get("name") != "nuts":
+        raise InputError(f"inference must be ml or nuts, not {given.get('name')!r}.")
+    defaults = _nuts_defaults()
+    for own, known in ((given, defaults), (dict(given.get("priors", {})), defaults["priors"])):
+        for key in own.keys() - known.keys():
+            raise InputError(f"inference has no setting {key!r}. {suggest(key, known)}")
+    return {**defaults, **given}
+
+
+@cache
+def _nuts_defaults() -> Mapping[str, Any]:
+    return yaml.safe_load(resource("conf", "inference", "nuts.yaml").read_text("utf-8"))
 
 
 def _check_inference(settings: Mapping[str, Any]) -> None:

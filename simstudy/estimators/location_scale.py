@@ -90,7 +90,8 @@ def joint_model(chosen: Selection, first: Fitted, hazard: str, baseline: str, in
     """The joint model at its maximum, started from the measurements' model and a Cox regression."""
     cohort, problem, size = chosen.cohort, first.problem, chosen.cohort.n_subjects
     time, event = inputs.outcome(cohort, chosen.marker)
-    design, unit = inputs.design(cohort, hazard, "hazard"), time.max()
+    design = inputs.design(cohort, hazard, "hazard")
+    unit = 2.0 ** round(math.log2(time.max()))  # scaling by a power of two is exact
     covariates, gamma_units = standardise(design.matrix)
     weibull = baseline == "weibull"
     edges = interval_edges(time, event, chosen.entry, 1 if weibull else intervals) / unit

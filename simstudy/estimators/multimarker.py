@@ -103,7 +103,7 @@ def pairwise(
     given = _specification(data, mean, hazard, baseline, slopes, reuse_event)
     if not given.event_each and len(data.markers) > 2:  # a pair's hazard leaves out the other markers
         given = replace(given, suffix="_pair")
-    pairs = {pair: fit_markers(data, pair, given) for pair in itertools.combinations(data.markers, 2)}
+    pairs: dict = {pair: fit_markers(data, pair, given) for pair in itertools.combinations(data.markers, 2)}
     return _averaged(data, given, pairs, level)
 
 
@@ -180,7 +180,7 @@ def _counts(data: Cohort) -> dict[str, float]:
 def _averaged(
     data: Cohort, given: Specification, parts: Mapping[tuple[str, ...], Fitted], level: float
 ) -> Fit:
-    """Each parameter's mean over the fits that have it. Its variance sums each subject's squared influence."""
+    """Each parameter's mean over the fits that have it. Its variance sums subjects' squared influences."""
     from simstudy.estimators.fitting import criteria, influences, subject_effects
 
     kinds: dict[str, Kind] = {}
@@ -229,7 +229,8 @@ def _with_subjects(
     from simstudy.estimators.survival_curves import multimarker_curve
 
     columns: dict[str, Any] = {}
-    repeats, curves = Counter(itertools.chain(*parts)), {}
+    curves: dict[str, Any] = {}
+    repeats = Counter(itertools.chain(*parts))
     for (markers, (problem, maximum, _)), own in zip(parts.items(), effects, strict=True):
         kinds = {"level": "Intercept", "slope": "time"} if given.slopes else {"level": "Intercept"}
         deviations = problem.units.effects.forward @ own
@@ -256,7 +257,7 @@ def _completed(
     """Add the joint test of all associations and the log hazard ratios, and drop what cannot be estimated."""
     estimates = {name: estimate for name, estimate in fit.estimates.items() if name not in lost}
     row = {name: index for index, name in enumerate(names)}
-    shapes = {}
+    shapes: dict[str, str] = {}
     for marker in markers:
         prefix = given.xi(marker, "")[:-1]
         terms = [name for name in names if name.startswith(prefix) and name != given.xi(marker, "Intercept")]

@@ -17,7 +17,7 @@ from simstudy.models.scaling import standardise
 
 
 class Regression(NamedTuple):
-    """Log hazard ratios on the covariates' own scale. A Weibull fit has an intercept first and its shape last."""
+    """Log hazard ratios on the covariates' own scale. A Weibull fit adds an intercept and, last, a shape."""
 
     values: np.ndarray
     covariance: np.ndarray
@@ -60,13 +60,13 @@ def _standardised(design: Design) -> tuple[np.ndarray, Any]:
         try:
             check_terms(design, "hazard")
         except InputError as error:
-            raise FitError(str(error)) from None
+            raise FitError(str(error).removesuffix(" Leave it out.")) from None
     return matrix, units
 
 
 def _maximum(function: Callable, start: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray, float]:
     with np.errstate(all="ignore"):
-        point, here = maximise(lambda x: Local(*function(x)), start, tolerance, max_steps=60)
+        point, here = maximise(lambda x: Local(*function(x)), start, tolerance, max_steps=60, max_move=50)
     # Where a covariate separates the events, the search ends only because the likelihood has gone flat.
     if np.linalg.eigvalsh(-here.hessian).min(initial=1) < 1e-6:
         raise FitError("a hazard ratio is infinite: there are too few events for these covariates")

@@ -17,7 +17,7 @@ def location_scale_details(problem: Problem, theta: np.ndarray, marker: str) -> 
     """The survival curve, in time since entry, and a piecewise baseline's `cuts` and `hazards`."""
     model, (subjects, _, (edges, typical_sigma)) = problem.model, problem.data
     part = {name: theta[span] for name, span in model.at.items()}
-    unit = np.exp(problem.units.log_time_unit)
+    unit = 2.0 ** round(problem.units.log_time_unit / np.log(2))
 
     def survival(times: np.ndarray) -> np.ndarray:
         time, alpha = edges[0] + np.asarray(times) / unit, part["association"][:-1]

@@ -93,7 +93,7 @@ def _answer(requests: list[_Request]) -> list[Any]:
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *part, *[part[0]] * (size - len(part)))
         leaves, structure = jax.tree.flatten(executable(function, static, stacked, batched=True)(*stacked))
         rows = zip(*(np.asarray(leaf)[: len(part)] for leaf in leaves), strict=True)
-        answers += [structure.unflatten(row) for row in rows]
+        answers += [jax.tree.unflatten(structure, row) for row in rows]
     return answers
 
 

@@ -34,7 +34,7 @@ _compiling = threading.Lock()
 
 
 def _cache_folder() -> Path | None:
-    folder = Path(jax.config.jax_compilation_cache_dir or user_cache_path("simstudy") / "compiled")
+    folder = Path(jax.config.values["jax_compilation_cache_dir"] or user_cache_path("simstudy") / "compiled")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.contract import FitError
-from simstudy.inference.newton import Local, Stalled, ascent_step, maximise
+from simstudy.inference.newton import Local, Stalled, ascent_step, clearly_positive, maximise
 
 MAX_MOVE = 0.01  # in SEs: how far a finer rule may move any estimate
 MAX_SE_CHANGE = 0.008  # and by what share it may change the probed parameter's SE
@@ -17,7 +17,7 @@ MAX_SE_CHANGE = 0.008  # and by what share it may change the probed parameter's 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """`evaluate(rule, order, theta, nodes)` gives `value`, `gradient`, `hessian` and the next pass's `nodes`."""
+    """`evaluate(rule, order, theta, nodes)` gives `value`, `gradient`, `hessian`, `probe` and new `nodes`."""
 
     evaluate: Callable[[Any, int, np.ndarray, Any], Any]
     rules: Sequence[Any]  # ever finer
@@ -53,7 +53,7 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
         if climbed is None:
             try:
                 point, climbed, zero = search.climb(rule, point)
-                covariance, value = search.covariance(point, climbed, zero.any()), climbed.value
+                covariance, value = search.covariance(point, climbed, bool(zero.any())), climbed.value
             except FitError as error:
                 # A coarse rule may be to blame, and is the usual cause of a stall.
                 if index == len(rules) - 2 or (index >= 2 and not isinstance(error, Stalled)):
@@ -75,7 +75,7 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
             return Maximum(theta, free, covariance, bool(zero.any()), errors, check.extra)
         else:  # too small a move to change the curvature, so only the gradient is redone
             point, value = point + step, check.value
-    raise FitError("the quadrature does not settle: the associations are too strong for its finest rule")
+    raise NoMaximum("even the finest quadrature rules disagree", search.theta(point))
 
 
 class _Search:
@@ -146,11 +146,10 @@ class _Search:
         self.best, self.adaptations = -np.inf, 0
         for tolerance in (min(0.0025 * np.sqrt(self.likelihood.subjects), 0.3), 1e-3):
             point, here = maximise(lambda x: self.local(rule, 2, x), point, tolerance, 150, noise=self.noise)
-            curvature, directions = np.linalg.eigh(-here.hessian)
-            inverse = directions / np.maximum(np.abs(curvature), 1e-12 * curvature[-1]) @ directions.T
-            step = inverse @ here.gradient
-            if curvature[0] > 0 and (np.abs(point) > 4 * np.sqrt(np.diag(inverse)))[self.signless].all():
+            inverse, curved = _inverse(-here.hessian)
+            if curved and (np.abs(point) > 4 * np.sqrt(np.diag(inverse)))[self.signless].all():
                 break
+        step = inverse @ here.gradient
         point = point + step
         zero = self.signless & (np.abs(point) * np.sqrt(np.abs(np.diag(here.hessian))) < MAX_MOVE)
         return point, here._replace(value=here.value + here.gradient @ step / 2), zero
@@ -177,6 +176,8 @@ def _triangle(entries: int) -> tuple[np.ndarray, ...]:
 
 def _inverse(information: np.ndarray) -> tuple[np.ndarray, bool]:
     """The inverse over the directions of positive curvature, and whether that is all of them."""
+    if clearly_positive(information):
+        return np.linalg.inv(information), True
     curvature, directions = np.linalg.eigh(information)
     curved = curvature > 1e-11 * curvature[-1]
     return directions[:, curved] / curvature[curved] @ directions[:, curved].T, bool(curved.all())

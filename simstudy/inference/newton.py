@@ -21,8 +21,19 @@ class Local(NamedTuple):
     extra: Any = None
 
 
+def clearly_positive(matrix: np.ndarray) -> bool:
+    """Whether a matrix is positive definite and far from singular: a quicker test than its eigenvalues."""
+    try:
+        pivots = np.linalg.cholesky(matrix).diagonal()
+    except np.linalg.LinAlgError:
+        return False
+    return bool(pivots.min(initial=1) > 1e-4 * pivots.max(initial=0))
+
+
 def ascent_step(gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
     """Newton's step, with any curvature of the wrong sign reversed so that the step climbs."""
+    if clearly_positive(-hessian):
+        return np.linalg.solve(-hessian, gradient)
     curvature, directions = np.linalg.eigh(-hessian)
     curvature = np.maximum(np.abs(curvature), 1e-12 * np.abs(curvature).max() + 1e-300)
     return directions @ (gradient @ directions / curvature)
@@ -44,11 +55,16 @@ def maximise(
     point, here = start, evaluate(start)
     if not _finite(here):
         raise FitError("the likelihood is not finite at the starting values")
+    highest, nearest, idle = -np.inf, np.inf, 0
     for _ in range(max_steps):
         step = ascent_step(here.gradient, here.hessian)
         distance = here.gradient @ step
         if distance < tolerance**2:
             return point, here
+        idle = 0 if here.value > highest + noise / 1e6 or distance < 0.9 * nearest else idle + 1
+        highest, nearest = max(highest, here.value), min(nearest, distance)
+        if noise and idle > 4:
+            raise Stalled("the search goes round in circles")
         step *= min(1.0, max_move / np.abs(step).max())
         rounding = 1e-13 * abs(here.value)
         for shortenings in range(30):

@@ -41,8 +41,9 @@ def wald_estimates(
             estimates[name] = Estimate(value, se, value / factor, value * factor, math.nan)
         elif kind == "correlation" and abs(value) < 1 - 1e-9:
             centre, fisher_se = math.atanh(value), se / (1 - value**2)
-            limits = (math.tanh(centre + sign * z * fisher_se) for sign in (-1, 1))
-            estimates[name] = Estimate(value, se, *limits, math.erfc(abs(centre) / fisher_se / math.sqrt(2)))
+            lower, upper = math.tanh(centre - z * fisher_se), math.tanh(centre + z * fisher_se)
+            p_value = math.erfc(abs(centre) / fisher_se / math.sqrt(2)) if fisher_se else math.nan
+            estimates[name] = Estimate(value, se, lower, upper, p_value)
         else:
             estimates[name] = Estimate(float(round(value)))
     return estimates

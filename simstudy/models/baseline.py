@@ -18,7 +18,7 @@ class FollowUp(NamedTuple):
 def interval_edges(time: np.ndarray, event: np.ndarray, entry: float, intervals: int) -> np.ndarray:
     """From entry to the last follow-up, cut at quantiles of the event times.
 
-    A cut that would leave an interval with no event is dropped, and empty intervals at the end keep the shape.
+    A cut that would leave an interval with no event is dropped; empty intervals pad the end.
     """
     times = np.sort(time[event > 0])
     # In integers, so that a quantile that falls on an event time equals it in any units.

@@ -48,7 +48,7 @@ class EventIntegral(NamedTuple):
 
 
 def integrate_events(mean: Any, covariance: Any, event: Any, rule: Array, order: int) -> EventIntegral:
-    """Adaptive Gauss-Hermite quadrature, with `rule` for each event process, and derivatives up to `order`."""
+    """Adaptive quadrature, with `rule` for each event process, and derivatives up to `order`."""
     processes = range(len(mean))
     mean = [jnp.minimum(each, _MAX_ETA) for each in mean]
     # exp(event' eta) only shifts a Gaussian.
@@ -70,7 +70,7 @@ def integrate_events(mean: Any, covariance: Any, event: Any, rule: Array, order:
     root, size = _cholesky(covariance), rule_size(rule)
     indices = [i for k in range(1, order + 1) for i in itertools.combinations_with_replacement(processes, k)]
 
-    def node(number: Array) -> tuple[Array, float, list[Array]]:
+    def node(number: Array) -> tuple[Array, float, list]:
         rows = [rule[number // size**e % size] if len(mean) > 1 else rule[number] for e in processes]
         etas = [mean[e] + dot(root[e], [row[0] for row in rows]) for e in processes]
         hazards = [jnp.exp(jnp.minimum(eta, 2 * _MAX_ETA)) for eta in etas]

@@ -1,6 +1,7 @@
 """What the likelihoods share in form: a parameter vector in named spans, and subjects in blocks."""
 
 from collections.abc import Callable
+from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -34,8 +35,13 @@ def spans(**sizes: int) -> dict[str, slice]:
 
 def symmetric(lower: Any, size: int) -> Any:
     """The symmetric matrix whose lower triangle lies along the last axis, row by row."""
+    return lower[..., _lower_places(size)]
+
+
+@cache
+def _lower_places(size: int) -> np.ndarray:
     row, column = np.maximum(*np.indices((size, size))), np.minimum(*np.indices((size, size)))
-    return lower[..., row * (row + 1) // 2 + column]
+    return row * (row + 1) // 2 + column
 
 
 def to_blocks(data: Any, size: int, block: int = BLOCK) -> Any:

@@ -41,7 +41,7 @@ class _GivenZ(NamedTuple):
     """The measurements' density is `exp(exponent) / sqrt(determinant)`, and eta the log cumulative hazard."""
 
     exponent: Array
-    determinant: Array
+    determinant: Any
     effects: list[Array]
     sigma: Array
     excess_sigma: Any = None
@@ -120,7 +120,7 @@ class LocationScale:
             stretch = width * (1 + bend * (x + bend * x**2 / 2))
 
             def given_z(values: list[Array]) -> _GivenZ:
-                varied = dict(zip(predictors, structure.unflatten(values), strict=True))
+                varied = dict(zip(predictors, jax.tree.unflatten(structure, values), strict=True))
                 return self._given_z(z, data, shared, named | varied)
 
             exponent, factor, expansion, tracked = _with_event(given_z, values, data, rule[-1], order)
@@ -230,8 +230,8 @@ def _place(
 ) -> tuple[Array, Array, Array]:
     """The centre, width and skew of each subject's nodes in z.
 
-    `earlier` holds the posterior mean and variance of z under an earlier `location` and `tau`. Many visits pin
-    log sigma rather than z, so one Newton step follows the change in those two.
+    `earlier` holds the posterior mean and variance of z under an earlier `location` and `tau`. Many visits
+    pin log sigma rather than z, so one Newton step follows the change in those two.
     """
     mean, variance, old_location, old_tau = earlier
     old = old_location + old_tau * mean

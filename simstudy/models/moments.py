@@ -10,7 +10,7 @@ from simstudy.models.measurements import Measurements, within_squares
 
 
 class Rough(NamedTuple):
-    """One marker's rough fit. For each subject, `signal = weight @ b + error`, whose variances sum to `noise`."""
+    """A rough fit. For each subject `signal = weight @ b + error`; the errors' variances sum to `noise`."""
 
     beta: np.ndarray
     variance: float
@@ -37,7 +37,7 @@ def rough_fit(data: Measurements) -> Rough:
     return Rough(
         beta,
         variance,
-        np.maximum(within_squares(np.ascontiguousarray(data.within), beta), 0),
+        np.maximum(within_squares(data.within, beta), 0),
         np.einsum("jan,jn->an", scaled, data.observed - beta @ data.design),
         np.einsum("jan,jbn->abn", scaled, data.loadings),
         variance * (scaled @ scaled.mT).sum(0),

@@ -40,6 +40,7 @@ class _Sensitivity(NamedTuple):
     The third and fourth are those of the event integral (`third`, `fourth`), carried through `through`.
     """
 
+    loadings: Array
     first: Array
     second: Array
     through: Array  # how a shift in the vector moves the posterior mean of each log cumulative hazard
@@ -104,20 +105,21 @@ class Multimarker:
         in_mean = jnp.concatenate([first[: self.effects], first[2 * self.effects :]])
         # What lies outside the integral is linear in these, so they can be summed over subjects first.
         outside = (data.measurements.within, data.measurements.df, data.event)
-        sums = [(part @ weight)[..., None] for part in outside]
+        sums = [part @ weight for part in outside]
         covariance_sum = in_covariance @ weight
 
         def summed(theta: Array) -> Array:
-            return self._direct(theta, *sums)[0] + (covariance_sum * self._covariance(theta)).sum()
+            return self._direct(theta, *sums) + (covariance_sum * self._covariance(theta)).sum()
 
-        def by_subject(theta: Array) -> Array:
-            spread = jnp.tensordot(self._covariance(theta), in_covariance, 2)
-            return self._direct(theta, *outside) + spread + (in_mean * self._mean(theta, data)).sum(0)
-
-        value = weight @ (value - dot(data.event, data.log_time)) + self._direct(theta, *sums)[0]
+        value = weight @ (value - dot(data.event, data.log_time)) + self._direct(theta, *sums)
         gradient = jax.grad(lambda x: summed(x) + (weight * in_mean * self._mean(x, data)).sum())(theta)
         if order == 1:
-            return Evaluation(value, gradient, None, None, None, effects, jax.jacfwd(by_subject)(theta).T)
+            on_mean = dot(self._moves(theta, data).swapaxes(0, 1), in_mean)
+            on_covariance = jnp.tensordot(self._spreads(theta), in_covariance, 2)
+            direct = jax.vmap(jax.grad(self._direct), (None, -1, -1, -1), -1)(theta, *outside)
+            return Evaluation(
+                value, gradient, None, None, None, effects, jnp.concatenate([on_mean, on_covariance]) + direct
+            )
         hessian = jax.hessian(summed)(theta) + self._curvature(theta, data, weight, sensitivity)
         return Evaluation(value, gradient, hessian, None, None, effects)
 
@@ -140,6 +142,16 @@ class Multimarker:
         loading = jnp.concatenate([jnp.eye(self.effects), self.links * theta[self.at["association"]]])
         shared = loading @ symmetric(theta[self.at["covariance"]], self.effects) @ loading.T
         return jax.scipy.linalg.block_diag(jnp.diag(self._noise(theta)), shared)
+
+    def _moves(self, theta: Array, data: Subjects) -> Array:
+        """The mean's derivative in each parameter up to the shapes. It is linear in them."""
+        units = jnp.eye(len(theta))[: self.at["shape"].stop]
+        return jax.vmap(lambda unit: jax.jvp(lambda x: self._mean(x, data), [theta], [unit])[1])(units)
+
+    def _spreads(self, theta: Array) -> Array:
+        """The covariance's derivative in each later parameter."""
+        units = jnp.eye(len(theta))[self.at["shape"].stop :]
+        return jax.vmap(lambda unit: jax.jvp(self._covariance, [theta], [unit])[1])(units)
 
     def _direct(self, theta: Array, within: Array, df: Array, event: Array) -> Array:
         """The terms outside the integral."""
@@ -182,27 +194,23 @@ class Multimarker:
         across = _transposed(through)
         second = _inner(across, _inner(k2, across)) - lifted(_transposed(lifted(precision, 0.0)), 0.0)
         sensitivity = _Sensitivity(
-            once(first + dot(across, k1)), once(second), through, *(higher or (None, None))
+            loadings, once(first + dot(across, k1)), once(second), through, *(higher or (None, None))
         )
         return value, posterior.mean + dot(_transposed(with_hazard), k1), sensitivity
 
     def _curvature(self, theta: Array, data: Subjects, weight: Array, given: _Sensitivity) -> Array:
         """The Hessian, but for the second derivatives of the covariance and of the direct terms."""
         count, split = self.effects, self.at["shape"].stop
-        head, tail = theta[:split], theta[split:]
-        moves = jax.vmap(lambda x: jax.jvp(lambda h: self._mean(jnp.append(h, tail), data), [head], [x])[1])(
-            jnp.eye(split)
-        )
-        moves = jnp.concatenate(
-            [moves[:, :count], jnp.zeros_like(moves[:, :count]), moves[:, count:]], axis=1
-        )
-        spreads = jax.jacfwd(lambda x: self._covariance(jnp.append(head, x)))(tail).transpose(2, 0, 1)
+        moves, spreads = self._moves(theta, data), self._spreads(theta)
 
         # A change of covariance acts as a shift of the mean, plus a change in the hazards' covariance.
-        shifts = jnp.concatenate([moves, spreads @ given.first])
+        errors, effects, hazards = jnp.split(spreads @ given.first, [count, 2 * count], axis=1)
+        measurements = errors + dot(effects.swapaxes(0, 1)[:, :, None], _transposed(given.loadings))
+        shifts = jnp.concatenate([moves, once(jnp.concatenate([measurements, hazards], axis=1))])
+        seen = np.r_[:count, 2 * count : len(given.first)]  # a shift of the effects acts only through these
         carried = jnp.tensordot(spreads, given.through, 1).swapaxes(0, 1)
         widening = once(dot(carried[:, :, :, None], given.through[:, None, None]) / 2)
-        widening = widening.reshape(len(tail), self.events**2, -1)
+        widening = widening.reshape(len(spreads), self.events**2, -1)
         third = given.third.reshape(self.events**2, self.events, -1)
         fourth = given.fourth.reshape(self.events**2, self.events**2, -1)
 
@@ -212,8 +220,8 @@ class Multimarker:
         def each(directions: Array, matrix: Array) -> Array:
             return dot(directions.swapaxes(0, 1)[:, :, None], matrix)
 
-        hessian = gram(each(shifts, given.second), shifts)
-        mixed = gram(each(widening, third), once(each(shifts, given.through)))
+        hessian = gram(each(shifts, once(given.second[seen][:, seen])), shifts)
+        mixed = gram(each(widening, third), once(each(shifts, given.through[seen])))
         flat = given.second.reshape(-1, len(weight))
         trace = jnp.einsum(
             "jab,acbd,kcd->jk", spreads, gram(flat, flat).reshape(spreads.shape[1:] * 2), spreads

@@ -20,7 +20,7 @@ def hermite_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def even_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The trapezoid rule for the same mean. A large Hermite rule wastes most of its nodes in the far tails."""
+    """The trapezoid rule for the same mean. A large Hermite rule wastes its nodes in the far tails."""
     nodes = np.linspace(-1, 1, size) * (3 + np.log(size))
     weights = np.exp(-(nodes**2) / 2)
     return nodes, weights / weights.sum()
@@ -69,5 +69,5 @@ def weighted_means(count: Array, node: Callable[[Any], tuple[Array, Any, Any]]) 
 
 
 def once(array: Array) -> Array:
-    """The same array. XLA never repeats a division, so it stores this rather than recompute it for each use."""
+    """The same array. XLA never repeats a division, so it stores this rather than recompute it."""
     return array / jnp.where(jnp.isnan(array), array, 1.0)

@@ -42,8 +42,9 @@ def restricted(linear: Linear, terms: list[int]) -> Linear:
 
 def side_by_side(maps: list[Linear]) -> Linear:
     """Maps of one size, as one map of all their coefficients."""
-    count, (forward, backward, shift) = len(maps), map(np.array, zip(*maps, strict=True))
-    blocks = (
-        np.einsum("mab,mn->manb", each, np.eye(count)).reshape(shift.size, -1) for each in (forward, backward)
-    )
-    return Linear(*blocks, shift.ravel())
+    forward, backward, shift = map(np.array, zip(*maps, strict=True))
+
+    def diagonal(blocks: np.ndarray) -> np.ndarray:
+        return np.einsum("mab,mn->manb", blocks, np.eye(len(maps))).reshape(shift.size, -1)
+
+    return Linear(diagonal(forward), diagonal(backward), shift.ravel())

@@ -22,7 +22,7 @@ class Natural(NamedTuple):
 
 
 class LocationScaleUnits(NamedTuple):
-    """The coefficients are beta, zeta, alpha, gamma and the baseline's intercepts; the effects b, log sigma."""
+    """Coefficients: beta, zeta, alpha, gamma and the baseline's intercepts. Effects: b and log sigma."""
 
     beta: Linear
     zeta: Linear
@@ -87,8 +87,10 @@ class LocationScaleUnits(NamedTuple):
 
 
 class MultimarkerUnits(NamedTuple):
-    """The coefficients are beta, then xi and theta in accelerated-failure-time form; the other positive
-    parameters are the residual SDs and the shapes. `beta`, `gamma` and `effects` span all markers or events."""
+    """Coefficients: beta, then xi and theta in accelerated-failure-time form. Positives: sigmas, shapes.
+
+    `beta`, `gamma` and `effects` span all markers or events.
+    """
 
     beta: Linear
     gamma: Linear  # to minus the shape times xi, with time still in its internal unit
