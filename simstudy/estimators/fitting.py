@@ -124,7 +124,11 @@ class Result:
     log_likelihood: float  # at the maximum
     diagnostics: dict[str, float]
     warnings: list[str] = field(default_factory=list)
-    sampled: bool = False
+    ess: dict[str, float] = field(default_factory=dict)  # each parameter's effective sample size, by NUTS
+
+    @property
+    def sampled(self) -> bool:
+        return bool(self.ess)
 
 
 def infer(

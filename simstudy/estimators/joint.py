@@ -69,5 +69,5 @@ def joint_model(
         chosen.spread(location_scale.subject_estimates(problem, result)),
         [*result.warnings, *unidentified(absent)],
         targets(estimates, chosen),
-        details,
+        details | {"ess": result.ess},
     )

@@ -32,7 +32,7 @@ def posterior(
     nodes = problem.evaluate(rule, 2, theta, maximum.evaluation.nodes).nodes
     here = problem.evaluate(rule, 2, theta, nodes)
     arguments = (priors, problem.units, rule_table(rule), problem.data, here.nodes)
-    chains, diagnostics, faults = nuts.sample(
+    chains, ess, diagnostics, faults = nuts.sample(
         model, arguments, model.sites(start), -here.hessian, problem.reported, settings, rng
     )
     if faults:
@@ -55,7 +55,7 @@ def posterior(
         value,
         maximised | diagnostics,
         ["some draws diverged"] if diagnostics["divergences"] else [],
-        sampled=True,
+        dict(zip(problem.names.kinds, ess.tolist(), strict=True)),
     )
 
 

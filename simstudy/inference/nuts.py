@@ -43,6 +43,7 @@ class Chains(NamedTuple):
 
 class Posterior(NamedTuple):
     chains: Chains
+    ess: np.ndarray  # of each watched quantity
     diagnostics: dict[str, float]
     faults: list[str]
 
@@ -68,19 +69,20 @@ def sample(
         acceptance = max(acceptance, settings["target_acceptance"])
         tuning = (np.int64(thinning), np.float64(acceptance))
         chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning, cost=thinning)
-        diagnostics, faults = _diagnose(watched(chains.theta), chains.diverging, settings)
+        ess, diagnostics, faults = _diagnose(watched(chains.theta), chains.diverging, settings)
         if not faults:
             break
         positions = chains.position.reshape(-1, len(origin))
         origin, root = np.median(positions, 0), np.linalg.cholesky(np.cov(positions.T) + root @ root.T / 10)
-    return Posterior(chains, diagnostics | {"thinning": thinning}, faults)
+    return Posterior(chains, ess, diagnostics | {"thinning": thinning}, faults)
 
 
 def _diagnose(
     draws: np.ndarray, diverging: np.ndarray, settings: Mapping[str, Any]
-) -> tuple[dict, list[str]]:
+) -> tuple[np.ndarray, dict, list[str]]:
     with np.errstate(all="ignore"):
-        r_hat, ess = float(split_gelman_rubin(draws).max()), float(np.abs(effective_sample_size(draws)).min())
+        r_hat, each = float(split_gelman_rubin(draws).max()), np.abs(effective_sample_size(draws))
+    ess = float(each.min())
     divergences = int(diverging.sum())
     checks = {
         f"split R-hat is above {settings['max_r_hat']}": r_hat <= settings["max_r_hat"],
@@ -89,7 +91,7 @@ def _diagnose(
         <= settings["max_divergent"],
     }
     faults = [fault for fault, passed in checks.items() if not passed]
-    return {"r_hat": r_hat, "ess": ess, "divergences": divergences}, faults
+    return each, {"r_hat": r_hat, "ess": ess, "divergences": divergences}, faults
 
 
 def _unconstrained(model: Model, arguments: tuple, start: Mapping) -> tuple[jax.Array, Callable]:

@@ -1,0 +1,70 @@
+"""The five tables, and one joint-model fit beside plain NumPyro and JAGS."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.timing import median_cpu, run_simstudy
+from benchmarks.yardstick import cohort, jags, plain_numpyro
+from simstudy.estimators.joint import joint_model
+
+
+def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
+    yield from _tables(yardstick)
+
+    fits = [partial(joint_model, cohort(seed)) for seed in range(101)]
+    fits[0]()
+    began = time.process_time()
+    for fit in fits[1:]:
+        fit()
+    mean = (time.process_time() - began) / 100
+    job = "JM2 by maximum likelihood, 1500 subjects, warm, data to SEs"
+    yield (
+        f"{job}: mean of 100 cohorts",
+        f"{1e3 * mean:.1f} ms, {yardstick / mean:.0f} times faster",
+        "1000 times",
+    )
+
+    same, theirs = median_cpu([partial(joint_model, cohort()) for _ in range(20)]), plain_numpyro()
+    rate = statistics.median([_effective_samples_a_second(seed) for seed in range(8)][1:])
+    their_rate = theirs.ess / theirs.seconds
+    measured = f"{rate:.0f}, {rate / their_rate:.0f} times the yardstick's {their_rate:.0f}"
+    yield "JM2 by NUTS, warm: effective samples of α_σ for each CPU second", measured, "25 times"
+
+    paper = jags()
+    measured = "not measured: R or JAGS is missing"
+    if paper:
+        ml, nuts = paper.seconds / same, rate * paper.seconds / paper.ess
+        measured = f"{paper.seconds:.0f} s; ours is {ml:,.0f} times faster by ML, {nuts:.0f} by NUTS"
+    yield "JM2 by the paper's method, JAGS", measured, ""
+
+
+def _effective_samples_a_second(seed: int) -> float:
+    data, began = cohort(), time.process_time()
+    fit = joint_model(data, np.random.default_rng(seed), inference="nuts")
+    return fit.details["ess"]["alpha_sigma"] / (time.process_time() - began)
+
+
+def _tables(yardstick: float) -> Iterator[tuple[str, str, str]]:
+    with TemporaryDirectory() as folder:
+
+        def reproduce(name: str, *keys: str) -> tuple[str, float]:
+            cache = str(Path(folder, f"{name}-compiled"))
+            usage = run_simstudy(
+                "reproduce", *keys, "jobs=2", f"out={Path(folder, name)}", JAX_COMPILATION_CACHE_DIR=cache
+            )
+            return (
+                f"{usage.cpu / yardstick:.1f} yardsticks ({usage.wall:.0f} s on two workers)",
+                usage.megabytes,
+            )
+
+        measured, megabytes = reproduce("all")
+        yield "All five tables, empty compilation cache", measured, "15 yardsticks"
+        yield "Tables 4–6 alone, empty cache", reproduce("jhs", "tables=4,5,6")[0], "10 yardsticks"
+        few = reproduce("few", "replicates=100")[1]
+        yield "Largest process, at 100 and 1000 replicates", f"{few:.0f} MB, {megabytes:.0f} MB", "1000 MB"
