@@ -10,7 +10,8 @@ from simstudy.contract import Fit, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import Design
 from simstudy.estimators import inputs
-from simstudy.estimators.multimarker import Baseline, log_hazard_ratio, side_by_side
+from simstudy.estimators.multimarker import Baseline
+from simstudy.estimators.multimarker_names import log_hazard_ratio, side_by_side
 from simstudy.estimators.regression import weibull_regression
 from simstudy.inference.wald import Kind, delta_method, wald_estimates
 

@@ -17,6 +17,8 @@ from simstudy.models.gaussian import degenerate
 from simstudy.models.layout import Evaluation, by_groups, from_blocks, log_likelihood
 from simstudy.models.quadrature import rule_table
 
+SINGULAR = "the random effects' covariance is singular at the maximum"
+
 
 @dataclass(frozen=True)
 class Names:
@@ -153,7 +155,7 @@ def maximum_likelihood(problem: Problem, maximum: Maximum, level: float) -> Resu
         maximum.theta,
         subject_effects(problem, maximum),
         *criteria(problem, maximum),
-        ["the random effects' covariance is singular at the maximum"] if maximum.singular else [],
+        [SINGULAR] if maximum.singular else [],
     )
 
 

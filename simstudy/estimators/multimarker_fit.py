@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from simstudy.data.formulas import Design
 from simstudy.estimators import inputs
 from simstudy.estimators.fitting import Names, Problem
 from simstudy.estimators.markers import Marker, reduced_marker
+from simstudy.estimators.multimarker_names import Specification
 from simstudy.estimators.regression import weibull_regression
 from simstudy.inference.ml import Maximum
 from simstudy.models.gaussian import condition
@@ -23,28 +23,6 @@ from simstudy.models.moments import effects_covariance
 from simstudy.models.multimarker import Multimarker, Subjects
 from simstudy.models.scaling import side_by_side, standardise
 from simstudy.models.units import MultimarkerUnits
-
-
-@dataclass(frozen=True)
-class Specification:
-    mean: str
-    hazard: str
-    weibull: bool
-    slopes: bool
-    event_each: bool  # one survival term for each marker, rather than one for all
-    suffix: str = ""  # sets apart survival parameters that are not the generator's
-
-    def effects(self, markers: Sequence[str]) -> list[str]:
-        return [marker + part for marker in markers for part in (("", ":time") if self.slopes else ("",))]
-
-    def association(self, effect: str) -> str:
-        return f"theta{self.suffix}[{effect}]"
-
-    def xi(self, marker: str, term: str) -> str:
-        return f"xi[{marker},{term}]" if self.event_each else f"xi{self.suffix}[{term}]"
-
-    def shape(self, marker: str) -> str:
-        return f"alpha[{marker}]" if self.event_each else f"alpha{self.suffix}"
 
 
 class Fitted(NamedTuple):
