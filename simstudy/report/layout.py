@@ -255,7 +255,7 @@ class _Builder(NamedTuple):
         marks = "".join({entry.number.mark for entry in entries})
         sentences.append("† " * ("†" in marks) + view.failure_note(where))
         if "‡" in marks:
-            where["parameter"] = list({entry.at["parameter"] for entry in entries})
+            where["parameter"] = [entry.at["parameter"] for entry in entries if "‡" in entry.number.mark]
             sentences.append("‡ " + view.interval_note(where))
         return join(" ", sentences)
 

@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -195,3 +196,17 @@ def test_running_to_a_precision_gives_each_condition_what_it_needs(project, caps
     capped = project.run("precision={mcse:0.001,measure:coverage,max_replicates:50}")
     assert capped.summary["n_ok"].tolist() == [50, 50]
     assert "2 of 2 conditions did not reach" in capsys.readouterr().err
+
+
+def test_the_reports_libraries_load_once_while_the_workers_are_busy(tmp_path, monkeypatch):
+    def slow(data):
+        time.sleep(0.15)
+        return {"mean": data}
+
+    loads = []
+    monkeypatch.setattr(
+        "simstudy.api.run.load_libraries", lambda _: loads.append([*tmp_path.glob("*.parquet")])
+    )
+    keys = {"replicates": 2, "jobs": 1, "out": tmp_path, "report": {"figures": "none"}}
+    run(dgp=lambda rng: Sample(rng.normal(), {}), estimators=[slow], **keys)
+    assert loads == [[]]
