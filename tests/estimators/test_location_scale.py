@@ -90,6 +90,7 @@ def test_tied_event_times_merge_intervals():
     assert_maximises(fit, LocationScale(data, cuts=fit.details["cuts"]).place(at, 7, 31), at)
 
 
+@pytest.mark.slow
 def test_aic_and_bic_each_choose_their_best_number_of_intervals():
     data = one_marker(n_subjects=1500, shape=1.35, event_rate=0.5).data
     alone = {count: joint_model(data, intervals=count) for count in (1, 15)}

@@ -18,7 +18,7 @@ from simstudy.estimators.multimarker import full, pairwise, separate
 
 MODEL = {"mean": "time + male", "hazard": "male"}
 GAPS = {"missing": "mcar", "missing_rate": 0.25, "unmeasured": 0.05, "gap_sd": 0.1, "rho": 0.3}
-SLOPES = {"n_markers": 2, "d_slope": 0.25, "theta_slope": [2.0, -1.5], "alpha": 1.2}
+SLOPES = {"n_markers": 2, "d": 1.2, "d_slope": 0.3, "theta_slope": [2.0, -1.5], "alpha": 1.2}
 slow = pytest.mark.slow
 
 
@@ -66,6 +66,7 @@ def test_full_maximises_the_brute_force_likelihood(settings, nodes):
     data, slopes = markers(n_subjects=150, **settings, **GAPS).data, "d_slope" in settings
     fit = full(data, slopes=slopes, baseline=settings.get("baseline", "weibull"), **MODEL)
     at = parameters(fit)
+    assert not fit.warnings
     oracle = Multimarker(data, slopes).place(at, nodes)
     covariance = assert_maximises(fit, oracle, at)
     assert fit.diagnostics["aic"] == pytest.approx(2 * len(at) - 2 * fit.log_likelihood)

@@ -53,7 +53,7 @@ def test_jm2_is_near_its_maximum_and_its_dic_near_its_aic(data):
 
 
 def test_the_default_priors_stay_diffuse_in_any_units(data):
-    """A marker with an SD of 300 and a mean of 2400, and one whose hazard coefficients are in the hundreds."""
+    """A marker with an SD of 300, and one whose hazard coefficients are in the hundreds."""
     for factor in (20, 1e-4):
         other = changed(data, sbp=factor * data.visit_columns["sbp"])
         assert_near_the_maximum(sampled(other), joint_model(other))
