@@ -14,13 +14,15 @@ from simstudy.estimators.inputs import Selection
 from simstudy.estimators.markers import reduced_marker
 from simstudy.estimators.regression import cox_regression, weibull_regression
 from simstudy.estimators.two_stage import ASSOCIATIONS
-from simstudy.inference.ml import Maximum
+from simstudy.inference.ml import Maximum, NoMaximum
 from simstudy.models.baseline import FollowUp, interval_edges
 from simstudy.models.layout import block_weights, to_blocks
 from simstudy.models.location_scale import LocationScale, Shared, Subjects, first_nodes
 from simstudy.models.moments import effects_covariance, scale_moments
 from simstudy.models.scaling import standardise
 from simstudy.models.units import LocationScaleUnits
+
+_NO_SPREAD = 0.01  # an SD of log sigma
 
 
 class Fitted(NamedTuple):
@@ -36,24 +38,40 @@ def effect_names(model: LocationScale) -> list[str]:
 
 def marker_model(chosen: Selection, mean: str, scale: str, slope: bool, correlated: bool) -> Fitted:
     """The measurements' model at its maximum: LMM1-4's first stage, and where JM1-4 start."""
-    cohort = chosen.cohort
-
-    def compute() -> Fitted:
-        problem, start, nodes = cohort.shared(("set-up", *key), lambda: _set_up(chosen, mean, scale, slope))
-        model, free = problem.model, np.ones(len(start), bool)
-        if not correlated:
-            within = {pair: name for pair, name in problem.names.correlations.items() if name == "rho_01"}
-            problem = replace(
-                problem, correlated=model.effects, names=replace(problem.names, correlations=within)
-            )
-            start, loading = start.copy(), start[model.at["loading"]]
-            start[model.at["covariance"]] += np.outer(loading, loading)[np.tril_indices(model.effects)]
-            start[model.at["loading"]], free[model.at["loading"]] = 0, False
-        maximum = problem.maximise(start, nodes, free)
-        return _fitted(problem, maximum)
-
     key = (chosen.marker, mean, scale, slope)
-    return cohort.shared(("marker model", *key, correlated), compute)
+    set_up = chosen.cohort.shared(("set-up", *key), lambda: _set_up(chosen, mean, scale, slope))
+    fit = _correlated if correlated else _uncorrelated
+    return chosen.cohort.shared(("marker model", *key, correlated), lambda: fit(*set_up))
+
+
+def _uncorrelated(problem: Problem, start: np.ndarray, nodes: np.ndarray) -> Fitted:
+    at, free = problem.model.at, np.ones(len(start), bool)
+    kept = {pair: name for pair, name in problem.names.correlations.items() if name == "rho_01"}
+    names = replace(problem.names, correlations=kept)
+    problem = replace(problem, correlated=problem.model.effects, names=names)
+    start, loading = start.copy(), start[at["loading"]]
+    start[at["covariance"]] += np.outer(loading, loading)[np.tril_indices(len(loading))]
+    start[at["loading"]], free[at["loading"]] = 0, False
+    return _fitted(problem, problem.maximise(start, nodes, free))
+
+
+def _correlated(problem: Problem, start: np.ndarray, nodes: np.ndarray) -> Fitted:
+    """Where sigma does not vary, nothing can correlate with it, and the search wanders along a ridge.
+
+    So a search that ends there gives way to the maximum on that boundary, if that is as high.
+    """
+    tau = problem.model.at["tau"].start
+    try:
+        maximum = problem.maximise(start, nodes, np.ones(len(start), bool))
+    except NoMaximum as error:
+        if error.theta is None or abs(error.theta[tau]) > _NO_SPREAD:
+            raise
+        return _fitted(problem, _uncorrelated(problem, start, nodes).maximum)
+    if abs(maximum.theta[tau]) < _NO_SPREAD:
+        flat = _uncorrelated(problem, start, nodes).maximum
+        if not flat.theta[tau] and flat.evaluation.value > maximum.evaluation.value - 0.05:
+            maximum = flat
+    return _fitted(problem, maximum)
 
 
 def _set_up(chosen: Selection, mean: str, scale: str, slope: bool) -> tuple[Problem, np.ndarray, np.ndarray]:
@@ -141,9 +159,10 @@ def _fitted(problem: Problem, maximum: Maximum) -> Fitted:
 def _cox_start(chosen: Selection, terms: np.ndarray) -> Any:
     design = Design(("",) * (len(terms) + 1), np.vstack([np.ones(terms.shape[1]), terms]))
     try:
-        return cox_regression(chosen, design, tolerance=0.1).values
+        slopes = cox_regression(chosen, design, tolerance=0.1).values
     except FitError:
         return 0.0
+    return slopes if np.abs(slopes).max(initial=0) < 20 else 0.0  # else the effects are all but collinear
 
 
 def _piecewise_start(data: FollowUp, edges: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -71,6 +72,9 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
         if se_change > MAX_SE_CHANGE or move > max(0.001 * np.sqrt(size), MAX_MOVE):
             point, climbed = point + step / max(move, 1), None
         elif move < MAX_MOVE and abs(check.value - value) < 0.1 * max(1, size / 1500):
+            if probed is None and (index or move > 1e-4 * np.sqrt(size)):  # nothing vouches for the curvature
+                with suppress(FitError):  # a nearly flat direction may lose its curvature
+                    covariance = search.covariance(point, search.local(finer, 2, point), bool(zero.any()))
             theta = search.theta(np.where(zero, 0, point + step))
             return Maximum(theta, free, covariance, bool(zero.any()), errors, check.extra)
         else:  # too small a move to change the curvature, so only the gradient is redone

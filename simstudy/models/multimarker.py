@@ -84,7 +84,7 @@ class Multimarker:
     @property
     def rules(self) -> list[tuple[int, ...]]:
         """Ever finer numbers of nodes for each event."""
-        sizes = (2, 3, 5, 8, 13, 21, 34) if self.events > 1 else (5, 8, 13, 21, 34, 55)
+        sizes = (2, 3, 5, 8, 13, 21, 34, 55, 90)[0 if self.events > 1 else 2 :]
         return [(size,) for size in sizes if size**self.events <= 16_000]
 
     def effect_groups(self, theta: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
