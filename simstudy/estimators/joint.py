@@ -66,7 +66,7 @@ def joint_model(
         estimates,
         result.log_likelihood,
         result.diagnostics | chosen.counts | used,
-        chosen.spread(location_scale.subject_estimates(problem, result)),
+        chosen.spread(location_scale.subject_estimates(problem, result.theta, result.effects)),
         [*result.warnings, *unidentified(absent)],
         targets(estimates, chosen),
         details | {"ess": result.ess},

@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.contract import FitError
+from simstudy.contract import Fit, FitError
 from simstudy.data.formulas import Design
 from simstudy.estimators import inputs
-from simstudy.estimators.fitting import Names, Problem, Result, subject_effects
+from simstudy.estimators.fitting import Names, Problem, subject_effects
 from simstudy.estimators.inputs import Selection
 from simstudy.estimators.markers import reduced_marker
-from simstudy.estimators.regression import cox_regression, weibull_regression
-from simstudy.estimators.two_stage import ASSOCIATIONS
+from simstudy.estimators.regression import weibull_regression
+from simstudy.estimators.two_stage import ASSOCIATIONS, regress
 from simstudy.inference.ml import Maximum, NoMaximum
 from simstudy.models.baseline import FollowUp, interval_edges
 from simstudy.models.layout import block_weights, to_blocks
@@ -121,8 +121,7 @@ def joint_model(chosen: Selection, first: Fitted, hazard: str, baseline: str, in
     typical = effects[-1].mean()
     terms = np.vstack([effects[:-1], effects[-1] - typical, covariates[1:]])
     estimable = np.array([name not in first.degenerate for name in names] + [True] * model.hazard_terms)
-    slopes = np.zeros(len(terms))
-    slopes[estimable] = _cox_start(chosen, terms[estimable])
+    slopes = estimable * _cox_start(chosen, first, hazard, np.diag(gamma_units.backward)[1:])
     start, used = (_weibull_start if weibull else _piecewise_start)(follow_up, edges, slopes @ terms)
 
     subjects, weights, _ = problem.data
@@ -156,13 +155,29 @@ def _fitted(problem: Problem, maximum: Maximum) -> Fitted:
     return Fitted(problem, maximum, constant, [names[index] for index in problem.unidentified(maximum)])
 
 
-def _cox_start(chosen: Selection, terms: np.ndarray) -> Any:
-    design = Design(("",) * (len(terms) + 1), np.vstack([np.ones(terms.shape[1]), terms]))
+def cox_stage(chosen: Selection, first: Fitted, hazard: str) -> Fit:
+    """Cox regression on the posterior means at the maximum: LMM1-4's second stage, and JM1-4's start."""
+
+    def compute() -> Fit:
+        effects = subject_estimates(first.problem, first.maximum.theta, subject_effects(*first[:2]))
+        terms = {ASSOCIATIONS[name]: effects[name] for name in effects if name not in first.degenerate}
+        return regress(chosen, terms, hazard, "cox", None)
+
+    return chosen.cohort.shared(("Cox stage", id(first), hazard), compute)  # the cohort keeps `first` alive
+
+
+def _cox_start(chosen: Selection, first: Fitted, hazard: str, spreads: np.ndarray) -> np.ndarray:
+    """The associations and the covariates' coefficients, standardised."""
+    units, names = first.problem.units, effect_names(first.problem.model)
+    zero = np.zeros(len(names) + len(spreads))
     try:
-        slopes = cox_regression(chosen, design, tolerance=0.1).values
+        found = {name: each.estimate for name, each in cox_stage(chosen, first, hazard).estimates.items()}
     except FitError:
-        return 0.0
-    return slopes if np.abs(slopes).max(initial=0) < 20 else 0.0  # else the effects are all but collinear
+        return zero
+    *alpha, alpha_sigma = (found.pop(ASSOCIATIONS[name], 0.0) for name in names)
+    gamma = np.array(list(found.values())) * spreads
+    slopes = np.concatenate([np.array(alpha) @ units.effects.forward, [alpha_sigma * units.marker_sd], gamma])
+    return slopes if np.abs(slopes).max() < 20 else zero  # else the effects are all but collinear
 
 
 def _piecewise_start(data: FollowUp, edges: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -179,12 +194,12 @@ def _weibull_start(data: FollowUp, edges: np.ndarray, eta: np.ndarray) -> tuple[
     return np.array([intercept, shape]), np.ones(2, bool)
 
 
-def subject_estimates(problem: Problem, result: Result) -> dict[str, np.ndarray]:
+def subject_estimates(problem: Problem, theta: np.ndarray, effects: np.ndarray) -> dict[str, np.ndarray]:
     """Each subject's level, slope and sigma: posterior means, on the user's scale."""
     units = problem.units
-    fixed = units.random_terms @ units.beta.to_user(result.theta[problem.model.at["beta"]])
+    fixed = units.random_terms @ units.beta.to_user(theta[problem.model.at["beta"]])
     columns = [
-        *(fixed[:, None] + units.effects.forward @ result.effects[:-1]),
-        result.effects[-1] * units.marker_sd,
+        *(fixed[:, None] + units.effects.forward @ effects[:-1]),
+        effects[-1] * units.marker_sd,
     ]
     return dict(zip(effect_names(problem.model), columns, strict=True))

@@ -24,11 +24,11 @@ class Regression(NamedTuple):
     log_likelihood: float
 
 
-def cox_regression(chosen: Selection, design: Design, tolerance: float = 1e-6) -> Regression:
+def cox_regression(chosen: Selection, design: Design) -> Regression:
     time, event = outcome(chosen.cohort, chosen.marker)
     sets = chosen.cohort.shared(("risk sets", chosen.marker), lambda: regressions.risk_sets(time, event))
     matrix, units = _standardised(design)
-    point, covariance, value = _maximum(regressions.cox(sets, matrix), np.zeros(len(matrix) - 1), tolerance)
+    point, covariance, value = _maximum(regressions.cox(sets, matrix), np.zeros(len(matrix) - 1), 1e-6)
     scale = np.diag(units.forward)[1:]
     return Regression(point * scale, covariance * scale * scale[:, None], value)
 

@@ -46,7 +46,7 @@ def true_values(
     chosen = inputs.select(data, marker, separation, min_measurements)
     terms = {name: latent[effect][chosen.used] for effect, name in ASSOCIATIONS.items() if effect in latent}
     varying = {name: column for name, column in terms.items() if np.ptp(column) > 0}
-    return _regress(chosen, varying, hazard, second_stage, second_stage_settings)
+    return regress(chosen, varying, hazard, second_stage, second_stage_settings)
 
 
 @checked_by(_check)
@@ -64,7 +64,7 @@ def naive(
     chosen = inputs.select(data, marker, separation, max(min_measurements, 2))
     level, variability = _own_summaries(chosen, measure)
     terms = {"alpha_0": level, "alpha_sigma" if measure == "sd" else f"alpha_{measure}": variability}
-    fit = _regress(chosen, terms, hazard, second_stage, second_stage_settings)
+    fit = regress(chosen, terms, hazard, second_stage, second_stage_settings)
     subjects = chosen.spread({"level": level, "sigma" if measure == "sd" else measure: variability})
     aims = unadjusted_targets(fit.estimates, ()) if measure == "sd" else dict.fromkeys(fit.estimates)
     return replace(fit, subjects=subjects, targets=aims)
@@ -96,10 +96,13 @@ def mixed_model(
     inputs.outcome(chosen.cohort, chosen.marker)
     first = location_scale.marker_model(chosen, mean, scale, slope, correlated)
     result = infer(first.problem, first.maximum, inference, level, rng)
-    effects = location_scale.subject_estimates(first.problem, result)
+    effects = location_scale.subject_estimates(first.problem, result.theta, result.effects)
     constant, absent = ([], []) if result.sampled else (first.degenerate, first.unidentified)
     terms = {ASSOCIATIONS[effect]: column for effect, column in effects.items() if effect not in constant}
-    fit = _regress(chosen, terms, hazard, second_stage, second_stage_settings)
+    if second_stage == "cox" and not result.sampled:
+        fit = location_scale.cox_stage(chosen, first, hazard)
+    else:
+        fit = regress(chosen, terms, hazard, second_stage, second_stage_settings)
     estimates = {**fit.estimates, **result.estimates}
     for effect in absent:
         estimates.pop(ASSOCIATIONS[effect], None)
@@ -143,7 +146,7 @@ def hazard_design(chosen: Selection, terms: Mapping[str, np.ndarray], hazard: st
     return Design(names, np.array([covariates.matrix[0], *terms.values(), *covariates.matrix[1:]]))
 
 
-def _regress(
+def regress(
     chosen: Selection,
     terms: Mapping[str, np.ndarray],
     hazard: str,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.contract import FitError
-from simstudy.inference.newton import Local, Stalled, ascent_step, clearly_positive, maximise
+from simstudy.inference.newton import Local, Stalled, ascent_step, maximise, solve_positive
 
 MAX_MOVE = 0.01  # in SEs: how far a finer rule may move any estimate
 MAX_SE_CHANGE = 0.008  # and by what share it may change the probed parameter's SE
@@ -72,7 +72,9 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
         if se_change > MAX_SE_CHANGE or move > max(0.001 * np.sqrt(size), MAX_MOVE):
             point, climbed = point + step / max(move, 1), None
         elif move < MAX_MOVE and abs(check.value - value) < 0.1 * max(1, size / 1500):
-            if probed is None and (index or move > 1e-4 * np.sqrt(size)):  # nothing vouches for the curvature
+            if probed is None and (
+                index or move > 2.5e-4 * np.sqrt(size)
+            ):  # nothing vouches for the curvature
                 with suppress(FitError):  # a nearly flat direction may lose its curvature
                     covariance = search.covariance(point, search.local(finer, 2, point), bool(zero.any()))
             theta = search.theta(np.where(zero, 0, point + step))
@@ -117,10 +119,10 @@ class _Search:
         return self._expanded(point)[0]
 
     def _jacobian(self, factor: np.ndarray) -> np.ndarray:
-        a, b, c, d = self.rows[:, None], self.columns[:, None], self.rows, self.columns
+        (same_row, of_column), (crossed, of_row) = _jacobian_pattern(len(self.rows))
         jacobian = np.eye(len(self.fixed))
-        jacobian[self.span, self.span] = (a == c) * factor[b, d] + (b == c) * factor[a, d]
-        return jacobian[:, self.free]
+        jacobian[self.span, self.span] = same_row * factor.take(of_column) + crossed * factor.take(of_row)
+        return jacobian.take(self.free, axis=1)
 
     def local(self, rule: Any, order: int, point: np.ndarray) -> Local:
         theta, factor = self._expanded(point)
@@ -138,7 +140,7 @@ class _Search:
             slopes, bend = self._matrix(result.gradient[self.span]), np.zeros_like(hessian)
             same_column = self.columns[:, None] == self.columns
             bend[self.span, self.span] = (slopes + slopes.T)[self.rows[:, None], self.rows] * same_column
-            hessian = jacobian.T @ hessian @ jacobian + bend[self.free[:, None], self.free]
+            hessian = jacobian.T @ hessian @ jacobian + bend.take(self.free, 0).take(self.free, 1)
         return Local(float(result.value), result.gradient @ jacobian, hessian, result)
 
     def climb(self, rule: Any, point: np.ndarray) -> tuple[np.ndarray, Local, np.ndarray]:
@@ -178,10 +180,18 @@ def _triangle(entries: int) -> tuple[np.ndarray, ...]:
     return np.tril_indices(int(np.sqrt(2 * entries)))
 
 
+@cache
+def _jacobian_pattern(entries: int) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
+    """d(LL')[a, b] / dL[c, d] is L[b, d] if a = c, plus L[a, d] if b = c: the masks and flat places."""
+    c, d = _triangle(entries)
+    a, b, size = c[:, None], d[:, None], c[-1] + 1
+    return (1.0 * (a == c), b * size + d), (1.0 * (b == c), a * size + d)
+
+
 def _inverse(information: np.ndarray) -> tuple[np.ndarray, bool]:
     """The inverse over the directions of positive curvature, and whether that is all of them."""
-    if clearly_positive(information):
-        return np.linalg.inv(information), True
+    if (inverse := solve_positive(information, np.eye(len(information)))) is not None:
+        return inverse, True
     curvature, directions = np.linalg.eigh(information)
     curved = curvature > 1e-11 * curvature[-1]
     return directions[:, curved] / curvature[curved] @ directions[:, curved].T, bool(curved.all())

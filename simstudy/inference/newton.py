@@ -1,9 +1,11 @@
 """Newton's method with a line search, for any smooth function."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from simstudy.contract import FitError
 
@@ -21,19 +23,22 @@ class Local(NamedTuple):
     extra: Any = None
 
 
-def clearly_positive(matrix: np.ndarray) -> bool:
-    """Whether a matrix is positive definite and far from singular: a quicker test than its eigenvalues."""
-    try:
-        pivots = np.linalg.cholesky(matrix).diagonal()
-    except np.linalg.LinAlgError:
-        return False
-    return bool(pivots.min(initial=1) > 1e-4 * pivots.max(initial=0))
+def solve_positive(matrix: np.ndarray, right: np.ndarray) -> np.ndarray | None:
+    """The solution, if the matrix is positive definite and far from singular.
+
+    LAPACK is called directly, since NumPy's checks cost more than so small a system does.
+    """
+    if not right.size:
+        return right
+    factor, solution, failed = dposv(matrix, right)
+    pivots = factor.diagonal().tolist()
+    return solution if not failed and min(pivots) > 1e-4 * max(pivots) else None
 
 
 def ascent_step(gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
     """Newton's step, with any curvature of the wrong sign reversed so that the step climbs."""
-    if clearly_positive(-hessian):
-        return np.linalg.solve(-hessian, gradient)
+    if (step := solve_positive(-hessian, gradient)) is not None:
+        return step
     curvature, directions = np.linalg.eigh(-hessian)
     curvature = np.maximum(np.abs(curvature), 1e-12 * np.abs(curvature).max() + 1e-300)
     return directions @ (gradient @ directions / curvature)
@@ -82,4 +87,4 @@ def maximise(
 
 
 def _finite(local: Local) -> bool:
-    return bool(np.isfinite(local.value + local.gradient.sum() + local.hessian.sum()))
+    return math.isfinite(local.value + local.gradient.sum() + local.hessian.sum())
