@@ -56,6 +56,7 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
                 point, climbed, zero = search.climb(rule, point)
                 covariance, value = search.covariance(point, climbed, bool(zero.any())), climbed.value
             except FitError as error:
+                errors[rule] = np.inf
                 # A coarse rule may be to blame, and is the usual cause of a stall.
                 if index == len(rules) - 2 or (index >= 2 and not isinstance(error, Stalled)):
                     raise NoMaximum(str(error), search.theta(search.latest)) from None
@@ -72,9 +73,7 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
         if se_change > MAX_SE_CHANGE or move > max(0.001 * np.sqrt(size), MAX_MOVE):
             point, climbed = point + step / max(move, 1), None
         elif move < MAX_MOVE and abs(check.value - value) < 0.1 * max(1, size / 1500):
-            if probed is None and (
-                index or move > 2.5e-4 * np.sqrt(size)
-            ):  # nothing vouches for the curvature
+            if probed is None and max(errors.values()) > 2.5e-4 * np.sqrt(size):  # the curvature is in doubt
                 with suppress(FitError):  # a nearly flat direction may lose its curvature
                     covariance = search.covariance(point, search.local(finer, 2, point), bool(zero.any()))
             theta = search.theta(np.where(zero, 0, point + step))

@@ -156,9 +156,7 @@ class LocationScale:
             return [Predictor(slice(i, i + 1), lambda x: x[0]) for i in range(at[name].start, at[name].stop)]
 
         def residual(row: int) -> Predictor:
-            return Predictor(
-                at["beta"], lambda beta: measured.observed[row] - dot(beta, measured.design[row])
-            )
+            return Predictor(at["beta"], lambda beta: measured.observed[row] - beta @ measured.design[row])
 
         predictors = {
             "residuals": [residual(row) for row in range(self.effects)],

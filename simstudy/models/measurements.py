@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.models.crossproducts import cross_products
-from simstudy.models.gaussian import dot
 
 
 class Measurements(NamedTuple):
@@ -42,4 +41,4 @@ def reduce_visits(
 
 def within_squares(within: Any, beta: Any) -> Any:
     """The residual sum of squares that the random effects cannot explain."""
-    return within[-1, -1] + dot(beta, dot(beta, within[:-1, :-1]) - 2 * within[-1, :-1])
+    return within[-1, -1] + beta @ (beta @ within[:-1, :-1] - 2 * within[-1, :-1])
