@@ -74,8 +74,7 @@ def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np
             point, climbed = point + step / max(move, 1), None
         elif move < MAX_MOVE and abs(check.value - value) < 0.1 * max(1, size / 1500):
             if probed is None and max(errors.values()) > 2.5e-4 * np.sqrt(size):  # the curvature is in doubt
-                with suppress(FitError):  # a nearly flat direction may lose its curvature
-                    covariance = search.covariance(point, search.local(finer, 2, point), bool(zero.any()))
+                covariance = search.settled(covariance, point, rules[index + 1 :], bool(zero.any()))
             theta = search.theta(np.where(zero, 0, point + step))
             return Maximum(theta, free, covariance, bool(zero.any()), errors, check.extra)
         else:  # too small a move to change the curvature, so only the gradient is redone
@@ -172,6 +171,17 @@ class _Search:
             raise FitError("the information matrix is singular: these data do not identify every parameter")
         jacobian = self._jacobian(self._expanded(point)[1])
         return jacobian @ _inverse(-here.hessian)[0] @ jacobian.T
+
+    def settled(
+        self, covariance: np.ndarray, point: np.ndarray, rules: Sequence, singular: bool
+    ) -> np.ndarray:
+        """The covariance under ever finer rules, until the SEs stop changing."""
+        with suppress(FitError):  # a nearly flat direction may lose its curvature
+            for rule in rules:
+                before, covariance = covariance, self.covariance(point, self.local(rule, 2, point), singular)
+                if np.allclose(np.diag(covariance), np.diag(before), rtol=2 * MAX_SE_CHANGE, atol=0):
+                    break
+        return covariance
 
 
 @cache
