@@ -56,7 +56,7 @@ def test_separate_maximises_each_markers_brute_force_likelihood():
         ({"n_markers": 2}, 15),
         ({"n_markers": 2, "events": "one"}, 15),
         (SLOPES | {"events": "one"}, 5),
-        pytest.param(SLOPES, 6, marks=slow),
+        pytest.param(SLOPES, 9, marks=slow),
         pytest.param({"n_markers": 3}, 9, marks=slow),
         pytest.param({"n_markers": 3, "events": "one", "baseline": "exponential"}, 9, marks=slow),
     ],
