@@ -11,12 +11,12 @@ from simstudy.api.fit_folder import FRAMES
 from simstudy.config.settings import conform
 from simstudy.contract import Between, Fit, InputError, suggest
 from simstudy.data import polynomials
-from simstudy.data.cells import as_typed
 from simstudy.data.cohort import Cohort
-from simstudy.data.files import Source
 from simstudy.data.formulas import declared_factors, variables
 from simstudy.data.monitors import SIMULATED, read_monitor_export
+from simstudy.data.wording import as_typed
 from simstudy.estimators.poly_analysis import Analysis, DailyLimits, usual_limits
+from simstudy.reading.files import Source
 from simstudy.report.ambulatory import tables as layouts
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.page import Picture, write_page

@@ -12,18 +12,18 @@ import pandas as pd
 
 from simstudy.api import fit_folder
 from simstudy.api.fit_options import FORMULAS, Options, settings_of, sort_options
+from simstudy.cohort_report.fits import Model, estimates_frame, models_frame, subjects_frame
+from simstudy.cohort_report.page import report_cohort
 from simstudy.config.plugins import require_label
 from simstudy.config.settings import conform
 from simstudy.contract import Between, Fit, InputError, as_fit, describe_failure
-from simstudy.data.assemble import Assembled, assemble
 from simstudy.data.cohort import Cohort
-from simstudy.data.files import Source
 from simstudy.data.formulas import declared_factors, rename
-from simstudy.data.layout import Layout, Names
-from simstudy.data.tables import count
+from simstudy.data.wording import count
 from simstudy.plan import Plugin
-from simstudy.report.cohort.fits import Model, estimates_frame, models_frame, subjects_frame
-from simstudy.report.cohort.page import report_cohort
+from simstudy.reading.assemble import Assembled, assemble
+from simstudy.reading.files import Source
+from simstudy.reading.layout import Layout, Names
 from simstudy.report.files import file_name, write_csv
 from simstudy.report.formats import to_terminal
 from simstudy.report.table import Table

@@ -12,7 +12,7 @@ import yaml
 
 from simstudy import store
 from simstudy.contract import InputError
-from simstudy.data.files import locate
+from simstudy.reading.files import locate
 from simstudy.report.formats import spreadsheet_safe
 
 HEADING = "# The settings of `simstudy fit`.\n"

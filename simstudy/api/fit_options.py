@@ -7,8 +7,8 @@ from typing import Any, Literal, get_origin
 from simstudy.config.plugins import as_entry, resolve_estimators
 from simstudy.config.settings import conform
 from simstudy.contract import InputError, suggest
-from simstudy.data.layout import Layout
 from simstudy.plan import Plugin, plain
+from simstudy.reading.layout import Layout
 
 FORMULAS = ("mean", "scale", "hazard")
 READING = {"encoding": str, "decimal": Literal["point", "comma"] | None, "missing": Sequence[Any]}

@@ -11,7 +11,7 @@ import pandas as pd
 
 from simstudy import measures, store
 from simstudy.contract import InputError
-from simstudy.data.files import read_table
+from simstudy.reading.files import read_table
 from simstudy.report.comparison import SCENARIOS
 from simstudy.report.files import write_csv
 from simstudy.report.options import read_options, refuse_unknown

@@ -13,10 +13,10 @@ import pandas as pd
 from simstudy import store
 from simstudy.api.report import Tell, checked_view, publish
 from simstudy.contract import InputError
-from simstudy.data.estimates import COLUMNS, Truth, read_estimates
-from simstudy.data.files import Source, describe, locate
 from simstudy.measures import MEASURES
 from simstudy.plan import plain
+from simstudy.reading.estimates import COLUMNS, Truth, read_estimates
+from simstudy.reading.files import Source, describe, locate
 from simstudy.report.options import COUNTS, NAMES, flatten, read_options, refuse_unknown
 
 _RESERVED = (*MEASURES, *(f"{name}_mcse" for name in MEASURES), *COUNTS, "measure", "fits", "failed")

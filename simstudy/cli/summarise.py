@@ -22,8 +22,8 @@ from pathlib import Path
 
 from simstudy.api.summarise import summarise
 from simstudy.cli.report import read_arguments
-from simstudy.data.estimates import COLUMNS
-from simstudy.data.files import locate
+from simstudy.reading.estimates import COLUMNS
+from simstudy.reading.files import locate
 
 
 def main(arguments: list[str]) -> None:

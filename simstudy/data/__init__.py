@@ -1,1 +1,1 @@
-"""The cohort type, formulas, and the reading of files."""
+"""The cohort, and formulas over its columns."""

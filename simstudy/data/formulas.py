@@ -12,12 +12,13 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from simstudy.contract import InputError, suggest
 from simstudy.data.cohort import Cohort
+from simstudy.data.wording import as_typed, first_few
 
 MAX_LEVELS = 100
 #: Quoted text, a `quoted name`, or a name that is not a function, a keyword argument or part of a number.
@@ -31,11 +32,21 @@ class Design(NamedTuple):
     matrix: np.ndarray
 
 
+class Use(NamedTuple):
+    """One place where a formula reads a column."""
+
+    column: str
+    #: plain: `x`. factor: `C(x)`. text: `I(x == "a")`. number: any other transform, such as `log(x)`.
+    kind: Literal["plain", "factor", "text", "number"]
+    reference: str | float | None = None  # as in `C(x, 2)`
+
+
 class _Part(NamedTuple):
     """What a term multiplies: a column, or `code` that reads its `columns` as _0, _1 and so on."""
 
     label: str
     columns: tuple[str, ...]
+    uses: tuple[Use, ...]
     code: CodeType | None = None
 
 
@@ -84,10 +95,25 @@ def variables(formula: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for term in _terms(formula) for part in term for name in part.columns))
 
 
+def uses(formula: str) -> list[Use]:
+    return [use for term in _terms(formula) for part in term for use in part.uses]
+
+
 def declared_factors(formula: str) -> set[str]:
     """The columns that a formula reads as `C(column)`."""
-    parts = (part for term in _terms(formula) for part in term)
-    return {part.label for part in parts if part.code and part.columns == (part.label,)}
+    return {use.column for use in uses(formula) if use.kind == "factor"}
+
+
+def transformed(expression: str, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    """One transform of numeric columns, such as `log(sbp)`. Where it is undefined, it is not finite."""
+    parts = [part for term in _terms(expression) for part in term]
+    try:
+        values = [_evaluate(part, [columns[name] for name in part.columns]) for part in parts]
+    except Exception as error:  # anything that a user's transform raises
+        raise InputError(f"cannot use {expression}: {_first_line(error)}") from None
+    if len(values) != 1 or isinstance(values[0], _Factor) or len(values[0]) != 1:
+        raise InputError(f"{expression} must give one column of numbers, as log(sbp) and I(sbp - dbp) do.")
+    return next(iter(values[0].values()))
 
 
 def rename(formula: str, names: Mapping[str, str]) -> str:
@@ -111,7 +137,7 @@ def _replace_names(text: str, replace: Callable[[str], str]) -> str:
 def _terms(formula: str) -> tuple[tuple[_Part, ...], ...]:
     plain = dict.fromkeys(term for term in map(str.strip, formula.split("+")) if term not in ("", "1"))
     if all(map(str.isidentifier, plain)):
-        return tuple((_Part(name, (name,)),) for name in plain)
+        return tuple((_column(name),) for name in plain)
     # Columns get stand-in names, so that formulaic and Python need not cope with the real ones.
     stand_ins: dict[str, str] = {}
     masked = _replace_names(formula, lambda name: stand_ins.setdefault(name, f"_{len(stand_ins)}"))
@@ -141,9 +167,13 @@ def _parse(formula: str, real: Mapping[str, str]) -> tuple[tuple[_Part, ...], ..
     )
 
 
+def _column(name: str) -> _Part:
+    return _Part(name, (name,), (Use(name, "plain"),))
+
+
 def _part(code: str, real: Mapping[str, str]) -> _Part:
     if code in real:
-        return _Part(real[code], (real[code],))
+        return _column(real[code])
     tree = ast.parse(code, mode="eval")
     own: dict[str, str] = {}
     for node in ast.walk(tree):
@@ -151,10 +181,18 @@ def _part(code: str, real: Mapping[str, str]) -> _Part:
             node.id = own.setdefault(real[node.id], f"_{len(own)}")
     if not own:
         raise ValueError(f"{code} reads no column.")
-    if re.match(r"(C|factor)\(", code) and isinstance(tree.body, ast.Call) and tree.body.args:
+    is_factor = bool(re.match(r"(C|factor)\(", code) and isinstance(tree.body, ast.Call) and tree.body.args)
+    if is_factor:
         code = ast.unparse(ast.parse(code, mode="eval").body.args[0])  # type: ignore[attr-defined]
     label = _replace_names(code, lambda name: real.get(name, name)).replace(" ** ", "^")
-    return _Part(label, tuple(own), compile(tree, "<formula>", "eval"))
+    constants = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
+    words = [value for value in constants if isinstance(value, str)]
+    if is_factor and code in real:
+        numbers = [value for value in constants if isinstance(value, int | float)]
+        found = [Use(label, "factor", next(iter([*words, *numbers]), None))]
+    else:
+        found = [Use(name, "text" if words else "number") for name in own]
+    return _Part(label, tuple(own), tuple(found), compile(tree, "<formula>", "eval"))
 
 
 @cache
@@ -177,10 +215,10 @@ def _factor(column: Any, reference: Any = None) -> _Factor:
     else:
         distinct, codes = np.unique(column, return_inverse=True)
         values = distinct.tolist()
-    levels = [_level(value) for value in values]
+    levels = [as_typed(value) for value in values]
     first = 0
     if reference is not None:
-        reference = _level(getattr(reference, "base", reference))
+        reference = as_typed(getattr(reference, "base", reference))
         if reference not in levels:
             raise ValueError(f"there is no level {reference}. {suggest(reference, levels)}")
         first = levels.index(reference)
@@ -193,10 +231,6 @@ def _factor(column: Any, reference: Any = None) -> _Factor:
     places = np.zeros(len(levels), np.int8)
     places[order] = range(len(order))
     return _Factor([levels[code] for code in order], places[codes])
-
-
-def _level(value: Any) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
 def _evaluate(part: _Part, columns: list[Any]) -> _Factor | dict[str, np.ndarray]:
@@ -273,8 +307,6 @@ def _coded(part: _Part, value: _Factor | dict[str, np.ndarray], has_margin: bool
 
 def _check_finite(name: str, column: np.ndarray, ids: np.ndarray, subject: np.ndarray | None) -> None:
     if not np.isfinite(column).all():
-        from simstudy.data.cells import first_few
-
         wrong = np.flatnonzero(~np.isfinite(column))
         whose = first_few(ids[wrong if subject is None else subject[wrong]])
         raise InputError(

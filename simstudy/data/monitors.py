@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.data import cells, clock
-from simstudy.data.cells import first_few
 from simstudy.data.cohort import Cohort
-from simstudy.data.columns import EVENT_CODINGS, covariate, subject_ids
-from simstudy.data.files import Source, describe, read_table
-from simstudy.data.tables import count
+from simstudy.data.wording import as_typed, count, first_few
+from simstudy.reading import cells, clock
+from simstudy.reading.columns import EVENT_CODINGS, covariate, subject_ids
+from simstudy.reading.files import Source, describe, read_table
 
 SIMULATED = "simulated"  # the column with which the generator marks its data
 IMPLAUSIBLE = 4  # times the median: no pressure or pulse, but codes such as 999 are
@@ -114,7 +113,7 @@ def _without_failures(
 
 def _marked(column: pd.Series, subject: np.ndarray) -> np.ndarray:
     """The subjects with a yes in any row."""
-    words = column.map(lambda value: cells.as_typed(value).casefold(), na_action="ignore")
+    words = column.map(lambda value: as_typed(value).casefold(), na_action="ignore")
     no, yes = zip(*EVENT_CODINGS, strict=True)
     if not words.dropna().isin(no + yes).all():
         raise InputError(

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simstudy import InputError
-from simstudy.data.assemble import assemble
-from simstudy.data.layout import Layout
+from simstudy.reading.assemble import assemble
+from simstudy.reading.layout import Layout
 
 # Subject 3 has one measurement and subject 4 none; 1 and 3 have the same event time.
 VISITS = pd.DataFrame(

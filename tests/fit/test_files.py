@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simstudy import InputError
-from simstudy.data.cells import numbers
-from simstudy.data.files import read_table
+from simstudy.reading.cells import numbers
+from simstudy.reading.files import read_table
 
 TABLE = pd.DataFrame(
     {

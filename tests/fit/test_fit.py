@@ -14,7 +14,7 @@ import pytest
 import simstudy
 from simstudy import Estimate, Fit, FitError, InputError
 from simstudy.cli import main
-from simstudy.report.cohort.survival import kaplan_meier
+from simstudy.cohort_report.survival import kaplan_meier
 
 COLUMNS = {"time": "year", "markers": ["sbp"], "event_time": "years", "event": "cvd"}
 TYPED = ["time=year", "markers=[sbp]", "event_time=years", "event=cvd"]

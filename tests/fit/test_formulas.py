@@ -4,7 +4,15 @@ import pytest
 from formulaic import model_matrix
 
 from simstudy import Cohort, InputError
-from simstudy.data.formulas import check_terms, rename, subject_design, variables, visit_design
+from simstudy.data.formulas import (
+    check_terms,
+    rename,
+    subject_design,
+    transformed,
+    uses,
+    variables,
+    visit_design,
+)
 
 
 @pytest.fixture(scope="module")
@@ -94,3 +102,19 @@ def test_renaming_touches_only_columns():
     renamed = rename(formula, {"year": "time", "df": "d f", "log": "no"})
     assert renamed == 'time + log(time) + years + C(`d f`, "year") + bs(x, df=3) + time:x'
     assert variables(renamed) == ("time", "years", "d f", "x")
+
+
+def test_each_use_of_a_column_is_told_apart():
+    found = uses('a + C(b) + C(c, 2) + factor(d, Treatment("m")) + log(e):I(f == "x") + C(g > 2)')
+    assert sorted(found) == [
+        ("a", "plain", None), ("b", "factor", None), ("c", "factor", 2), ("d", "factor", "m"),
+        ("e", "number", None), ("f", "text", None), ("g", "number", None),
+    ]  # fmt: skip
+
+
+def test_a_transform_gives_one_column():
+    columns = {"a": np.array([4.0, 9.0]), "b c": np.array([1.0, 2.0])}
+    assert transformed("I(sqrt(a) - `b c`)", columns).tolist() == [1, 1]
+    for expression in ("C(a)", "a + log(a)"):
+        with pytest.raises(InputError, match="one column of numbers"):
+            transformed(expression, columns)

@@ -11,8 +11,9 @@ import pandas as pd
 from scipy import special
 
 from simstudy.contract import InputError, suggest
-from simstudy.data import cells
-from simstudy.data.files import Source, describe, read_table
+from simstudy.data.wording import as_typed, first_few
+from simstudy.reading import cells
+from simstudy.reading.files import Source, describe, read_table
 
 #: Each role, and the names that its column may have without being mapped.
 COLUMNS = {
@@ -110,7 +111,7 @@ def _identities(table: pd.DataFrame, roles: Mapping[str, str]) -> pd.DataFrame:
         if role == "parameter":  # a failed fit may name none
             column = column.astype(object).fillna("")
         if (blank := column.isna()).any():
-            rows = cells.first_few(np.flatnonzero(blank) + 1)
+            rows = first_few(np.flatnonzero(blank) + 1)
             raise InputError(f"column {roles[role]} is empty in data row {rows}. Fill it in.")
         frame[role] = (
             column
@@ -126,7 +127,7 @@ def _plain(column: pd.Series, as_text: bool = False) -> pd.Series:
         whole = column.dtype.kind == "f" and (column % 1 == 0).all() and column.abs().max() < 2**53
         return column.astype(int) if whole else column
     codes, values = pd.factorize(column)
-    return pd.Series(np.array([*map(cells.as_typed, values), "NA"], object)[codes], column.index)
+    return pd.Series(np.array([*map(as_typed, values), "NA"], object)[codes], column.index)
 
 
 def _conditions(columns: pd.DataFrame, reserved: Collection[str]) -> pd.DataFrame:
@@ -179,8 +180,8 @@ def _refuse_duplicates(frame: pd.DataFrame, unused: list[str]) -> None:
     if repeated.empty:
         return
     first = repeated.iloc[0]
-    rows = cells.first_few(np.flatnonzero((frame == first).all(axis=1)) + 1)
-    example = ", ".join(f"{name} {cells.as_typed(value)}" for name, value in first.items())
+    rows = first_few(np.flatnonzero((frame == first).all(axis=1)) + 1)
+    example = ", ".join(f"{name} {as_typed(value)}" for name, value in first.items())
     remedy = "Remove the duplicates"
     if unused:
         remedy += (
@@ -226,7 +227,7 @@ def _completed(numbers: dict[str, np.ndarray], level: float) -> dict[str, np.nda
     }
     for fault, rows in faults.items():
         if rows.any():
-            raise InputError(f"{fault} in data row {cells.first_few(np.flatnonzero(rows) + 1)}. Correct it.")
+            raise InputError(f"{fault} in data row {first_few(np.flatnonzero(rows) + 1)}. Correct it.")
     distinct, position = np.unique(df, return_inverse=True)
     with np.errstate(all="ignore"):
         half = special.stdtrit(distinct, (1 + level) / 2)[position] * se

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection
 
+from simstudy.cohort_report.description import any_event
+from simstudy.cohort_report.fits import Model
+from simstudy.cohort_report.survival import FITTED_EVERY, Check
 from simstudy.data.cohort import Cohort
-from simstudy.data.layout import Names
-from simstudy.report.cohort.description import any_event
-from simstudy.report.cohort.fits import Model
-from simstudy.report.cohort.survival import FITTED_EVERY, Check
+from simstudy.reading.layout import Names
 from simstudy.report.files import file_name
 from simstudy.report.page import Picture
 from simstudy.report.style import GREY, PALETTE, WIDTH, figure

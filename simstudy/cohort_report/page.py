@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from simstudy.data.assemble import Assembled
-from simstudy.data.tables import count
-from simstudy.report.cohort.description import characteristics
-from simstudy.report.cohort.fits import Model
-from simstudy.report.cohort.survival import survival_checks, survival_table
-from simstudy.report.cohort.tables import fit_tables
+from simstudy.cohort_report.description import characteristics
+from simstudy.cohort_report.fits import Model
+from simstudy.cohort_report.survival import survival_checks, survival_table
+from simstudy.cohort_report.tables import fit_tables
+from simstudy.data.wording import count
+from simstudy.reading.assemble import Assembled
 from simstudy.report.files import write_tables
 from simstudy.report.page import write_page
 from simstudy.report.table import Table
@@ -37,7 +37,7 @@ def report_cohort(
     write_tables(tables, folder)
     pictures = []
     if figures:
-        from simstudy.report.cohort.figures import CohortFigures
+        from simstudy.cohort_report.figures import CohortFigures
 
         pictures = CohortFigures(cohort, names, folder / "figures").draw(models, checks)
     sections: dict[str, list] = {

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.data import cells
-from simstudy.data.cells import as_typed, first_few
 from simstudy.data.formulas import MAX_LEVELS, quoted
+from simstudy.data.wording import as_typed, first_few
+from simstudy.reading import cells
 
 #: The codings that say which value is the event, as (censored, event).
 EVENT_CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))

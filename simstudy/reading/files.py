@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from simstudy.contract import InputError, suggest
-from simstudy.data import cells
+from simstudy.data.wording import as_typed, first_few
+from simstudy.reading import cells
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -54,7 +55,7 @@ def read_table(
                 f"it has no column {' or '.join(map(repr, absent))}. {suggest(absent[0], header)}"
             )
         chosen = {name: table.iloc[:, place].reset_index(drop=True) for name, place in places.items()}
-        frame = _tidy(chosen, text, [cells.as_typed(value) for value in missing], decimal, separator)
+        frame = _tidy(chosen, text, [as_typed(value) for value in missing], decimal, separator)
         if frame.empty:
             raise InputError("it has no rows of data.")
     except InputError as error:
@@ -195,7 +196,7 @@ def _workbook(path: Path, sheet: str | None, wanted: list[str]) -> pd.DataFrame:
         best = _header(rows, wanted)
         name, number = best[0]
         if len(sheets := dict.fromkeys(name for name, _ in best)) > 1:
-            raise InputError(f"sheets {cells.first_few(sheets)} could each be meant. Name one: {path}#{name}")
+            raise InputError(f"sheets {first_few(sheets)} could each be meant. Name one: {path}#{name}")
         return book.parse(name, **options).iloc[number + 1 :].set_axis(rows[name, number], axis=1)
 
 
@@ -255,10 +256,10 @@ def _tidy(
 
 def _trim(column: pd.Series, missing: Sequence[str]) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        blank = [level for level in column.cat.categories if cells.as_typed(level).strip() in ("", *missing)]
+        blank = [level for level in column.cat.categories if as_typed(level).strip() in ("", *missing)]
         return column.cat.remove_categories(blank) if blank else column
     if column.dtype.kind not in "OU":
         return column
     if column.dtype == object:
-        column = column.map(cells.as_typed, na_action="ignore").astype("string")
+        column = column.map(as_typed, na_action="ignore").astype("string")
     return cells.as_text(cells.trimmed(pa.array(column).cast(pa.large_string()), missing))

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.data import columns
-from simstudy.data.cells import first_few
 from simstudy.data.cohort import Cohort
-from simstudy.data.files import Source, name_key
 from simstudy.data.formulas import declared_factors, variables
-from simstudy.data.layout import Layout, Names, free_names, names_and_levels
-from simstudy.data.tables import Tables, count, take
-from simstudy.data.timeline import read_times
+from simstudy.data.wording import count, first_few
+from simstudy.reading import columns
+from simstudy.reading.files import Source, name_key
+from simstudy.reading.layout import Layout, Names, free_names, names_and_levels
+from simstudy.reading.tables import Tables, take
+from simstudy.reading.timeline import read_times
 
 
 class Assembled(NamedTuple):

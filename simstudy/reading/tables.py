@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, suggest
-from simstudy.data.cells import first_few
-from simstudy.data.columns import subject_ids
-from simstudy.data.files import Source, describe, read_table
-from simstudy.data.layout import Layout
+from simstudy.data.wording import count, first_few
+from simstudy.reading.columns import subject_ids
+from simstudy.reading.files import Source, describe, read_table
+from simstudy.reading.layout import Layout
 
 #: Turns a column, given each row's id, into an array or a Categorical.
 Convert = Callable[[pd.Series, pd.Series], Any]
@@ -156,7 +156,3 @@ class Tables:
 def take(column: Any, rows: np.ndarray) -> Any:
     """These rows of an array or Categorical, with a missing value for -1."""
     return pd.api.extensions.take(column, rows, allow_fill=True)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,24 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.contract import InputError
+from simstudy.data.wording import as_typed, first_few
 
 #: As R, Stata, SAS, pandas, databases and spreadsheets write a missing value.
 MISSING = ("", ".", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", "NaT")
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 SPACERS = " '’\u00a0\u202f"  # which separate thousands, as the other mark does
 OTHER_MARK = {".": ",", ",": "."}
-
-
-def first_few(values: Iterable[Any], limit: int = 5) -> str:
-    """The first distinct values, for a message."""
-    distinct = pd.unique(values if isinstance(values, np.ndarray | pd.Series) else pd.Series(list(values)))
-    shown = ", ".join(as_typed(value)[:40] for value in distinct[:limit])
-    return shown if len(distinct) <= limit else f"{shown} and {len(distinct) - limit} more"
-
-
-def as_typed(value: Any) -> str:
-    """A value as people write it: 2 and not 2.0."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
 def trimmed(cells: pa.Array, missing: Sequence[str]) -> pa.Array:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.data import columns
-from simstudy.data.layout import Layout
-from simstudy.data.tables import Tables, take
+from simstudy.reading import columns
+from simstudy.reading.layout import Layout
+from simstudy.reading.tables import Tables, take
 
 DAYS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.data import cells
+from simstudy.data.wording import as_typed, first_few
+from simstudy.reading import cells
 
 #: The day is cut at 00:30, so that no reading lies more than half an hour outside hours 1 to 24.
 CUT = 0.5
@@ -38,7 +39,7 @@ def hours_of_day(column: pd.Series, ids: pd.Series, date_format: str | None = No
 
 def _from_timestamps(column: pd.Series, ids: pd.Series, date_format: str | None) -> np.ndarray:
     if column.dtype.kind != "M":
-        text = column.map(cells.as_typed, na_action="ignore").astype("string")
+        text = column.map(as_typed, na_action="ignore").astype("string")
         if date_format == "%H%M":
             text = text.str.zfill(4)
         if "%z" in str(date_format):
@@ -59,7 +60,7 @@ def _from_clock(column: pd.Series, ids: pd.Series) -> np.ndarray:
         cause = column[wrong & pd.to_numeric(column, errors="coerce").isna()]  # the words among any numbers
         cause = cause if len(cause) else column[wrong]
         raise InputError(
-            f"column {column.name} has {cells.first_few(cause, 3)} (id {cells.first_few(ids[cause.index])}), "
+            f"column {column.name} has {first_few(cause, 3)} (id {first_few(ids[cause.index])}), "
             f"which is no time of day. {_REMEDY}"
         )
     if not twelve_hour.any() and (hour.min(), hour.max()) == (1, 12):
@@ -78,8 +79,8 @@ def _from_numbers(column: pd.Series, ids: pd.Series) -> np.ndarray:
         serial = np.isin(known // 10_000, (2, 3, 4, 5)).all() and (known % 1).any()  # days since 1900
         remedy = _EXCEL if serial else _REMEDY
         raise InputError(
-            f"column {column.name} has {cells.first_few(hours[wrong], 3)} "
-            f"(id {cells.first_few(ids[wrong])}), which is no hour of the day. {remedy}"
+            f"column {column.name} has {first_few(hours[wrong], 3)} "
+            f"(id {first_few(ids[wrong])}), which is no hour of the day. {remedy}"
         )
     if len(np.unique(known)) > 2 and known.max() < 2:
         raise InputError(f"column {column.name} seems to hold fractions of a day. {_EXCEL}")

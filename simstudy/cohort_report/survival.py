@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.cohort_report.fits import Model
 from simstudy.data.cohort import Cohort
-from simstudy.data.layout import Names
-from simstudy.report.cohort.fits import Model
+from simstudy.reading.layout import Names
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
 
 POINTS = 400  # at which the Kaplan-Meier curve is drawn, whatever the cohort's size

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
+from simstudy.cohort_report.fits import Model, hazard_ratio
 from simstudy.contract import Estimate
 from simstudy.data.formulas import variables
-from simstudy.report.cohort.fits import Model, hazard_ratio
 from simstudy.report.files import file_name
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
 from simstudy.report.text import Words, symbol

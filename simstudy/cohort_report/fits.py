@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, Fit, as_fit
-from simstudy.data.layout import Names
+from simstudy.reading.layout import Names
 
 _NUMBERS = ("estimate", "se", "lower", "upper")
 _RATIOS = {"hazard_ratio": "estimate", "hazard_ratio_lower": "lower", "hazard_ratio_upper": "upper"}

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.data.cells import as_typed
 from simstudy.data.cohort import Cohort
-from simstudy.data.layout import Names, own_columns
+from simstudy.data.wording import as_typed
+from simstudy.reading.layout import Names, own_columns
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
 
 VISITS_SHOWN = 3
