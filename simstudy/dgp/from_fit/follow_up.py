@@ -21,7 +21,7 @@ _PILOT_SIZE = 20_000
 
 def censoring_settings(time: np.ndarray, event: np.ndarray) -> dict[str, Any]:
     """The end of follow-up, and the Kaplan-Meier curve of censoring at a few times."""
-    end = mean_of(np.sort(time)[-MIN_GROUP:])
+    end = mean_of(np.sort(time)[-MIN_GROUP:], among=time)
     settings = {"follow_up": rounded(end)}
     censored = time[(event == 0) & (time < end)]
     if len(censored) < MIN_GROUP:
@@ -59,7 +59,7 @@ def visit_settings(cohort: Cohort, end: np.ndarray) -> dict[str, Any]:
         share = len(rows) / cohort.n_subjects
         gap, sd = mean_and_sd(time[rows] - (time[rows - 1] if number else 0))
         gaps = draw_gaps(rng, gap, sd, _PILOT_SIZE)
-        stretch = _stretch(gaps, previous, limit, time[rows].mean(), share / coming) if number and sd else 1
+        stretch = _stretch(gaps, previous, limit, mean_of(time[rows]), share / coming) if number and sd else 1
         previous = previous + stretch * gaps
         stays = share / max(coming * np.mean(previous <= limit), share)
         coming *= stays

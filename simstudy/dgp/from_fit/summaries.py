@@ -8,6 +8,9 @@ import numpy as np
 MIN_GROUP = 5
 #: The most groups of equal size. Those in the tails are smaller, so as to follow a skewed law.
 _MAX_GROUPS = 20
+#: An outlier lies further from its neighbour than this many times the range of the group's inner values.
+#: Nearer than that, a reader's guess at it would be out by as much as the gap itself.
+_OUTLYING = 5
 
 
 def smallest_group(n_subjects: int) -> int:
@@ -15,9 +18,51 @@ def smallest_group(n_subjects: int) -> int:
     return max(MIN_GROUP, n_subjects // 2000)
 
 
-def mean_of(values: np.ndarray) -> float:
-    """The mean, exact where the values are tied."""
+def mean_of(group: np.ndarray, among: np.ndarray | None = None) -> float:
+    """The mean of a group that is taken from `among`, with no subject's value to be worked out from it."""
+    values = _masked(np.sort(group), _common(group if among is None else among))
+    return _mean(values)
+
+
+def _mean(values: np.ndarray) -> float:
+    """Exact where the values are tied."""
     return float(values[0] + (values - values[0]).mean())
+
+
+def _without_noise(values: np.ndarray) -> np.ndarray:
+    """Values to compare for ties. Differences of times that should be equal may differ in the last bits."""
+    return np.asarray(values, np.float32)
+
+
+def _common(values: np.ndarray) -> np.ndarray:
+    """The values that enough subjects have for a reader to know them: a cap, a zero, a planned time."""
+    distinct, counts = np.unique(_without_noise(values), return_counts=True)
+    return distinct[counts >= MIN_GROUP]
+
+
+def _masked(ordered: np.ndarray, common: np.ndarray) -> np.ndarray:
+    """A sorted group, changed so that its mean and SD turn on no single subject.
+
+    A reader can subtract the tied values from a mean. If that would leave only a few subjects, each of those
+    takes the nearest tied value. A reader can also guess the rest of a group well enough to find its one
+    outlier, so an outlier takes its neighbour's value.
+    """
+    keys = _without_noise(ordered)
+    known = np.isin(keys, common)
+    _, tie, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    alone = ~known & (counts[tie] == 1)
+    if alone.sum() == 1 and not known.any():
+        known = ~alone
+    values = ordered.astype(float)
+    if known.any() and (~known).sum() < MIN_GROUP:
+        for index in np.flatnonzero(~known):
+            values[index] = values[known][np.abs(values[known] - values[index]).argmin()]
+    if len(values) >= MIN_GROUP:
+        widest_gap = _OUTLYING * (values[-2] - values[1])
+        for end, neighbour in ((0, 1), (-1, -2)):
+            if not known[end] and abs(values[end] - values[neighbour]) > widest_gap:
+                values[end] = values[neighbour]
+    return values
 
 
 def group_means(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,17 +74,16 @@ def group_means(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lower.append(lower[-1] + step)
         step = min(2 * step, widest)
     edges = np.array([*lower, *(size - edge for edge in reversed(lower))])
-    means = [mean_of(group) for group in np.split(ordered, edges[1:-1])]
+    common = _common(ordered)
+    means = [_mean(_masked(group, common)) for group in np.split(ordered, edges[1:-1])]
     return 50 * (edges[:-1] + edges[1:]) / size, np.array(means)
 
 
 def mean_and_sd(values: np.ndarray) -> tuple[float, float]:
-    """Where all but a few values are tied, these would give the few away. Then the tie stands for all."""
-    middle = float(np.median(values))
-    tied = np.isclose(values, middle, rtol=1e-9, atol=0).sum()
-    if tied >= MIN_GROUP > len(values) - tied:
-        return middle, 0.0
-    return float(values.mean()), float(values.std())
+    masked = _masked(np.sort(values), _common(values))
+    if np.ptp(_without_noise(masked)) == 0:
+        return float(np.median(masked)), 0.0
+    return float(masked.mean()), float(masked.std())
 
 
 def rounded(value: Any, digits: int = 6) -> Any:
