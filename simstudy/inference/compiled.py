@@ -5,8 +5,8 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -27,10 +27,14 @@ if "xla_backend_extra_options" not in os.environ.setdefault("XLA_FLAGS", ""):
     os.environ["XLA_FLAGS"] = f"{os.environ['XLA_FLAGS']} {_WHOLE_LOOPS}".strip()
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 1}
 
+#: The longest wait for another process to compile a model. Most take less, and waiting only saves work.
+TURN_SECONDS = 15.0
+
 #: Set while a chunk of replicates runs as one batch; it then takes every call.
 batcher: ContextVar[Callable[..., Any] | None] = ContextVar("batcher", default=None)
 _executables: dict[Hashable, Any] = {}
 _compiling = threading.Lock()
+_locks_broken = threading.Event()
 
 
 def _cache_folder() -> Path | None:
@@ -52,7 +56,8 @@ def call(function: Callable[..., Any], static: tuple, *arrays: Any, cost: Hashab
     """`function(*static, *arrays)`, as NumPy arrays. Calls of unlike `cost` never share a batch."""
     if collect := batcher.get():
         return collect(function, static, arrays, cost)
-    return jax.tree.map(np.asarray, executable(function, static, arrays)(*arrays))
+    with jax.enable_x64(True):  # a user's estimator that wraps ours may have switched it off
+        return jax.tree.map(np.asarray, executable(function, static, arrays)(*arrays))
 
 
 def signature(function: Callable[..., Any], static: tuple, arrays: tuple) -> Hashable:
@@ -74,11 +79,7 @@ def executable(function: Callable[..., Any], static: tuple, arrays: tuple, batch
 
 
 def _compile(lowered: Any, name: str) -> Any:
-    """Workers take turns, so one compiles and the rest load its work."""
-    turn: AbstractContextManager = nullcontext()
-    if _CACHE:
-        turn = FileLock(_CACHE / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock")
-    with turn, warnings.catch_warnings(record=True) as caught:
+    with _turn(name), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         compiled = lowered.compile()
         # A killed process can leave half an entry, which JAX would stumble on for ever.
@@ -87,5 +88,37 @@ def _compile(lowered: Any, name: str) -> Any:
                 match := re.match(r"Error reading persistent.*? for '(\w+)'", str(warning.message))
             ):
                 for entry in _CACHE.glob(f"{match[1]}-*"):
-                    entry.unlink(missing_ok=True)
+                    with suppress(OSError):
+                        entry.unlink()
     return compiled
+
+
+@contextmanager
+def _turn(name: str) -> Iterator[None]:
+    """Workers take turns, so one compiles and the rest load its work.
+
+    On a network disk a lock can raise or hang. So a thread takes and releases it, and after one failure this
+    process goes on without locks.
+    """
+    if _CACHE is None or _locks_broken.is_set():
+        yield
+        return
+    path = _CACHE / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock"
+    answered, finished = threading.Event(), threading.Event()
+
+    def hold() -> None:
+        try:
+            with FileLock(path, timeout=TURN_SECONDS):
+                answered.set()
+                finished.wait()
+        except Exception:
+            _locks_broken.set()
+            answered.set()
+
+    threading.Thread(target=hold, daemon=True).start()
+    try:
+        if not answered.wait(TURN_SECONDS):
+            _locks_broken.set()
+        yield
+    finally:
+        finished.set()

@@ -43,8 +43,9 @@ class Setting:
 
 
 def environment(device: str) -> dict[str, str]:
-    """Variables that hold a worker to one thread and to its device. They must precede NumPy and JAX."""
+    """Variables that hold a worker to one thread, its device and 64 bits. They must precede NumPy and JAX."""
     variables = {f"{library}_NUM_THREADS": "1" for library in _THREADS} | {"VECLIB_MAXIMUM_THREADS": "1"}
+    variables["JAX_ENABLE_X64"] = "1"  # the built-ins need it, and it changes what JAX draws
     if device == "gpu":
         return variables | {_PREALLOCATE: os.environ.get(_PREALLOCATE, "false")}
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_multi_thread_eigen=false".strip()
