@@ -60,7 +60,7 @@ class Trial:
         hours, values, coefficients = self._draw_recordings(rng)
         kept = ~self._draw_missing(rng, values.shape)
         subject, period, _ = np.nonzero(kept)
-        cohort = Cohort(
+        cohort = Cohort.unchecked(
             {"id": np.arange(1, s.n_subjects + 1), "diet": np.array(DIETS)[self.diet]},
             {"time": hours[kept], "period": np.array(s.periods)[period], s.marker: values[kept]}
             | {"simulated": np.ones(len(subject), np.int8)},  # so that a fit's output says so

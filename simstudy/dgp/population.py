@@ -38,7 +38,7 @@ class Population:
         """Subjects with their baseline covariates, and the normal scores behind all covariates."""
         scores = self.covariates.draw_scores(rng, size)
         columns = {"id": np.arange(1, size + 1), **self.covariates.baseline(scores)}
-        return Cohort(columns, {}, _NO_VISITS, ()), scores
+        return Cohort.unchecked(columns, {}, _NO_VISITS, ()), scores
 
     def draw_visits(
         self, rng: np.random.Generator, subjects: Cohort, scores: Scores, end: np.ndarray
@@ -56,11 +56,11 @@ class Population:
 
     def _seen(self, rng: np.random.Generator, subjects: Cohort, scores: Scores, visits: Visits) -> Cohort:
         columns = {"time": visits.time, **self.covariates.varying(rng, scores, visits)}
-        return Cohort(subjects.subject_columns, columns, visits.subject, ())
+        return Cohort.unchecked(subjects.subject_columns, columns, visits.subject, ())
 
     def measured(self, seen: Cohort, outcomes: Mapping[str, np.ndarray], values: np.ndarray) -> Cohort:
         """The finished cohort: `seen` with its outcomes, and a row of `values` for each marker."""
         subject_columns = {"id": seen.subject_columns["id"], **outcomes, **seen.subject_columns}
         markers = dict(zip(self.markers, values, strict=True))
         visit_columns = {"time": seen.visit_columns["time"], **markers, **seen.visit_columns}
-        return Cohort(subject_columns, visit_columns, seen.visit_subject, self.markers)
+        return Cohort.unchecked(subject_columns, visit_columns, seen.visit_subject, self.markers)

@@ -11,6 +11,7 @@ import numpy as np
 
 from simstudy.contract import Fit, FitError, Row, Sample, as_rows, describe_failure, remarks_on
 from simstudy.plan import Plugin
+from simstudy.shared_work import Account
 from simstudy.sources import users_traceback
 from simstudy.study.cells import Cell, as_sample
 from simstudy.study.seeds import make_rng
@@ -83,6 +84,7 @@ class _Run:
         self.fits: list[tuple[int, int, str, str, float, int, int]] = []
         self.rows: list[Row] = []
         self.tracebacks: dict[int, str] = {}
+        self.account = Account.current = Account()
 
     def run(self, batch: bool) -> Outcome:
         cells = list(enumerate(self.chunk.cells))[:: -1 if self.chunk.backwards else 1]
@@ -139,6 +141,7 @@ class _Run:
                 verdict = self._judge(error, range(len(self.chunk.cells)), 0.0)
             finally:
                 self._end(began)
+                self.account.settle()
         for index in range(len(self.chunk.cells)):
             self._fail(index, replicate, verdict._replace(message=f"generator: {verdict.message}"))
         return None
@@ -153,8 +156,9 @@ class _Run:
             result = cell.call(sample, replicate)()
         except (Exception, SystemExit) as error:
             result = error
-        seconds = self._end(began)
-        if limit is not None and seconds > limit:
+        elapsed = self._end(began)
+        seconds = elapsed + self.account.settle()
+        if limit is not None and elapsed > limit:
             self.caught.clear()
             return self._fail(index, replicate, timed_out(self.chunk.timeout))
         self._record(index, replicate, sample, result, seconds, remarks + self._warnings())
@@ -167,7 +171,9 @@ class _Run:
             results = dict(zip(samples, cell.estimator.function.batch(calls), strict=True))  # type: ignore[attr-defined]
         except (Exception, SystemExit) as error:
             results = dict.fromkeys(samples, error)
-        seconds, shared = self._end(began) / len(samples), self._warnings()
+        # A batch's fits run side by side, so each one's shared work lasted as long as the whole batch's.
+        seconds = (self._end(began) + self.account.settle() / len(samples)) / len(samples)
+        shared = self._warnings()
         for replicate, (sample, remarks) in samples.items():
             self._record(index, replicate, sample, results[replicate], seconds, remarks + shared)
 

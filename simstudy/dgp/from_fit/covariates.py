@@ -47,7 +47,7 @@ def without_rare_levels(cohort: Cohort, formulas: str, notes: list[str]) -> Coho
         if subjects.all() and visits.all():
             return cohort
         kept = cohort.select(subjects, visits)
-        cohort = Cohort(
+        cohort = Cohort.unchecked(
             _used_levels(kept.subject_columns),
             _used_levels(kept.visit_columns),
             kept.visit_subject,
@@ -124,6 +124,10 @@ def _percentiles(values: np.ndarray) -> dict[str, Any]:
 
 
 def _within_slope(values: np.ndarray, time: np.ndarray, owner: np.ndarray) -> float:
+    """The trend within subjects. If only a few of them change, it would give their changes away."""
+    changing = owner[1:][(np.diff(owner) == 0) & (np.diff(values) != 0)]
+    if len(np.unique(changing)) < MIN_GROUP:
+        return 0.0
     centred = time - pd.Series(time).groupby(owner).transform("mean").to_numpy()
     return float(centred @ values / (centred @ centred)) if centred.any() else 0.0
 

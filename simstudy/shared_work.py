@@ -1,0 +1,77 @@
+"""Work that several estimators of one replicate share. It is done once, and each is charged its time."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class _Cost:
+    """What one piece of work took."""
+
+    seconds: float = 0.0  # without the shared work inside it
+    parts: set["_Cost"] = field(default_factory=set)  # all the shared work that it used, at any depth
+
+
+class _InProgress(threading.local):
+    def __init__(self) -> None:
+        self.costs: list[_Cost] = []  # outermost first
+
+
+_in_progress = _InProgress()
+
+
+class Account:
+    """The shared work that a fit uses. A worker has one fit, or one batch of fits, under way at a time."""
+
+    current: "Account | None" = None
+
+    def __init__(self) -> None:
+        self.used: set[_Cost] = set()
+        self.done: set[_Cost] = set()
+
+    def settle(self) -> float:
+        """The seconds that others spent on the work used since the last call."""
+        if not self.used:
+            return 0.0
+        seconds = sum(cost.seconds for cost in self.used - self.done)
+        self.used, self.done = set(), set()
+        return seconds
+
+
+class SharedWork:
+    """Results by key, for one unchanging set of data."""
+
+    def __init__(self) -> None:
+        self._results: dict[Hashable, tuple[Any, _Cost]] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._results:
+            self._results[key] = _timed(compute)
+        result, cost = self._results[key]
+        if _in_progress.costs:
+            _in_progress.costs[-1].parts.update(cost.parts, [cost])
+        if Account.current is not None:
+            Account.current.used.update(cost.parts, [cost])
+        return result
+
+
+def _timed(compute: Callable[[], T]) -> tuple[T, _Cost]:
+    cost, outer = _Cost(), _in_progress.costs
+    outer.append(cost)
+    began = time.perf_counter()
+    try:
+        result = compute()
+    finally:
+        outer.pop()
+    elapsed = time.perf_counter() - began
+    cost.seconds += elapsed
+    if outer:
+        outer[-1].seconds -= elapsed
+    if Account.current is not None:
+        Account.current.done.add(cost)
+    return result, cost
