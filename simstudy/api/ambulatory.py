@@ -16,7 +16,7 @@ from simstudy.data.formulas import declared_factors, variables
 from simstudy.data.monitors import SIMULATED, read_monitor_export
 from simstudy.data.wording import as_typed
 from simstudy.estimators.poly_analysis import Analysis, DailyLimits, usual_limits
-from simstudy.reading.files import Source
+from simstudy.reading.files import Reading, Source
 from simstudy.report.ambulatory import tables as layouts
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.page import Picture, write_page
@@ -81,7 +81,7 @@ def read_recordings(
     markers: Sequence[str],
     settings: Sequence[Mapping[str, Any]],
     subjects: Source | None = None,
-    reading: Mapping[str, Any] | None = None,
+    reading: Reading | None = None,
     **given: Any,
 ) -> tuple[Cohort, list[str]]:
     """The cohort, with the columns that these estimators' `settings` use, and notes for the user."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal, get_origin
+from typing import Any, Literal, cast, get_origin
 
 from simstudy.config.plugins import as_entry, resolve_estimators
 from simstudy.config.settings import conform
 from simstudy.contract import InputError, suggest
 from simstudy.plan import Plugin, plain
+from simstudy.reading.files import Reading
 from simstudy.reading.layout import Layout
 
 FORMULAS = ("mean", "scale", "hazard")
@@ -33,7 +34,7 @@ class Options:
     #: The built-in that each label stands for, or the label itself for a user's function.
     builtins: dict[str, str]
     layout: dict[str, Any]
-    reading: dict[str, Any]
+    reading: Reading
     #: Those of the ambulatory model's reading and output, or None if the fit is of another kind.
     recordings: dict[str, Any] | None
     notes: list[str]
@@ -45,7 +46,7 @@ class Options:
             for label, own in self.estimators.items()
         }
         return plain(
-            others | self.layout | self.reading | (self.recordings or {}) | {"estimators": estimators}
+            others | self.layout | dict(self.reading) | (self.recordings or {}) | {"estimators": estimators}
         )
 
 
@@ -87,7 +88,7 @@ def sort_options(estimators: Any, options: Mapping[str, Any], level: float, infe
     notes = [
         f"No estimator here has a {key} formula, so {key}= is not used." for key in unused if shared[key]
     ]
-    return Options(plugins, builtins, layout, reading, recordings, notes)
+    return Options(plugins, builtins, layout, cast(Reading, reading), recordings, notes)
 
 
 def settings_of(plugin: Plugin) -> dict[str, Any]:
@@ -96,7 +97,9 @@ def settings_of(plugin: Plugin) -> dict[str, Any]:
 
 def _checked(key: str, value: Any, kind: Any) -> Any:
     if get_origin(kind) is Sequence:
-        value = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+        value = (
+            [value] if isinstance(value, str | Mapping) or not isinstance(value, Iterable) else list(value)
+        )
     return conform(key, value, kind)
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
@@ -16,7 +16,7 @@ from simstudy.contract import InputError
 from simstudy.measures import MEASURES
 from simstudy.plan import plain
 from simstudy.reading.estimates import COLUMNS, Truth, read_estimates
-from simstudy.reading.files import Source, describe, locate
+from simstudy.reading.files import Reading, Source, describe, locate
 from simstudy.report.options import COUNTS, NAMES, flatten, read_options, refuse_unknown
 
 _RESERVED = (*MEASURES, *(f"{name}_mcse" for name in MEASURES), *COUNTS, "measure", "fits", "failed")
@@ -38,21 +38,20 @@ def summarise(
     """The performance measures of a table of estimates, a file or a data frame. With `out`, its report too.
 
     `truth` is a number, a number for each parameter, or a column's name. `by` names the condition columns;
-    left out, they are found. `options` map columns (`estimate="b"`), say how to read the file (`encoding`,
-    `decimal`, `missing`), or are those of `make_report`.
+    left out, they are found. `options` map columns (`estimate="b"`, or a list for a wide table), say how to
+    read the file (`encoding`, `decimal`, `missing`), or are those of `make_report`.
     """
     options = {"estimator" if name == "method" else name: value for name, value in options.items()}
     refuse_unknown("an option", options, [*COLUMNS, *_READING, *NAMES, "by", "reference", "level", "out"])
     if not isinstance(level, float) or not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    names = {role: str(options.pop(role)) for role in COLUMNS if role in options}
+    names = {role: list(map(str, _listed(options.pop(role)))) for role in COLUMNS if role in options}
     if isinstance(truth, str):
-        names["truth"], truth = truth, None
-    reading = {name: options.pop(name) for name in _READING if name in options}
-    reading["missing"] = _listed(reading.get("missing", []))
+        names["truth"], truth = [truth], None
+    reading = cast(Reading, {name: options.pop(name) for name in _READING if name in options})
     read_options(options)
     found = read_estimates(
-        source, names, None if by is None else _listed(by), _truth(truth), level, _RESERVED, **reading
+        source, names, None if by is None else _listed(by), _truth(truth), level, _RESERVED, reading
     )
     config = {"source": describe(source), "level": level, "reference": reference, "report": _stored(options)}
     results = store.Results(found.estimates, found.keys, config, store.provenance())

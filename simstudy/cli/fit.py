@@ -1,18 +1,21 @@
 """usage: simstudy fit visits=FILE [subjects=FILE] 'markers=[COLUMN,...]' [key=value ...]
 
 Fit estimators to a real cohort: a visits table and a subjects table, or one long table that holds both.
-Files may be CSV or other delimited text, Excel (book.xlsx#Sheet), Parquet, Stata or SAS.
+Files may be CSV or other delimited text, Excel (book.xlsx#Sheet), Parquet, Stata, SAS or SPSS.
 
   simstudy fit 'estimators=[naive,lmm2,jm2]' visits=visits.csv subjects=subjects.csv id=id time=year \\
       'markers=[sbp]' event_time=years event=cvd mean=age hazard=age+sex out=results/cohort
 
 columns
   id, time             the subject, and the time or date of a visit
-  markers              the measurements
-  event_time, event    the end of follow-up, and whether it was an event
-  event_value          the value that is the event, unless they are 0/1, TRUE/FALSE or yes/no
-  origin               the column of entry dates or times (default: 0, or the first visit's date)
+  markers              the measurements: columns, or transforms such as log(sbp)
+  event_time, event    the end of follow-up, and whether it was an event; for start/stop rows,
+                       time=start event_time=stop
+  event_value          the code or label of the event, unless they are 0/1, TRUE/FALSE or yes/no
+  origin               the column of entry dates or times, or first_visit (default: 0, or the first date)
+  relative             those of time and event_time that already count from the origin
   time_unit            days, weeks, months or years (the default), for dates
+  event_time_unit      the follow-up's unit, if it is a number in another unit than time_unit
   date_format          such as %d/%m/%Y, unless dates are year-month-day
 
 models
@@ -26,10 +29,11 @@ models
 untidy data
   encoding             default: utf-8; cp1252 for most Windows files
   decimal              point or comma, where the file does not show which
-  missing              more values that mean missing, as in 'missing=[-99,<5]'
+  missing              more values that mean missing, as in 'missing=[-99,<5]' or 'missing.sbp=[0]'
+  confirmed            columns whose odd values or times are real, and are not to be refused
   time_varying         covariates that change between visits, whose first value is the baseline
   after_event          drop or keep the measurements after the end of follow-up
-  no_follow_up, unmatched, duplicates   drop such subjects, visits or rows
+  no_follow_up, unmatched, duplicates   drop such subjects, visits or rows (duplicates=keep: visit rows)
 
 output
   out                  default: results/fit
@@ -43,11 +47,21 @@ keys for poly_lmm.
 from typing import Any
 
 from simstudy.api.fit import fit
-from simstudy.config.overrides import parse_options, split_argument
+from simstudy.config.overrides import parse_options, parse_text, split_argument
 from simstudy.contract import InputError
 
 TEXT_KEYS = (
-    *("visits", "subjects", "out", "encoding", "decimal", "missing", "scenario_from", "_target_"),
+    *(
+        "visits",
+        "subjects",
+        "out",
+        "encoding",
+        "decimal",
+        "confirmed",
+        "relative",
+        "scenario_from",
+        "_target_",
+    ),
     *("id", "time", "markers", "event_time", "event", "event_value", "origin", "date_format", "time_varying"),
     *(
         "mean",
@@ -64,7 +78,7 @@ TEXT_KEYS = (
     ),
 )
 #: Lists that may also be typed without their brackets.
-LISTS = ("markers", "missing", "event_value", "time_varying", "estimators")
+LISTS = ("markers", "event_value", "time_varying", "confirmed", "relative", "estimators")
 
 
 def main(arguments: list[str]) -> None:
@@ -84,6 +98,7 @@ def main(arguments: list[str]) -> None:
 
 def _options(arguments: list[str]) -> dict[str, Any]:
     typed = []
+    arguments, missing = split_missing(arguments)
     for key, text in map(split_argument, arguments):
         if key in LISTS and not text.startswith(("[", "{")):
             text = f"[{text}]"
@@ -92,4 +107,21 @@ def _options(arguments: list[str]) -> dict[str, Any]:
         typed.append((key, text))
     # A key comes before the keys under it, so that `estimators.jm2.intervals=5` may stand anywhere.
     typed.sort(key=lambda pair: pair[0].count("."))
-    return {"out": "results/fit"} | parse_options(map("=".join, typed), TEXT_KEYS)
+    return {"out": "results/fit"} | parse_options(map("=".join, typed), TEXT_KEYS) | missing
+
+
+def split_missing(arguments: list[str]) -> tuple[list[str], dict[str, list[object]]]:
+    """The other arguments, and one option that gathers `missing=` and every `missing.COLUMN=`."""
+    others: list[str] = []
+    values: list[object] = []
+    for argument in arguments:
+        key, text = split_argument(argument)
+        stem, _, column = key.partition(".")
+        if stem != "missing":
+            others.append(argument)
+            continue
+        if text.startswith("{"):
+            raise InputError("give each column's missing values apart, as in 'missing.sbp=[0]'.")
+        listed = parse_text(text if text.startswith("[") else f"[{text}]")
+        values += [{column: listed}] if column else listed
+    return others, {"missing": values} if values else {}

@@ -1,13 +1,16 @@
 """usage: simstudy summarise FILE [key=value ...]
 
-Measure and report estimates that were made elsewhere. FILE (CSV, Excel, Parquet, Stata or SAS) has the
-columns replicate, estimator (or method), estimate and se, and may have parameter, truth, lower, upper, df,
-p_value, status and condition columns. A row with no estimate is a failed fit.
+Measure and report estimates that were made elsewhere. FILE (CSV, Excel, Parquet, Stata, SAS or SPSS) has
+the columns replicate, estimator (or method), estimate and se, and may have parameter, truth, lower, upper,
+df, p_value, status and condition columns. A row with no estimate is a failed fit.
 
   truth=0.5             the true value; or truth.PARAMETER=0.5 for each; or truth=COLUMN
   reference=CC          the method that the others are compared with
   by=[n,rho]            the condition columns; by default, those that tell repeated rows apart
   estimate=b se=se_b    the file's own name for any of the columns above
+  variance=v            a column of variances, in place of se
+  estimator=[model,link]             several columns that together name the method
+  estimate=[b_A,b_B] se=[se_A,se_B]  a wide file, with columns for each method
   level=0.95            the confidence level
   out=FOLDER            by default, results/ and the file's name
   encoding=cp1252       how to read the file; also decimal=comma and missing=[-99]
@@ -22,6 +25,7 @@ from pathlib import Path
 
 from simstudy.api.summarise import summarise
 from simstudy.cli.report import read_arguments
+from simstudy.config.overrides import parse_text
 from simstudy.reading.estimates import COLUMNS
 from simstudy.reading.files import locate
 
@@ -29,6 +33,8 @@ from simstudy.reading.files import locate
 def main(arguments: list[str]) -> None:
     text_keys = [*COLUMNS, "method", "encoding"]
     source, options = read_arguments(arguments, "simstudy summarise FILE", text_keys)
+    for key in options.keys() & {*COLUMNS, "method"} - {"truth"}:
+        options[key] = parse_text(options[key])
     with suppress(
         KeyError, TypeError, ValueError
     ):  # otherwise it is a column's name, or one for each parameter

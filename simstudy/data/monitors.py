@@ -1,17 +1,17 @@
 """Ambulatory monitors' exports as a cohort: aligned by time of day, and without the failed readings."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
+from simstudy.data.formulas import Use
 from simstudy.data.wording import as_typed, count, first_few
 from simstudy.reading import cells, clock
 from simstudy.reading.columns import EVENT_CODINGS, covariate, subject_ids
-from simstudy.reading.files import Source, describe, read_table
+from simstudy.reading.files import Reading, Source, describe, read_table
 
 SIMULATED = "simulated"  # the column with which the generator marks its data
 IMPLAUSIBLE = 4  # times the median: no pressure or pulse, but codes such as 999 are
@@ -30,7 +30,7 @@ def read_monitor_export(
     subjects: Source | None = None,
     valid_range: Sequence[float] | None = None,
     date_format: str | None = None,
-    reading: Mapping[str, Any] | None = None,
+    reading: Reading | None = None,
 ) -> tuple[Cohort, list[str]]:
     """The cohort, and notes on what was left out.
 
@@ -48,7 +48,7 @@ def read_monitor_export(
         table[marker], failed = _without_failures(frame[marker], ids, valid_range)
         notes += [f"Left out {count(failed, 'failed reading')} of {marker}."] * (failed > 0)
     for name in (name for name in covariates if name not in markers):
-        table[name] = covariate(frame[name], ids, name in factors)
+        table[name] = covariate(frame[name], ids, [Use(name, "factor" if name in factors else "plain")])
         own = table[name].groupby(subject)
         if name not in periods and own.nunique().max() <= 1:  # exports often give it on the first row alone
             table[name] = own.transform("first")
@@ -72,7 +72,7 @@ def _read(
     subjects: Source | None,
     own: list[str],
     covariates: Sequence[str],
-    reading: Mapping[str, Any],
+    reading: Reading,
 ) -> pd.DataFrame:
     """The readings, with the covariates from whichever table has them."""
     id = own[0]
@@ -90,7 +90,9 @@ def _read(
     rows = pd.Index(known).get_indexer(wanted)
     if (rows < 0).any():
         raise InputError(f"{describe(subjects)} has no id {first_few(wanted[rows < 0])}. Add those subjects.")
-    return frame.join(baseline.iloc[rows].reset_index(drop=True))
+    joined = frame.join(baseline.iloc[rows].reset_index(drop=True))
+    joined.attrs = {"labels": frame.attrs["labels"] | baseline.attrs["labels"]}
+    return joined
 
 
 def _without_failures(

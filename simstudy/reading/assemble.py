@@ -1,20 +1,24 @@
 """Users' tables to a checked cohort. Whatever is left out is counted in a note."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
-from simstudy.data.formulas import declared_factors, variables
 from simstudy.data.wording import count, first_few
 from simstudy.reading import columns
-from simstudy.reading.files import Source, name_key
+from simstudy.reading.columns import Column
+from simstudy.reading.files import Reading, Source
 from simstudy.reading.layout import Layout, Names, free_names, names_and_levels
-from simstudy.reading.tables import Tables, take
+from simstudy.reading.markers import read_marker
+from simstudy.reading.repeats import without_copies
+from simstudy.reading.roles import Roles, all_of
+from simstudy.reading.tables import take
+from simstudy.reading.time_checks import check_clock, check_origin
 from simstudy.reading.timeline import read_times
 
 
@@ -31,7 +35,7 @@ def assemble(
     subjects: Source | None,
     layout: Layout,
     formulas: Mapping[str, Sequence[str]],
-    reading: Mapping[str, Any] | None = None,
+    reading: Reading | None = None,
     needs_time: bool = True,
 ) -> Assembled:
     """Read the columns that `formulas` use, and check them.
@@ -39,136 +43,76 @@ def assemble(
     `formulas` lists those of each role. Only a `mean` may read covariates that change between visits.
     Without `needs_time` the table need have no visit times, and they are then all 0.
     """
-    roles = {
-        name: role
-        for role in sorted(formulas, key="mean".__ne__)
-        for f in formulas[role]
-        for name in variables(f)
-    }
-    in_mean = [name for formula in formulas.get("mean", ()) for name in variables(formula)]
-    per_subject = [*layout.event_time, *layout.event, *filter(None, [layout.origin]), *roles]
-    tables = Tables(visits, subjects, layout, in_mean, per_subject, reading or {})
-    factors = {name for own in formulas.values() for formula in own for name in declared_factors(formula)}
-    return _Assembly(tables, roles, set(in_mean), factors, needs_time).finish()
+    return _Assembly(Roles(visits, subjects, layout, formulas, reading or {}, needs_time)).finish()
 
 
 class _Assembly:
     """The columns under the user's names, and which subjects and visits are kept so far."""
 
-    def __init__(
-        self, tables: Tables, roles: Mapping[str, str], in_mean: set[str], factors: set[str], needs_time: bool
-    ) -> None:
-        self.tables, self.layout, self.notes = tables, tables.layout, tables.notes
-        self.in_mean, self.factors = in_mean, factors
-        layout = self.layout
-        # `time` in a formula is the visit time, unless the user has another column of that name.
-        self.time_names = [
-            name
-            for name in roles
-            if name_key(name) == name_key(layout.time) or (name == "time" and name not in tables)
-        ]
-        self.roles = {name: role for name, role in roles.items() if name not in self.time_names}
-        self.timed = (
-            needs_time
-            or bool(self.time_names or layout.time_varying)
-            or layout.time != "time"
-            or self._has_time()
-        )
-        _all_of(partial(self._check_role, name, role) for name, role in roles.items())
-        self._check_columns()
-
-        self.baseline: dict[str, Any] = {}
-        self.varying: dict[str, Any] = {}
+    def __init__(self, roles: Roles) -> None:
+        tables, layout = roles.tables, roles.layout
+        self.roles, self.tables, self.layout, self.notes = roles, tables, layout, tables.notes
+        self.baseline: dict[str, Column] = {}
+        self.varying: dict[str, Column] = {}
         self.markers: dict[str, np.ndarray] = {}
         self.events: dict[str, np.ndarray] = {}
-        self.time, self.ends = read_times(tables, self.timed)
-        _all_of(
+        self.timeline = read_times(tables, self.roles.timed)
+        self.time, self.ends = self.timeline.time, self.timeline.ends
+        all_of(
             [partial(self._read_marker, name) for name in layout.markers]
             + [partial(self._read_event, name) for name in layout.event]
-            + [partial(self._read_covariate, name) for name in self.roles]
+            + [partial(self._read_covariate, name) for name in self.roles.covariates]
         )
         self.reasons = np.full(len(tables.ids), "", dtype=object)
         self.kept = np.ones(len(tables.ids), bool)
         self.used = np.any([~np.isnan(values) for values in self.markers.values()], axis=0)
 
     def finish(self) -> Assembled:
+        if self.roles.timed:
+            check_origin(self.tables, self.timeline)
         self._drop_incomplete()
-        _all_of([self._check_follow_up, self._check_late_visits])
-        _all_of([partial(self._check_not_empty, name) for name in (*self.layout.markers, *self.layout.event)])
-        renamed = free_names([*self.roles, *self.layout.markers], self.layout.markers)
-        cohort = self._cohort(renamed)
+        all_of([self._check_follow_up, self._check_late_visits])
+        if self.roles.timed:
+            self.notes += check_clock(self.tables, self.timeline, self.kept, self.events)
+        all_of([partial(self._check_not_empty, name) for name in (*self.layout.markers, *self.layout.event)])
+        renamed = free_names([*self.roles.covariates, *self.layout.markers], self.layout.markers)
+        rows = self._rows_in_order()
+        compared = [self.layout.id, *[self.layout.time] * self.roles.timed, *self.markers]
+        rows = without_copies(self.tables, rows, self.time, self._visit_values(), compared)
+        cohort = self._cohort(rows, renamed)
         self._describe(cohort, renamed)
         outward = {new: old for old, new in renamed.items()}
-        if self.layout.time != "time" and ("time" in renamed or set(self.time_names) - {"time"}):
+        if self.layout.time != "time" and ("time" in renamed or set(self.roles.time_names) - {"time"}):
             outward["time"] = self.layout.time
-        names = Names(renamed | dict.fromkeys(self.time_names, "time"), outward, names_and_levels(cohort))
+        names = Names(
+            renamed | dict.fromkeys(self.roles.time_names, "time"), outward, names_and_levels(cohort)
+        )
         dropped = pd.DataFrame({"id": self.tables.ids, "reason": self.reasons})[~self.kept]
         return Assembled(cohort, names, self.notes, dropped.reset_index(drop=True))
 
-    def _has_time(self) -> bool:
-        layout = self.layout
-        other_roles = [
-            layout.id,
-            *layout.markers,
-            *(n for n in layout.event_time if n not in self.tables.subjects),
-        ]
-        return "time" in self.tables.visits and "time" not in map(name_key, other_roles)
-
-    def _check_role(self, name: str, role: str) -> None:
-        layout = self.layout
-        if name in self.time_names:
-            if role != "mean":
-                raise InputError(f"{role} takes baseline covariates, and {name} is the time of a visit.")
-            return
-        barred = {"id": [layout.id], "follow-up time": layout.event_time, "event": layout.event}
-        for what, names in (barred | {"marker": layout.markers if name in self.in_mean else ()}).items():
-            if name_key(name) in map(name_key, names):
-                hint = f" The time of a visit is {layout.time}." if name == "time" else ""
-                raise InputError(
-                    f"{role} uses {name}, which is the {what} and so cannot be a covariate.{hint}"
-                )
-        self.tables.require(name, role)
-
-    def _check_columns(self) -> None:
-        layout, tables = self.layout, self.tables
-        named = {
-            "event_time": layout.event_time,
-            "event": layout.event,
-            "origin": filter(None, [layout.origin]),
-        }
-        _all_of(partial(tables.require, name, f"{key}=") for key, names in named.items() for name in names)
-        if self.timed and layout.time not in tables.visits:
-            raise InputError(
-                f"the visits have no column {layout.time!r}. Name their time column with time=COLUMN."
-            )
-        outcomes = [*dict.fromkeys(layout.event_time), *dict.fromkeys(layout.event)]
-        in_visits = [layout.id, *layout.markers, *[layout.time] * self.timed]
-        in_visits += [name for name in outcomes if name not in tables.subjects]
-        for names in (in_visits, [layout.id, *outcomes]):
-            keys = pd.Series([name_key(name) for name in names])
-            if len(twice := keys[keys.duplicated()]):
-                raise InputError(
-                    f"column {first_few(twice)} is given two roles. id, time, markers, event_time and event "
-                    "must name different columns."
-                )
-
-    def _read_marker(self, name: str) -> None:
-        self.markers[name] = self.tables.per_visit(name, columns.quantity)
+    def _read_marker(self, marker: str) -> None:
+        self.markers[marker] = read_marker(self.tables, marker)
 
     def _read_event(self, name: str) -> None:
         convert = partial(columns.event_indicator, event_values=self.layout.event_value)
-        self.events[name] = event = self.tables.per_subject(name, convert)
+        intervals = self.timeline.intervals.get(self.layout.event_time[self.layout.event.index(name)])
+        if intervals and name not in self.tables.subjects:
+            event = intervals.outcome(name, self.tables.per_visit(name, convert))
+        else:
+            event = self.tables.per_subject(name, convert)
+        self.events[name] = event
         if np.isnan(event).any() and (event == 1).any() and not (event == 0).any():
             raise InputError(
                 f"column {name} holds only events, and is empty for id {self.tables.who(np.isnan(event))}. "
-                "Give the censored subjects a 0 there."
+                "Give the censored subjects a 0 there. If missing= has 0, give it for one column, as in "
+                f"'missing.{next(iter(self.tables.marker_columns.values()))[0]}=[0]'."
             )
 
     def _read_covariate(self, name: str) -> None:
         tables = self.tables
-        convert = partial(columns.covariate, as_factor=name in self.factors)
+        convert = partial(columns.covariate, uses=self.roles.uses(name), confirmed=self.layout.confirms(name))
         remedy = f", or set 'time_varying=[{name}]' to use its first value at baseline"
-        if name not in tables.visits or (name in tables.subjects and name not in self.in_mean):
+        if name not in tables.visits or (name in tables.subjects and name not in self.roles.in_mean):
             self.baseline[name] = tables.per_subject(name, convert)
             return
         column = tables.per_visit(name, convert)
@@ -185,11 +129,11 @@ class _Assembly:
             changes = differs.any()
         else:
             changes = tables.collapse(column)[1].any()
-            if not changes or (self.roles[name] != "mean" and not declared):
+            if not changes or (self.roles.covariates[name] != "mean" and not declared):
                 self.baseline[name] = tables.per_subject(name, convert, remedy)
-            elif self.roles[name] != "mean":
+            elif self.roles.covariates[name] != "mean":
                 self.baseline[name] = take(column, tables.first_rows(self.time))
-        if changes and name in self.in_mean:
+        if changes and name in self.roles.in_mean:
             self.varying[name] = column
             self.notes.append(f"{name} changes between visits, and the mean takes each visit's value.")
 
@@ -213,6 +157,8 @@ class _Assembly:
             self.used &= ~which
 
     def _drop_incomplete(self) -> None:
+        if self.layout.origin and self.timeline.origin is not None:
+            self._drop_subjects(np.isnan(self.timeline.origin), f"missing {self.layout.origin}")
         for name, column in (*self.ends.items(), *self.events.items(), *self.baseline.items()):
             if pd.isna(column).all():
                 raise InputError(f"column {name} has no values.")
@@ -263,7 +209,20 @@ class _Assembly:
         if name in self.events and not self.events[name][self.kept].any():
             raise InputError(f"column {name} has no events. If another value marks one, set event_value.")
 
-    def _cohort(self, renamed: Mapping[str, str]) -> Cohort:
+    def _rows_in_order(self) -> np.ndarray:
+        """The visits that are used, by subject and then time."""
+        rows = np.flatnonzero(self.used)
+        subject, time = self.tables.subject[rows], self.time[rows]
+        step = np.diff(subject)
+        if ((step > 0) | ((step == 0) & (np.diff(time) > 0))).all():
+            return rows
+        # Ties go by value, so that the order of the user's rows never matters.
+        return rows[np.lexsort([*(values[rows] for values in self._visit_values()), time, subject])]
+
+    def _visit_values(self) -> list[np.ndarray]:
+        return [getattr(own, "codes", own) for own in (self.varying | self.markers).values()]
+
+    def _cohort(self, rows: np.ndarray, renamed: Mapping[str, str]) -> Cohort:
         layout, kept = self.layout, self.kept
         markers = [renamed.get(name, name) for name in layout.markers]
         ids = self.tables.ids[kept]
@@ -276,12 +235,6 @@ class _Assembly:
             renamed.get(name, name): _pick(column, kept) for name, column in self.baseline.items()
         }
 
-        rows = np.flatnonzero(self.used)
-        subject, time = self.tables.subject[rows], self.time[rows]
-        step = np.diff(subject)
-        if not ((step > 0) | ((step == 0) & (np.diff(time) > 0))).all():
-            # Ties go by value, so that the order of the user's rows never matters.
-            rows = rows[np.lexsort([*(values[rows] for values in self.markers.values()), time, subject])]
         per_visit = {"time": self.time[rows]}
         per_visit |= {
             renamed.get(name, name): _pick(own, rows) for name, own in (self.markers | self.varying).items()
@@ -292,43 +245,40 @@ class _Assembly:
         """Note what the fit can use, but the user may not expect."""
         time, subject = cohort.visit_columns["time"], cohort.visit_subject
         repeats = (np.diff(subject) == 0) & (np.diff(time) == 0)
-        if self.timed and repeats.any():
+        if self.roles.timed and repeats.any():
             whose = first_few(cohort.subject_columns["id"][subject[1:][repeats]])
             self.notes.append(
                 f"{count(repeats.sum(), 'row')} had the id and {self.layout.time} of another, and all are "
                 f"used as separate measurements: id {whose}."
             )
-        if time.min() > np.ptp(time) / 2 > 0 and self.layout.origin is None:
-            self.notes.append(
-                f"{self.layout.time} starts at {time.min():g}, and subjects are taken to be at risk from 0. "
-                "If times are ages or calendar times, name the column of entry times with origin=COLUMN."
-            )
-        for name in self.roles:
+        for name in self.roles.covariates:
             column = (cohort.visit_columns | cohort.subject_columns)[renamed.get(name, name)]
-            if hasattr(column, "categories") and name not in self.factors:
+            kinds = {use.kind for use in self.roles.uses(name)}
+            if isinstance(column, pd.Categorical) and "factor" not in kinds:
                 levels = first_few(column.categories)
                 self.notes.append(f"{name} is a factor with levels {levels}; the first is the reference.")
+            elif not isinstance(column, pd.Categorical) and "plain" in kinds:
+                self.notes += columns.labels_among_numbers(self.tables.column(name))
+        for name, event in self.events.items() if self.layout.event_value else ():
+            if (censored := (event == 0) & self.kept).any():
+                self.notes.append(columns.censored_codes(self._final_values(name)[censored]))
+
+    def _final_values(self, name: str) -> pd.Series:
+        """A column as it was read, with each subject's last value."""
+        tables, column = self.tables, self.tables.column(name)
+        if name in tables.subjects:
+            return column
+        lateness = np.where(column.isna(), -np.inf, np.nan_to_num(self.time))
+        return column.iloc[tables.first_rows(-lateness)]
 
 
-def _differ(first: Any, second: Any) -> np.ndarray:
+def _differ(first: Column, second: Column) -> np.ndarray:
     given = ~(pd.isna(first) | pd.isna(second))
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return given & ~np.isclose(first, second, rtol=1e-6, atol=0)
     return given & (np.asarray(first) != np.asarray(second))
 
 
-def _pick(column: Any, rows: np.ndarray) -> Any:
+def _pick(column: Column, rows: np.ndarray) -> Column:
     picked = column[rows]
     return picked.remove_unused_categories() if isinstance(picked, pd.Categorical) else picked
-
-
-def _all_of(steps: Iterable[Callable[[], object]]) -> None:
-    """Run every step, and report all their refusals together."""
-    problems = []
-    for step in steps:
-        try:
-            step()
-        except InputError as error:
-            problems.append(str(error))
-    if problems:
-        raise InputError("\n".join(dict.fromkeys(problems)))

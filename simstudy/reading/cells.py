@@ -12,8 +12,15 @@ import pyarrow.compute as pc
 from simstudy.contract import InputError
 from simstudy.data.wording import as_typed, first_few
 
+#: A formula's error as a spreadsheet saves it in a CSV file: in English, then in other languages.
+SPREADSHEET_ERRORS = (
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"),
+    *("#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!", "#N/D", "#¡DIV/0!", "#¡VALOR!"),
+    *("#¡REF!", "#¿NOMBRE?", "#¡NUM!", "#VALOR!", "#VALORE!", "#RIF!", "#N/B", "#DEEL/0!", "#WAARDE!"),
+)
 #: As R, Stata, SAS, pandas, databases and spreadsheets write a missing value.
-MISSING = ("", ".", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", "NaT")
+MISSING = ("", ".", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "NaT")
+MISSING_TEXTS = (*MISSING, *SPREADSHEET_ERRORS)
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 SPACERS = " '’\u00a0\u202f"  # which separate thousands, as the other mark does
 OTHER_MARK = {".": ",", ",": "."}
@@ -26,7 +33,8 @@ def trimmed(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
         codes = pa.chunked_array(cells).combine_chunks().dictionary_encode()
         composed = [unicodedata.normalize("NFC", word) for word in codes.dictionary.to_pylist()]
         cells = pa.array(composed, cells.type).take(codes.indices)
-    return pc.if_else(pc.is_in(cells, pa.array([*MISSING, *missing], cells.type)), None, cells)
+    is_missing = pc.is_in(cells, pa.array([*MISSING_TEXTS, *missing], cells.type))
+    return pc.if_else(is_missing, None, cells) if pc.any(is_missing).as_py() else cells
 
 
 def decimal_mark(columns: Mapping[str, pa.Array], point_is_usual: bool) -> str:
@@ -76,8 +84,43 @@ def as_text(cells: pa.Array) -> pd.Series:
     return pd.Series(pd.arrays.ArrowStringArray(cells))
 
 
+def labels(column: pd.Series) -> Mapping[object, str]:
+    """The label of each code, in a column that `read_table` took from Stata or SPSS."""
+    return column.attrs.get("labels", {}).get(column.name, {})
+
+
+def codes_labelled(text: str, labels: Mapping[object, str]) -> list[object]:
+    """The codes that have this label, unless it is a code itself."""
+    if text in map(as_typed, labels):
+        return []
+    return [code for code, label in labels.items() if label.strip().casefold() == text.strip().casefold()]
+
+
+def factor(column: pd.Series) -> pd.Categorical:
+    """A column's values as named levels: in a categorical column's own order, and otherwise sorted.
+
+    A label names its code. Codes that share a label stay apart, as `Other (3)` and `Other (4)`.
+    """
+    coded = pd.Categorical(column).remove_unused_categories()
+    known = labels(column)
+    names = pd.Series([known.get(code, "").strip() or as_typed(code).strip() for code in coded.categories])
+    if known:
+        shared = names.str.casefold().duplicated(keep=False)
+        names[shared] += [f" ({as_typed(code)})" for code in coded.categories[shared]]
+    places, levels = pd.factorize(names)
+    return pd.Categorical.from_codes(np.append(places, -1)[coded.codes], levels.astype(object))
+
+
+def uncategorised(column: pd.Series) -> pd.Series:
+    """A categorical column as its values."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    return pd.Series(np.asarray(column), column.index, name=column.name).infer_objects()
+
+
 def numbers(column: pd.Series, ids: pd.Series | None = None) -> np.ndarray:
     """A column of `read_table` as finite floats, NaN where missing. `ids` names each row in a refusal."""
+    column = uncategorised(column)
     cells = column if column.dtype.kind in "fiub" else column.astype("string")
     values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
     wrong = column.notna().to_numpy() & ~np.isfinite(values)
@@ -103,6 +146,12 @@ def holds_dates(column: pd.Series) -> bool:
 def dates(column: pd.Series, date_format: str | None = None, ids: pd.Series | None = None) -> pd.Series:
     """A column as dates. Text must be year-month-day, unless `date_format` says otherwise."""
     if column.dtype.kind == "M":
+        if (beyond := (column.dt.year > pd.Timestamp.max.year).to_numpy()).any():
+            example = str(column[beyond].iloc[0])[:10]
+            raise InputError(
+                f"column {column.name} has the date {example} ({_where(beyond, ids)}). Correct it, or set "
+                f"'missing=[{example}]' to read it as missing."
+            )
         return column.dt.tz_convert(None) if column.dt.tz else column
     text = (column.round().astype("Int64") if column.dtype.kind == "f" else column).astype("string")
     parsed = pd.to_datetime(text, format=date_format or "ISO8601", errors="coerce", utc=True)

@@ -26,7 +26,9 @@ def is_clock(column: pd.Series, date_format: str | None) -> bool:
 
 def hours_of_day(column: pd.Series, ids: pd.Series, date_format: str | None = None) -> np.ndarray:
     """NaN where the time is missing."""
-    if date_format == "excel" and column.dtype.kind != "M":
+    if column.dtype.kind == "m":  # a time of day from SAS or SPSS
+        hours = (column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan)
+    elif date_format == "excel" and column.dtype.kind != "M":
         hours = np.round(cells.numbers(column, ids) % 1 * 86400) / 3600  # whole days, then the time of day
     elif column.dtype.kind == "M" or date_format is not None:
         hours = _from_timestamps(column, ids, date_format)

@@ -1,26 +1,33 @@
 """A table's columns as what they stand for: ids, covariates, events and times."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.data.formulas import MAX_LEVELS, quoted
-from simstudy.data.wording import as_typed, first_few
+from simstudy.data.formulas import MAX_LEVELS, Use, quoted
+from simstudy.data.wording import as_typed, count, first_few
 from simstudy.reading import cells
+from simstudy.reading.codes import refuse_codes
 
 #: The codings that say which value is the event, as (censored, event).
 EVENT_CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
-MISSING_CODES = (-9, *(sign * code for code in (99, 999, 999.9, 9999, 99999) for sign in (-1, 1)))
+#: A label with one of these on the code 1 shows that 0 is the event, as in CDISC's CNSR.
+NO_EVENT = re.compile(r"(?i)censor|\b(alive|living|surviv(ed|or)|no event|event.free)\b")
+
+
+Column: TypeAlias = np.ndarray | pd.Categorical
+TimeKind: TypeAlias = Literal["number", "date", "duration"]
 
 
 class Times(NamedTuple):
     """Times as floats. Dates count days from 1970, and durations days."""
 
     values: np.ndarray
-    kind: str  # number, date or duration
+    kind: TimeKind
 
 
 def subject_ids(column: pd.Series) -> pd.Series:
@@ -41,73 +48,136 @@ def subject_ids(column: pd.Series) -> pd.Series:
     return words.astype("int64[pyarrow]").astype("int64")
 
 
-def quantity(column: pd.Series, ids: pd.Series) -> np.ndarray:
-    """A marker or a numeric covariate. A code such as -99 or 999, far from the other values, is refused."""
+def quantity(column: pd.Series, ids: pd.Series, confirmed: bool = False) -> np.ndarray:
+    """A marker or a numeric covariate. A code for a missing value is refused, unless `confirmed` as real."""
     values = cells.numbers(column, ids)
-    coded = np.isin(values, MISSING_CODES)
-    others = values[~coded & ~np.isnan(values)] if coded.any() else values[:0]
-    if len(others) >= 20:
-        low, high = others.min(), others.max()
-        reach = 3 * (high - low)
-        wrong = coded & ((values > high + reach) | (values < (0 if low >= 0 else low - reach)))
-        if wrong.any():
-            codes = ",".join(map(as_typed, np.unique(values[wrong])))
-            raise InputError(
-                f"column {column.name} has {codes} (id {first_few(ids[wrong])}), though its other values run "
-                f"from {low:g} to {high:g}. Correct them, or set 'missing=[{codes}]' to read them as missing."
-            )
+    if not confirmed:
+        refuse_codes(str(column.name), values, ids)
     return values
 
 
-def covariate(column: pd.Series, ids: pd.Series, as_factor: bool = False) -> np.ndarray | pd.Categorical:
-    """Floats, or a factor if the column holds words. Numbers with a few words among them are refused."""
-    name = column.name
-    if column.dtype.kind in "fiub":
-        return cells.numbers(column, ids) if as_factor else quantity(column, ids)
+def covariate(column: pd.Series, ids: pd.Series, uses: Sequence[Use], confirmed: bool = False) -> Column:
+    """Floats or a factor, as the column and the formulas' `uses` of it say."""
+    name, kinds = column.name, {use.kind for use in uses}
     if column.dtype.kind in "mM":
         raise InputError(f"column {name} holds dates or durations. Make a number of it, such as an age.")
-    factor = pd.Categorical(column).remove_unused_categories()
-    levels = pd.Series([as_typed(level) for level in factor.categories], dtype=object)
-    numeric = levels.str.match(cells.NUMBER)
-    if not as_factor and 0.5 <= numeric.mean() < 1:
+    if _stays_numeric(column, uses):
+        return quantity(column, ids, confirmed or kinds == {"factor"})
+    factor = cells.factor(column)
+    levels = factor.categories.to_series()
+    if (
+        "factor" not in kinds
+        and not cells.labels(column)
+        and 0.5 <= levels.str.match(cells.NUMBER).mean() < 1
+    ):
         try:
             cells.numbers(column, ids)
         except InputError as error:
             raise InputError(f"{error} If it is a factor, write C({quoted(str(name))}).") from None
     if len(levels) > MAX_LEVELS:
         raise InputError(
-            f"column {name} holds text ({first_few(levels, 3)}), and a factor may have only {MAX_LEVELS} "
-            "levels. Make numbers of it, or merge levels."
+            f"column {name} has {len(levels):,} levels ({first_few(levels, 3)}), and a factor may have only "
+            f"{MAX_LEVELS}. Make numbers of it, or merge levels."
         )
     if len(alike := levels[levels.str.casefold().duplicated(keep=False)]):
         raise InputError(
             f"column {name} has levels that differ only in case: {first_few(alike)}. Use one spelling."
         )
-    return factor.rename_categories(levels)
+    return factor
 
 
-def event_indicator(column: pd.Series, ids: pd.Series, event_values: Sequence[Any]) -> np.ndarray:
-    """1 for an event, 0 for censoring and NaN if unknown."""
-    codes, distinct = pd.factorize(column)
-    values = [as_typed(value).strip().casefold() for value in distinct.tolist()]
-    found = first_few(sorted(values), 8)
-    events = {as_typed(value).casefold() for value in event_values}
-    if events and not events & set(values):
+def _stays_numeric(column: pd.Series, uses: Sequence[Use]) -> bool:
+    """Numbers are a factor if they are categories or all labelled, unless a formula computes with them."""
+    labels, kinds = cells.labels(column), {use.kind for use in uses}
+    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    if (column.cat.categories if is_categorical else column).dtype.kind not in "fiub":
+        return False
+    if not is_categorical and not labels:
+        return True
+    is_factor = is_categorical or column.dropna().isin(list(labels)).all()
+    references = [as_typed(use.reference) for use in uses if use.reference is not None]
+    by_code = set(references) & set(map(as_typed, labels)) - set(labels.values())
+    computed = "number" in kinds or bool(by_code)
+    if computed and is_factor and "plain" in kinds:
+        name = quoted(str(column.name))
         raise InputError(
-            f"event_value is {first_few(event_values)}, but column {column.name} holds only {found}."
+            f"column {column.name} is a factor, but a formula also uses its codes. Write C({name}) where it "
+            f"is a factor, and I({name}) where it is a number."
         )
-    events = events or next(({coding[1]} for coding in EVENT_CODINGS if set(values) <= set(coding)), set())
-    if not events:
-        usual = max(EVENT_CODINGS, key=lambda coding: len(set(coding) & set(values)))
-        odd = np.array([value not in usual for value in values] + [False])[codes]
-        raise InputError(
-            f"column {column.name} holds {found} (id {first_few(ids[odd])}), not just 0/1, TRUE/FALSE or "
-            "yes/no. Say which value is the event with event_value=VALUE; the others then count as censored."
-        )
-    return np.array([*(float(value in events) for value in values), np.nan])[codes]
+    return computed or ("plain" in kinds and not is_factor)
+
+
+def labels_among_numbers(column: pd.Series) -> list[str]:
+    """A note on the labelled codes in a column that is used as a number, if it has any."""
+    labels = cells.labels(column)
+    found = sorted(column[column.isin(list(labels))].unique()) if labels else []
+    if not found:
+        return []
+    return [
+        f"{column.name} is used as a number, with its labelled values "
+        f"{first_few(_with_label(code, labels) for code in found)}. List any that stand for missing in "
+        f"missing.{column.name}=[...]."
+    ]
+
+
+def _with_label(code: object, labels: Mapping[object, str]) -> str:
+    return f"{as_typed(code)} ({labels[code]})" if code in labels else as_typed(code).strip()
+
+
+def event_indicator(column: pd.Series, ids: pd.Series, event_values: Sequence[object]) -> np.ndarray:
+    """1 for an event, 0 for censoring and NaN if unknown. `event_values` are codes or labels."""
+    places, distinct = pd.factorize(column)
+    codes, labels = distinct.tolist(), cells.labels(column)
+    values = [as_typed(code).strip().casefold() for code in codes]
+    found = first_few(sorted(_with_label(code, labels) for code in codes), 8)
+    if event_values:
+        given = [as_typed(value).casefold() for value in event_values]
+        events = {
+            *given,
+            *(as_typed(code).casefold() for own in given for code in cells.codes_labelled(own, labels)),
+        }
+        if not events & set(values):
+            raise InputError(
+                f"event_value is {first_few(event_values)}, but column {column.name} holds only {found}."
+            )
+    else:
+        named = [labels.get(code, "").strip().casefold() for code in codes]
+        values = named if _usual_event(named) else values  # as in 1 = yes, 2 = no
+        events = _usual_event(values)
+        if not events:
+            usual = max(EVENT_CODINGS, key=lambda coding: len(set(coding) & set(values)))
+            odd = np.array([value not in usual for value in values] + [False])[places]
+            raise InputError(
+                f"column {column.name} holds {found} (id {first_few(ids[odd])}), not just 0/1, TRUE/FALSE or "
+                "yes/no. Say which value is the event with event_value=VALUE; the others then count as "
+                "censored."
+            )
+        if NO_EVENT.search(labels.get(1, "")) and not NO_EVENT.search(labels.get(0, "")):
+            raise InputError(
+                f"column {column.name} holds {found}, so 1 may not be the event. Say which is, with "
+                "event_value=0 or event_value=1."
+            )
+    return np.array([*(float(value in events) for value in values), np.nan])[places]
+
+
+def _usual_event(values: Sequence[str]) -> set[str]:
+    """The value that is the event, if these follow one of the usual codings."""
+    return next(({coding[1]} for coding in EVENT_CODINGS if set(values) <= set(coding)), set())
+
+
+def censored_codes(column: pd.Series) -> str:
+    """A note on the codes that count as censored, given the column for the censored subjects."""
+    sizes, labels = column.value_counts(), cells.labels(column)
+    shown = [f"{_with_label(code, labels)}: {size:,}" for code, size in sizes[sizes > 0].items()]
+    verb = "counts" if len(shown) == 1 else "count"
+    return (
+        f"In {column.name}, {count(len(shown), 'other code')} {verb} as censored, for "
+        f"{count(sizes.sum(), 'subject')} ({first_few(shown, 8)})."
+    )
 
 
 def times(column: pd.Series, ids: pd.Series, date_format: str | None) -> Times:
+    column = cells.uncategorised(column)
     if column.dtype.kind == "m":
         return Times((column / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan), "duration")
     run_together = date_format is not None and column.dtype.kind in "fiu" and column.min() > 1e6  # 20240131

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,9 @@ from scipy import special
 from simstudy.contract import InputError, suggest
 from simstudy.data.wording import as_typed, first_few
 from simstudy.reading import cells
-from simstudy.reading.files import Source, describe, read_table
+from simstudy.reading.files import Reading, Source, describe, read_table
+from simstudy.reading.header import name_key
+from simstudy.reading.wide import as_floats, one_row_each
 
 #: Each role, and the names that its column may have without being mapped.
 COLUMNS = {
@@ -23,6 +25,7 @@ COLUMNS = {
     "truth": ("truth",),
     "estimate": ("estimate",),
     "se": ("se",),
+    "variance": (),  # it is as likely to be a condition, so `_find_roles` judges
     "lower": ("lower",),
     "upper": ("upper",),
     "df": ("df",),
@@ -34,6 +37,7 @@ COLUMNS = {
 _IDENTITY = ["replicate", "estimator", "parameter"]
 _TEXTS = (*_IDENTITY, "status", "message")
 _USABLE = ("ok", "true", "yes", "1")
+MAX_CONDITION_LEVELS = 10  # a column called variance with more values than this holds results
 Truth = float | Mapping[str, float] | None
 
 
@@ -45,24 +49,21 @@ class External(NamedTuple):
 
 def read_estimates(
     source: Source,
-    names: Mapping[str, str],
+    mapped: Mapping[str, Sequence[str]],
     by: Sequence[str] | None,
     truth: Truth,
     level: float,
     reserved: Collection[str],
-    **reading: Any,
+    reading: Reading,
 ) -> External:
-    """`names` maps roles to the table's columns; `by` lists its condition columns, or None to find them."""
-    usual = [name for role, options in COLUMNS.items() if role not in names for name in options]
-    labels = [
-        name for role in ("estimator", "parameter") for name in [names.get(role), *COLUMNS[role]] if name
-    ]
-    table = read_table(
-        source, [*names.values(), *(by or ())], optional=usual, others=True, text=labels, **reading
-    )
+    """`mapped` gives roles their columns; `by` lists the condition columns, or is None to find them."""
+    usual = [name for role, options in COLUMNS.items() if role not in mapped for name in options]
+    labels = [name for role in ("estimator", "parameter") for name in [*mapped.get(role, ()), *COLUMNS[role]]]
+    required = [*(name for own in mapped.values() for name in own), *(by or ())]
+    table = read_table(source, required, optional=[*usual, "variance"], others=True, text=labels, **reading)
     try:
-        roles = _find_roles(table, names, by or ())
-        frame = _identities(table, roles)
+        table, roles, data_rows = one_row_each(table, _find_roles(table, mapped, by or ()))
+        frame = _identities(table, roles, data_rows)
         others = table.drop(columns=[name for role, name in roles.items() if role != "truth"])
         chosen = (
             list(dict.fromkeys(by)) if by is not None else _find_conditions(frame, others, roles.get("truth"))
@@ -70,10 +71,10 @@ def read_estimates(
         unused = [name for name in others if name not in (*chosen, roles.get("truth"))]
         conditions = _conditions(others[chosen], reserved)
         frame, keys = pd.concat([conditions, frame], axis=1), list(conditions)
-        _refuse_duplicates(frame, unused)
+        _refuse_duplicates(frame, unused, data_rows)
         _refuse_two_spellings(frame)
         numbers = {role: _numbers(table, roles.get(role)) for role in COLUMNS if role not in _TEXTS}
-        frame = frame.assign(**_completed(numbers, level))
+        frame = frame.assign(**_completed(numbers, level, data_rows))
         frame["truth"] = _truths(frame, truth)
     except InputError as error:
         raise InputError(f"{describe(source)}: {error}") from None
@@ -85,33 +86,48 @@ def read_estimates(
     return External(frame, keys, unused)
 
 
-def _find_roles(table: pd.DataFrame, names: Mapping[str, str], by: Sequence[str]) -> dict[str, str]:
-    free = [name for name in table if name not in names.values() and (name not in by or name == "truth")]
-    usual = {role: [name for name in options if name in free] for role, options in COLUMNS.items()}
-    roles = {role: found[0] for role, found in usual.items() if found} | dict(names)
-    if "status" not in names and "status" in roles and not table["status"].astype(str).eq("ok").any():
+def _find_roles(
+    table: pd.DataFrame, mapped: Mapping[str, Sequence[str]], by: Sequence[str]
+) -> dict[str, Sequence[str]]:
+    taken = [name for own in mapped.values() for name in own]
+    free = [name for name in table if name not in taken and (name not in by or name == "truth")]
+    usual = {role: [name for name in options if name in free][:1] for role, options in COLUMNS.items()}
+    roles = {role: found for role, found in (usual | dict(mapped)).items() if found}
+    if "status" not in mapped and "status" in roles and "ok" not in cells.factor(table["status"]).categories:
         del roles["status"]  # some other kind of status
-    needed = ["replicate", *["estimate"] * ("p_value" not in roles)]
-    needed += ["lower", "upper"] * (("lower" in roles) != ("upper" in roles))
+    if "variance" in mapped and "se" in mapped:
+        raise InputError("se and variance say the same thing. Give one of them.")
+    if "variance" in mapped:
+        roles.pop("se", None)
+    elif "variance" in free and "replicate" in roles and not {"se", "lower"} & set(roles):
+        n_cells = len(table) / max(table[roles["replicate"][0]].nunique(), 1)
+        if table["variance"].nunique() > max(n_cells, MAX_CONDITION_LEVELS):
+            roles["variance"] = ["variance"]
+    is_wide = any(len(roles.get(role, ())) > 1 for role in ("estimate", "p_value"))
+    needed = [] if is_wide else ["replicate"]
+    if "p_value" not in roles:
+        needed.append("estimate")
+    if "lower" in roles or "upper" in roles:
+        needed += ["lower", "upper"]
     if absent := [role for role in needed if role not in roles]:
         advice = (
             f"It has no {role} column: name it with {role}=COLUMN. {suggest(role, free)}" for role in absent
         )
         raise InputError("\n".join(advice).replace("It", "it", 1))
-    if clash := [name for role, name in names.items() if name in by and role != "truth"]:
+    if clash := [name for role, own in mapped.items() for name in own if name in by and role != "truth"]:
         raise InputError(f"column {clash[0]} cannot be a condition and have another role. Take it out of by.")
     return roles
 
 
-def _identities(table: pd.DataFrame, roles: Mapping[str, str]) -> pd.DataFrame:
+def _identities(table: pd.DataFrame, roles: Mapping[str, str], data_rows: np.ndarray) -> pd.DataFrame:
     """Each row's replicate, estimator and parameter."""
     frame = pd.DataFrame({"replicate": 0, "estimator": "method", "parameter": "theta"}, table.index)
     for role in (role for role in _IDENTITY if role in roles):
         column = table[roles[role]]
         if role == "parameter":  # a failed fit may name none
-            column = column.astype(object).fillna("")
+            column = _plain(column, as_text=True).where(column.notna(), "")
         if (blank := column.isna()).any():
-            rows = first_few(np.flatnonzero(blank) + 1)
+            rows = first_few(data_rows[blank])
             raise InputError(f"column {roles[role]} is empty in data row {rows}. Fill it in.")
         frame[role] = (
             column
@@ -123,6 +139,8 @@ def _identities(table: pd.DataFrame, roles: Mapping[str, str]) -> pd.DataFrame:
 
 def _plain(column: pd.Series, as_text: bool = False) -> pd.Series:
     """A column as NumPy numbers or Python text, with whole numbers as integers."""
+    if cells.labels(column):
+        column = pd.Series(cells.factor(column), column.index)
     if column.dtype.kind in "fiub" and not as_text:
         whole = column.dtype.kind == "f" and (column % 1 == 0).all() and column.abs().max() < 2**53
         return column.astype(int) if whole else column
@@ -133,7 +151,8 @@ def _plain(column: pd.Series, as_text: bool = False) -> pd.Series:
 def _conditions(columns: pd.DataFrame, reserved: Collection[str]) -> pd.DataFrame:
     """The condition columns. One with a name that the results use, such as sd, becomes dgp.sd."""
     plain = pd.DataFrame({name: _plain(columns[name]) for name in columns}, columns.index)
-    return plain.rename(columns=lambda name: f"dgp.{name}" if name in (*COLUMNS, *reserved) else name)
+    taken = {*COLUMNS, *reserved} - {"variance"}
+    return plain.rename(columns=lambda name: f"dgp.{name}" if name in taken else name)
 
 
 def _find_conditions(identities: pd.DataFrame, others: pd.DataFrame, truth: str | None) -> list[str]:
@@ -175,51 +194,46 @@ def _in_runs(values: pd.Series, replicates: pd.Series) -> bool:
     return bool(not (changes & replicates.diff().eq(0)).any() and lengths.min() >= 10)
 
 
-def _refuse_duplicates(frame: pd.DataFrame, unused: list[str]) -> None:
+def _refuse_duplicates(frame: pd.DataFrame, unused: list[str], data_rows: np.ndarray) -> None:
     repeated = frame[frame.duplicated()]
     if repeated.empty:
         return
     first = repeated.iloc[0]
-    rows = first_few(np.flatnonzero((frame == first).all(axis=1)) + 1)
+    rows = first_few(data_rows[(frame == first).all(axis=1)])
     example = ", ".join(f"{name} {as_typed(value)}" for name, value in first.items())
     remedy = "Remove the duplicates"
     if unused:
-        remedy += (
-            f", or name the columns that tell them apart, as in estimator={unused[0]} or by=[{unused[0]}]"
-        )
+        remedy += f", or name the columns that tell them apart, as in estimator=[...] or by=[{unused[0]}]"
     raise InputError(f"duplicate rows for {example} (data rows {rows}; {len(repeated):,} in all). {remedy}.")
 
 
 def _refuse_two_spellings(frame: pd.DataFrame) -> None:
-    """Names that differ only in letter case or spaces, and seldom share a replicate, are one, mistyped."""
+    """Names that differ only in how they were typed, and seldom share a replicate, are one."""
     for column in frame.select_dtypes(exclude=["number", "bool"]).columns.drop("replicate", errors="ignore"):
         names = pd.Series(frame[column].unique())
-        for _, alike in names.groupby(names.str.casefold().str.replace(r"\s", "", regex=True)):
+        for _, alike in names.groupby(names.map(name_key).str.replace(r"\s|\.$", "", regex=True)):
             if len(alike) == 1:
                 continue
             shared = frame[frame[column].isin(alike)].drop(columns=column).duplicated(keep=False)
             if shared.mean() < 0.5:
                 raise InputError(
-                    f"{column} {' and '.join(alike)} differ only in letter case or spaces. Use one spelling."
+                    f"{column} {' and '.join(alike)} differ only in letter case, spacing or a full stop. "
+                    "Use one spelling."
                 )
 
 
 def _numbers(table: pd.DataFrame, name: str | None) -> np.ndarray:
-    if name is None:
-        return np.full(len(table), np.nan)
-    column = table[name]
-    return column.to_numpy(float, na_value=np.nan) if column.dtype.kind == "f" else cells.numbers(column)
+    return np.full(len(table), np.nan) if name is None else as_floats(table[name])
 
 
-def _completed(numbers: dict[str, np.ndarray], level: float) -> dict[str, np.ndarray]:
+def _completed(numbers: dict[str, np.ndarray], level: float, data_rows: np.ndarray) -> dict[str, np.ndarray]:
     """Intervals and p-values from the SEs, where they are not given."""
-    estimate, se, df = (
-        numbers["estimate"],
-        numbers["se"],
-        np.nan_to_num(numbers["df"], nan=np.inf, posinf=np.inf),
-    )
+    estimate = numbers["estimate"]
+    se = np.where(np.isnan(numbers["se"]), np.sqrt(np.abs(numbers["variance"])), numbers["se"])
+    df = np.nan_to_num(numbers["df"], nan=np.inf, posinf=np.inf)
     faults = {
         "the SE is negative": se < 0,
+        "the variance is negative": numbers["variance"] < 0,
         "the degrees of freedom are not positive": df <= 0,
         "the lower limit is above the upper": numbers["lower"] > numbers["upper"],
         "the p-value is outside 0 to 1": (numbers["p_value"] < 0) | (numbers["p_value"] > 1),
@@ -227,7 +241,7 @@ def _completed(numbers: dict[str, np.ndarray], level: float) -> dict[str, np.nda
     }
     for fault, rows in faults.items():
         if rows.any():
-            raise InputError(f"{fault} in data row {first_few(np.flatnonzero(rows) + 1)}. Correct it.")
+            raise InputError(f"{fault} in data row {first_few(data_rows[rows])}. Correct it.")
     distinct, position = np.unique(df, return_inverse=True)
     with np.errstate(all="ignore"):
         half = special.stdtrit(distinct, (1 + level) / 2)[position] * se

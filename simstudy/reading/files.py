@@ -1,28 +1,34 @@
-"""The one reader of users' tables: delimited text, Excel, Parquet, Stata, SAS, or a data frame."""
+"""The one reader of users' tables: delimited text, Excel, Parquet, Stata, SAS, SPSS, or a data frame."""
 
-import csv
-import io
 import os
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias, TypedDict
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 
 from simstudy.contract import InputError, suggest
 from simstudy.data.wording import as_typed, first_few
-from simstudy.reading import cells
+from simstudy.reading import cells, statistical
+from simstudy.reading.delimited import read_delimited
+from simstudy.reading.header import HEADER_ROWS, Wanted, name_key
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+#: Values for every column, a mapping from columns to their own values, or a list that mixes the two.
+Missing: TypeAlias = Sequence[object] | Mapping[str, object] | str | float
 
-SEPARATORS = ",;\t| "
-HEADER_ROWS = 50  # the header is looked for among this many rows
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
-UNREAD = (".rds", ".rda", ".rdata", ".sav", ".ods", ".json", ".zip", ".numbers")
+UNREAD = (".rds", ".rda", ".rdata", ".por", ".ods", ".json", ".zip", ".numbers")
+
+
+class Reading(TypedDict, total=False):
+    """The user's settings for `read_table`."""
+
+    encoding: str
+    decimal: Literal["point", "comma"] | None
+    missing: Missing
 
 
 def read_table(
@@ -32,9 +38,9 @@ def read_table(
     optional: Sequence[str] = (),
     others: bool = False,
     text: Collection[str] = (),
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     decimal: Literal["point", "comma"] | None = None,
-    missing: Sequence[Any] = (),
+    missing: Missing = (),
 ) -> pd.DataFrame:
     """Read `columns`, those of `optional` that exist, and with `others` all the rest.
 
@@ -42,26 +48,44 @@ def read_table(
     holds the most of them, in any sheet of a workbook; `book.xlsx#Visits` names the sheet. Empty rows are
     left out. A column of text becomes numbers if every cell is one, unless it is in `text`. The values in
     `missing` are read as missing, as are the usual spellings of NA.
+
+    `attrs` has the whole `header`, and the value `labels` that `cells.labels` looks up.
     """
-    wanted = list(dict.fromkeys([*columns, *optional]))
+    wanted = Wanted(list(dict.fromkeys([*columns, *optional])), others)
     try:
         if decimal not in (None, "point", "comma"):
             raise InputError(f"decimal is {decimal!r}. Set decimal=point or decimal=comma.")
-        table, separator = _load(source, wanted, others, encoding)
-        places = _places(list(table.columns), wanted, others)
-        header = [str(name).strip()[:40] for name in table.attrs.get("header", table.columns)]
-        if absent := [name for name in columns if name not in places]:
-            raise InputError(
-                f"it has no column {' or '.join(map(repr, absent))}. {suggest(absent[0], header)}"
-            )
-        chosen = {name: table.iloc[:, place].reset_index(drop=True) for name, place in places.items()}
-        frame = _tidy(chosen, text, [as_typed(value) for value in missing], decimal, separator)
-        if frame.empty:
-            raise InputError("it has no rows of data.")
+        return _chosen(_load(source, wanted, encoding), wanted, columns, text, decimal, missing)
     except InputError as error:
         raise InputError(f"{describe(source)}: {error}") from None
-    frame.attrs = {"header": header}  # for suggestions
-    return frame
+
+
+def _chosen(
+    table: pd.DataFrame,
+    wanted: Wanted,
+    required: Sequence[str],
+    text: Collection[str],
+    decimal: str | None,
+    missing: Missing,
+) -> pd.DataFrame:
+    places = wanted.places(table.columns)
+    header = [str(name).strip() for name in table.attrs.get("header", table.columns)]
+    if absent := [name for name in required if name not in places]:
+        raise no_column(absent, header)
+    in_file = table.attrs.get("labels", {})
+    labels = {name: in_file.get(table.columns[place], {}) for name, place in places.items()}
+    chosen = {name: table.iloc[:, place].reset_index(drop=True) for name, place in places.items()}
+    codes = {name: [] if name in text else _codes(missing, name, labels[name]) for name in chosen}
+    frame = _tidy(chosen, text, codes, decimal, table.attrs.get("separator"))
+    if frame.empty:
+        raise InputError("it has no rows of data.")
+    frame.attrs = {"header": header, "labels": labels}
+    return frame.copy(deep=False)  # pandas would otherwise hand out columns that it cached without `attrs`
+
+
+def no_column(absent: Sequence[str], header: Sequence[str]) -> InputError:
+    remedy = suggest(absent[0], [name[:40] for name in header])
+    return InputError(f"it has no column {' or '.join(map(repr, absent))}. {remedy}")
 
 
 def describe(source: Source) -> str:
@@ -76,11 +100,32 @@ def locate(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     return Path(source).expanduser(), None
 
 
-def _load(source: Source, wanted: list[str], others: bool, encoding: str) -> tuple[pd.DataFrame, str | None]:
-    """The table under its own header, and its separator if it is delimited text."""
+def missing_values(missing: Missing) -> list[tuple[str | None, str]]:
+    """Each value's column, or None for every column, and its text."""
+    found: list[tuple[str | None, str]] = []
+    for entry in _listed(missing):
+        for column, values in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:
+            found += [(column, as_typed(value)) for value in _listed(values)]
+    return found
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple | set | range | np.ndarray) else [value]
+
+
+def _codes(missing: Missing, name: str, labels: Mapping[object, str]) -> list[str]:
+    """The values that stand for missing in this column. A label stands for its codes."""
+    own = [text for column, text in missing_values(missing) if name_key(column or name) == name_key(name)]
+    return own + [as_typed(code) for text in own for code in cells.codes_labelled(text, labels)]
+
+
+def _load(source: Source, wanted: Wanted, encoding: str | None) -> pd.DataFrame:
+    """The table under its own header."""
     if isinstance(source, pd.DataFrame):
         in_index = [name for name in source.index.names if name is not None and name not in source]
-        return (source.reset_index(in_index) if in_index else source), None
+        table = source.reset_index(in_index) if in_index else source.copy(deep=False)
+        table.attrs = {}  # the user's own
+        return table
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a table is a path or a pandas data frame, not {type(source).__name__}.")
     path, sheet = locate(source)
@@ -88,101 +133,28 @@ def _load(source: Source, wanted: list[str], others: bool, encoding: str) -> tup
     if not path.exists() or (path.is_dir() and suffix != ".parquet"):
         raise InputError("there is no such file.")
     if suffix in UNREAD:
-        raise InputError(f"{suffix} files are not read. Save it as CSV, Excel, Parquet, Stata or SAS.")
+        raise InputError(f"{suffix} files are not read. Save it as CSV, Excel, Parquet, Stata, SAS or SPSS.")
     try:
         if suffix in WORKBOOKS:
-            return _workbook(path, sheet, wanted), None
+            return _workbook(path, sheet, wanted)
         if suffix in (".parquet", ".pq"):
-            return _load(pd.read_parquet(path), wanted, others, encoding)
-        if suffix == ".dta":
-            return pd.read_stata(path), None
-        if suffix in (".sas7bdat", ".xpt"):
-            # pandas reads the zeros of a transport file as 16**-65.
-            return pd.read_sas(path, encoding=encoding).replace(16.0**-65, 0.0), None
-        return _delimited(path, wanted, others, encoding)
+            return _load(pd.read_parquet(path), wanted, encoding)
+        if suffix in statistical.FORMATS:
+            return statistical.read_statistical(path, wanted, encoding)
+        return read_delimited(path, wanted, encoding or "utf-8")
     except InputError:
         raise
     except UnicodeError:
         raise InputError(
-            f"it is not {encoding} text. Save it as UTF-8, or name its encoding: encoding=cp1252 for most "
-            "Windows files, encoding=utf-16 for Excel's Unicode text."
+            f"it is not {encoding or 'utf-8'} text. Save it as UTF-8, or name its encoding: encoding=cp1252 "
+            "for most Windows files, encoding=utf-16 for Excel's Unicode text."
         ) from None
     except Exception as error:  # each library has its own errors for a damaged file
         raise InputError(f"cannot read it: {str(error).strip().partition(chr(10))[0][:200]}") from None
 
 
-def _delimited(path: Path, wanted: list[str], others: bool, encoding: str) -> tuple[pd.DataFrame, str]:
-    with path.open("rb") as file, pa.input_stream(file, "gzip" if path.suffix == ".gz" else None) as stream:
-        lines = io.StringIO(stream.read().decode(encoding).removeprefix("\ufeff"), newline=None)
-    top = list(islice(lines, HEADER_ROWS))
-    rows = {
-        (number, separator): next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " "))
-        for number, line in enumerate(top)
-        for separator in SEPARATORS
-    }
-    if not any(rows.values()):
-        raise InputError("it is empty.")
-    number, separator = _header(rows, wanted)[0]
-    header = rows[number, separator]
-    used = sorted(set(_places(header, wanted, others).values()))
-    body = ("".join(top[number + 1 :]) + lines.read()).encode()
-    table = _parse(body, separator, len(header), used, number + 1) if used else pd.DataFrame()
-    table.columns = pd.Index([header[place] for place in used])
-    table.attrs["header"] = header
-    return table, separator
-
-
-def _parse(body: bytes, separator: str, width: int, used: list[int], lines_above: int) -> pd.DataFrame:
-    """The cells of the `used` columns as text. A row of another width than the header's is refused."""
-    uneven = []
-
-    def on_uneven(row: Any) -> str:
-        if not row.text.strip(f"{separator} \t\x1a"):
-            return "skip"
-        uneven.append(row)
-        return "error"
-
-    names = [str(place) for place in range(width)]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(body + b"\n"),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_uneven,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()),
-                include_columns=[names[place] for place in used],
-            ),
-        )
-    except pa.ArrowInvalid:
-        if not uneven:
-            raise
-        raise InputError(
-            f"line {uneven[0].number + lines_above} has {uneven[0].actual_columns} cells but the header has "
-            f"{width}: {uneven[0].text[:60]!r}. Give every row the header's cells, and remove notes."
-        ) from None
-    if b'"' in body and table.num_rows < body.count(b"\n"):
-        _check_quotes(body, separator, lines_above)
-    return table.to_pandas(types_mapper=pd.ArrowDtype)
-
-
-def _check_quotes(body: bytes, separator: str, lines_above: int) -> None:
-    """Refuse a quotation mark that is never closed: Arrow would take the rows after it for one cell."""
-    reader, last = csv.reader(io.StringIO(body.decode()), delimiter=separator, strict=True), 0
-    try:
-        for _ in reader:
-            last = reader.line_num
-    except csv.Error:
-        line = lines_above + last + 1
-        raise InputError(f"line {line} has a stray quotation mark. Remove it, or close it.") from None
-
-
-def _workbook(path: Path, sheet: str | None, wanted: list[str]) -> pd.DataFrame:
-    options: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
+def _workbook(path: Path, sheet: str | None, wanted: Wanted) -> pd.DataFrame:
+    options = {"header": None, "dtype": object, "na_filter": False}
     with pd.ExcelFile(path) as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"it has no sheet {sheet!r}. {suggest(sheet, book.sheet_names)}")
@@ -193,71 +165,48 @@ def _workbook(path: Path, sheet: str | None, wanted: list[str]) -> pd.DataFrame:
         }
         if not rows:
             raise InputError("it is empty.")
-        best = _header(rows, wanted)
+        best = wanted.likeliest_headers(rows)
         name, number = best[0]
         if len(sheets := dict.fromkeys(name for name, _ in best)) > 1:
             raise InputError(f"sheets {first_few(sheets)} could each be meant. Name one: {path}#{name}")
         return book.parse(name, **options).iloc[number + 1 :].set_axis(rows[name, number], axis=1)
 
 
-def _header(rows: Mapping[Any, list[Any]], wanted: list[str]) -> list[Any]:
-    """The keys of the rows that hold the most wanted names; or, if none has any, of the widest rows."""
-    keys = set(map(name_key, wanted))
-    scores = {place: len(keys.intersection(map(name_key, row))) for place, row in rows.items()}
-    if not any(scores.values()):
-        scores = {place: sum(cell != "" for cell in row) for place, row in rows.items()}
-    return [place for place, score in scores.items() if score == max(scores.values())]
-
-
-def name_key(name: Any) -> str:
-    """What names have in common that differ only in case or spacing."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
-
-
-def _places(header: list[Any], wanted: list[str], others: bool) -> dict[str, int]:
-    """Each wanted name's place in the header. An exact match wins over one in another case."""
-    names = [str(name).strip() for name in header]
-    keys = [name_key(name) for name in names]
-    places: dict[str, int] = {}
-    for name in [*wanted, *(filter(None, names) if others else ())]:
-        found = [place for place, own in enumerate(names) if own == name]
-        found = found or [place for place, key in enumerate(keys) if key == name_key(name)]
-        if len(found) > 1:
-            raise InputError(f"{len(found)} columns are called {name}. Rename all but one.")
-        if found and (name in wanted or found[0] not in places.values()):
-            places[name] = found[0]
-    return places
-
-
 def _tidy(
     columns: dict[str, pd.Series],
     text: Collection[str],
-    missing: list[str],
+    missing: Mapping[str, list[str]],
     decimal: str | None,
-    separator: Any,
+    separator: str | None,
 ) -> pd.DataFrame:
     """Leave out the rows that are empty, and give each column its type."""
-    frame = pd.DataFrame(
-        {name: _trim(column, () if name in text else missing) for name, column in columns.items()}
-    )
+    frame = pd.DataFrame({name: _trim(column, missing[name]) for name, column in columns.items()})
     frame = frame.dropna(how="all").reset_index(drop=True)
     words = {
         name: pa.array(frame[name]) for name in frame if frame[name].dtype == "string" and name not in text
     }
     mark = {"point": ".", "comma": ","}[decimal] if decimal else cells.decimal_mark(words, separator != ";")
-    for name, column in words.items():
-        frame[name] = cells.typed(column, mark)
-    codes = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna()
-    for name in frame if len(codes) else ():
-        if frame[name].dtype.kind in "fiu" and name not in text:
-            frame[name] = frame[name].mask(frame[name].isin(codes))
+    for name in list(words):
+        frame[name] = cells.typed(words.pop(name), mark)
+    for name in filter(missing.get, frame):
+        if frame[name].dtype.kind in "fiu":
+            frame[name] = frame[name].mask(frame[name].isin(_as_numbers(missing[name])))
+        elif frame[name].dtype.kind == "M":
+            frame[name] = frame[name].mask(frame[name].astype(str).str[:10].isin(missing[name]))
     return frame
+
+
+def _as_numbers(texts: Sequence[str]) -> list[float]:
+    return pd.to_numeric(pd.Series(texts, dtype=object), errors="coerce").dropna().tolist()
 
 
 def _trim(column: pd.Series, missing: Sequence[str]) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        blank = [level for level in column.cat.categories if as_typed(level).strip() in ("", *missing)]
-        return column.cat.remove_categories(blank) if blank else column
+        blank = {"", *missing, *map(as_typed, _as_numbers(missing))}
+        kept = [as_typed(level).strip() not in blank for level in column.cat.categories]
+        return column.cat.set_categories(column.cat.categories[kept])  # remove_categories would sort them
+    if column.dtype.kind == "f" and column.dtype.itemsize == 4:  # by its digits, so that 999.9 stays 999.9
+        return pa.array(column).cast(pa.string()).cast(pa.float64()).to_pandas()
     if column.dtype.kind not in "OU":
         return column
     if column.dtype == object:

@@ -8,6 +8,11 @@ from typing import Any, Literal
 
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
+from simstudy.reading.header import name_key
+
+Unit = Literal["days", "weeks", "months", "years"]
+DAYS: dict[Unit, float] = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+FIRST_VISIT = "first_visit"  # an origin that needs no column
 
 
 @dataclass(frozen=True)
@@ -22,19 +27,37 @@ class Layout:
     event: Sequence[str] = ("event",)
     event_value: Sequence[Any] = ()
     origin: str | None = None
-    time_unit: Literal["days", "weeks", "months", "years"] | None = None
+    relative: Sequence[str] = ()
+    time_unit: Unit | None = None
+    event_time_unit: Unit | None = None
     date_format: str | None = None
     time_varying: Sequence[str] = ()
     after_event: Literal["refuse", "drop", "keep"] = "refuse"
     no_follow_up: Literal["refuse", "drop"] = "refuse"
     unmatched: Literal["refuse", "drop"] = "refuse"
-    duplicates: Literal["refuse", "drop"] = "refuse"
+    duplicates: Literal["refuse", "drop", "keep"] = "refuse"
+    confirmed: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not self.markers or len(set(self.markers)) < len(self.markers):
             raise InputError("markers must name each measured column once, as in 'markers=[sbp]'.")
         if len(self.event_time) != len(self.event) or len(self.event) not in (1, len(self.markers)):
             raise InputError("event_time and event must each name one column, or one for each marker.")
+        if self.event_time_unit and not self.time_unit:
+            raise InputError("event_time_unit needs the visit times' unit too, as in time_unit=years.")
+        for name in self.relative:
+            if not self.origin or name_key(name) not in map(name_key, [self.time, *self.event_time]):
+                raise InputError(
+                    f"relative has {name}. It lists those of {self.time} and {', '.join(self.event_time)} "
+                    "from which origin= is not to be subtracted."
+                )
+
+    def confirms(self, name: str) -> bool:
+        """Whether the user vouches for this column, however odd it looks."""
+        return name_key(name) in map(name_key, self.confirmed)
+
+    def is_relative(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.relative)
 
 
 @dataclass(frozen=True)

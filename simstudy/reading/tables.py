@@ -1,19 +1,21 @@
 """A visits table and a subjects table, or one long table, matched by id and read column by column."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from simstudy.contract import InputError, suggest
+from simstudy.data.formulas import variables
 from simstudy.data.wording import count, first_few
-from simstudy.reading.columns import subject_ids
-from simstudy.reading.files import Source, describe, read_table
+from simstudy.reading.columns import Column, subject_ids
+from simstudy.reading.files import Reading, Source, describe, missing_values, no_column, read_table
+from simstudy.reading.header import name_key
 from simstudy.reading.layout import Layout
 
 #: Turns a column, given each row's id, into an array or a Categorical.
-Convert = Callable[[pd.Series, pd.Series], Any]
+Convert = Callable[[pd.Series, pd.Series], Column]
 
 
 class Tables:
@@ -26,7 +28,7 @@ class Tables:
         layout: Layout,
         per_visit: Sequence[str],
         per_subject: Sequence[str],
-        reading: Mapping[str, Any],
+        reading: Reading,
     ) -> None:
         """Columns `per_visit` are looked for in both tables; those `per_subject` among the subjects first."""
         self.layout = layout
@@ -38,7 +40,14 @@ class Tables:
         if subjects is not None:
             self.subjects = self._read(subjects, [], [*per_subject, *per_visit], reading)
         rest = [name for name in per_subject if name not in self.subjects]
-        self.visits = self._read(visits, layout.markers, [layout.time, *per_visit, *rest], reading)
+        inputs = [name for marker in layout.markers for name in _inputs(marker)]
+        self.visits = self._read(
+            visits, [], [*layout.markers, *inputs, layout.time, *per_visit, *rest], reading
+        )
+        #: Each marker's columns: its own, or those that it transforms.
+        self.marker_columns = {marker: self._marker_columns(marker, visits) for marker in layout.markers}
+        self._check_names("missing", [name for name, _ in missing_values(reading.get("missing", ())) if name])
+        self._check_names("confirmed", layout.confirmed)
         if subjects is None:
             self.subject, ids = pd.factorize(self.visits[layout.id], sort=True)
             self.ids = pd.Series(ids)
@@ -50,9 +59,7 @@ class Tables:
 
     def require(self, name: str, setting: str) -> None:
         if name not in self:
-            header = [*self.subjects.attrs.get("header", ()), *self.visits.attrs["header"]]
-            remedy = suggest(name, dict.fromkeys(header))
-            raise InputError(f"there is no column {name!r} for {setting} in {self.sources}. {remedy}")
+            raise self._no_column(name, setting)
 
     def who(self, subjects: np.ndarray) -> str:
         """The first few ids where this mask over subjects is true."""
@@ -62,10 +69,13 @@ class Tables:
         """The first few ids of the visits where this mask is true."""
         return self.who(np.bincount(self.subject[visits], minlength=len(self.ids)) > 0)
 
-    def per_visit(self, name: str, convert: Convert) -> Any:
+    def column(self, name: str) -> pd.Series:
+        return self.subjects[name] if name in self.subjects else self.visits[name]
+
+    def per_visit(self, name: str, convert: Convert) -> Column:
         return convert(self.visits[name], self.visits[self.layout.id])
 
-    def per_subject(self, name: str, convert: Convert, remedy: str = "") -> Any:
+    def per_subject(self, name: str, convert: Convert, remedy: str = "") -> Column:
         """One value for each subject, from the subjects table or else from rows of theirs that agree."""
         if name in self.subjects:
             return convert(self.subjects[name], self.ids)
@@ -78,7 +88,7 @@ class Tables:
             )
         return values
 
-    def collapse(self, column: Any) -> tuple[Any, np.ndarray]:
+    def collapse(self, column: Column) -> tuple[Column, np.ndarray]:
         """A value for each subject from any of their rows that has one, and whose other rows differ."""
         given = np.flatnonzero(~pd.isna(column))
         row = np.full(len(self.ids), -1)
@@ -95,8 +105,38 @@ class Tables:
         rows[self.subject[latest_first]] = latest_first
         return rows
 
+    def lowest(self, values: np.ndarray) -> np.ndarray:
+        """The lowest of each subject's values, or NaN if they have none."""
+        lowest = np.full(len(self.ids), np.nan)
+        np.fmin.at(lowest, self.subject, values)
+        return lowest
+
+    def highest(self, values: np.ndarray) -> np.ndarray:
+        highest = np.full(len(self.ids), np.nan)
+        np.fmax.at(highest, self.subject, values)
+        return highest
+
+    def _header(self) -> list[str]:
+        return list(dict.fromkeys([*self.subjects.attrs.get("header", ()), *self.visits.attrs["header"]]))
+
+    def _no_column(self, name: str, setting: str) -> InputError:
+        remedy = suggest(name, [own[:40] for own in self._header()])
+        return InputError(f"there is no column {name!r} for {setting} in {self.sources}. {remedy}")
+
+    def _check_names(self, setting: str, names: Sequence[str]) -> None:
+        for name in names:
+            if name_key(name) not in map(name_key, [*self._header(), *self.layout.markers]):
+                raise self._no_column(name, f"{setting}=")
+
+    def _marker_columns(self, marker: str, source: Source) -> Sequence[str]:
+        names = [marker] if marker in self.visits else _inputs(marker)
+        if not names or not all(name in self.visits for name in names):
+            absent = [marker, *(name for name in names if name not in self.visits)]
+            raise InputError(f"{describe(source)}: {no_column(absent, self.visits.attrs['header'])}")
+        return names
+
     def _read(
-        self, source: Source, columns: Sequence[str], optional: Sequence[str], reading: Mapping[str, Any]
+        self, source: Source, columns: Sequence[str], optional: Sequence[str], reading: Reading
     ) -> pd.DataFrame:
         name = self.layout.id
         table = read_table(source, [name, *columns], optional=optional, text=[name], **reading)
@@ -104,6 +144,7 @@ class Tables:
             table[name] = subject_ids(table[name])
         except InputError as error:
             raise InputError(f"{describe(source)}: {error}") from None
+        pa.default_memory_pool().release_unused()  # the cells' text took several times the numbers' room
         return table
 
     def _match(self) -> None:
@@ -143,7 +184,7 @@ class Tables:
                 f"column {name} has duplicate subjects whose rows differ: {first_few(differing)}. Keep "
                 "one row for each, or if this is one long table give it as visits= alone."
             )
-        if self.layout.duplicates == "refuse":
+        if self.layout.duplicates != "drop":
             raise InputError(
                 f"column {name} has duplicate subjects: {first_few(repeated)}. Their rows agree, so "
                 "duplicates=drop keeps one of each."
@@ -153,6 +194,14 @@ class Tables:
         )
 
 
-def take(column: Any, rows: np.ndarray) -> Any:
+def _inputs(marker: str) -> Sequence[str]:
+    """The columns that a marker reads, if it is a transform such as `log(sbp)` and not a column's name."""
+    try:
+        return () if marker.isidentifier() else variables(f"I({marker})")
+    except InputError:
+        return ()
+
+
+def take(column: Column, rows: np.ndarray) -> Column:
     """These rows of an array or Categorical, with a missing value for -1."""
     return pd.api.extensions.take(column, rows, allow_fill=True)

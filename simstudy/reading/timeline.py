@@ -2,54 +2,92 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.reading import columns
-from simstudy.reading.layout import Layout
-from simstudy.reading.tables import Tables, take
+from simstudy.reading.columns import TimeKind
+from simstudy.reading.intervals import Intervals
+from simstudy.reading.layout import DAYS, FIRST_VISIT, Layout
+from simstudy.reading.tables import Tables
 
-DAYS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+
+class Timeline(NamedTuple):
+    time: np.ndarray  # of each visit
+    ends: dict[str, np.ndarray]  # by column, each subject's follow-up
+    intervals: dict[str, Intervals]  # for those of the columns that end start/stop rows
+    origin: np.ndarray | None  # as it was read
+    all_numbers: bool  # no column holds dates or durations
 
 
-def read_times(tables: Tables, timed: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The visits' times, all 0 unless `timed`, and each column of follow-up times."""
+def read_times(tables: Tables, timed: bool) -> Timeline:
+    """The visits' times are all 0 unless `timed`."""
     layout = tables.layout
-    kinds: dict[tuple[str, str], str] = {}  # by setting and column
+    kinds: dict[tuple[str, str], TimeKind] = {}  # by setting and column
 
     def read(setting: str, column: pd.Series, ids: pd.Series) -> np.ndarray:
         values, kinds[setting, str(column.name)] = columns.times(column, ids, layout.date_format)
         return values
 
     time = tables.per_visit(layout.time, partial(read, "time")) if timed else np.zeros(len(tables.subject))
-    ends = {name: tables.per_subject(name, partial(read, "event_time")) for name in layout.event_time}
-    origin = tables.per_subject(layout.origin, partial(read, "origin")) if layout.origin else None
+    ends, intervals = {}, {}
+    for name in layout.event_time:
+        if name not in tables.subjects and timed:
+            stop = tables.per_visit(name, partial(read, "event_time"))
+            ends[name], changes = tables.collapse(stop)
+            if not changes.any():
+                continue
+            if (rows := Intervals(tables, name, time, stop)).follow_on():
+                ends[name], intervals[name] = rows.ends(), rows
+                tables.notes.append(
+                    f"Rows run from {layout.time} to {name}; each subject's last has the outcome."
+                )
+                continue
+        remedy = ", or for start/stop rows name the start with time=COLUMN"
+        ends[name] = tables.per_subject(name, partial(read, "event_time"), remedy)
+
+    origin = None
+    if layout.origin == FIRST_VISIT and FIRST_VISIT not in tables:
+        if not timed:
+            raise InputError(f"origin={FIRST_VISIT} needs the visits' times. Name them with time=COLUMN.")
+        origin, kinds["origin", FIRST_VISIT] = tables.lowest(time), kinds["time", layout.time]
+    elif layout.origin:
+        origin = tables.per_subject(layout.origin, partial(read, "origin"))
     _check_kinds(kinds, layout)
-    origin_kind = "date" if "date" in kinds.values() else "number"
-    if origin is None and origin_kind == "date":
+    origin_kind = kinds["origin", layout.origin] if layout.origin else "date"
+    if origin is None and "date" in kinds.values():
         origin = _first_dates(tables, time, "date" in [kinds["event_time", name] for name in ends])
-    unit = layout.time_unit or "years"
-    if set(kinds.values()) != {"number"}:
-        since = "" if origin is None else f" since {layout.origin or 'the first visit'}"
-        tables.notes.append(f"Times are in {unit}{since}.")
-    elif layout.origin or layout.time_unit:
-        since = f", counted from {layout.origin}" if layout.origin else ""
-        tables.notes.append(f"Times are numbers and not dates, so they keep their own unit{since}.")
+    all_numbers = set(kinds.values()) == {"number"}
+    tables.notes += _notes(layout, all_numbers, origin is not None)
 
-    def elapsed(values: np.ndarray, kind: str | None, subjects: Any) -> np.ndarray:
-        if origin is not None and kind == origin_kind:
+    def elapsed(setting: str, name: str, values: np.ndarray, subjects: np.ndarray | slice) -> np.ndarray:
+        kind, unit = kinds[setting, name], DAYS[layout.time_unit or "years"]
+        if setting == "event_time" and kind == "number" and layout.event_time_unit:
+            values = values * DAYS[layout.event_time_unit] / unit
+        if origin is not None and kind == origin_kind and not layout.is_relative(name):
             values = values - origin[subjects]  # before the division, so that ties stay exact
-        return values if kind == "number" else values / DAYS[unit]
+        return values if kind == "number" else values / unit
 
-    ends = {name: elapsed(end, kinds["event_time", name], slice(None)) for name, end in ends.items()}
-    return elapsed(time, kinds.get(("time", layout.time)), tables.subject), ends
+    ends = {name: elapsed("event_time", name, end, slice(None)) for name, end in ends.items()}
+    time = elapsed("time", layout.time, time, tables.subject) if timed else time
+    return Timeline(time, ends, intervals, origin, all_numbers)
+
+
+def _notes(layout: Layout, all_numbers: bool, has_origin: bool) -> list[str]:
+    if not all_numbers or layout.event_time_unit:
+        since = f" since {layout.origin or 'the first visit'}" if has_origin else ""
+        return [f"Times are in {layout.time_unit or 'years'}{since}."]
+    if layout.origin or layout.time_unit:
+        since = f", counted from {layout.origin}" if layout.origin else ""
+        return [f"Times are numbers and not dates, so they keep their own unit{since}."]
+    return []
 
 
 def _first_dates(tables: Tables, time: np.ndarray, needed_by_all: bool) -> np.ndarray:
-    first = take(time, tables.first_rows(time))
+    first = tables.lowest(time)
     if needed_by_all and np.isnan(first).any():
         raise InputError(
             f"column {tables.layout.time} has no date for id {tables.who(np.isnan(first))}, so their "
@@ -58,13 +96,15 @@ def _first_dates(tables: Tables, time: np.ndarray, needed_by_all: bool) -> np.nd
     return first
 
 
-def _check_kinds(kinds: Mapping[tuple[str, str], str], layout: Layout) -> None:
+def _check_kinds(kinds: Mapping[tuple[str, str], TimeKind], layout: Layout) -> None:
     """Refuse dates that have no origin, and numbers whose unit among dates would be a guess."""
     dated = [name for (_, name), kind in kinds.items() if kind == "date"]
     plain = [name for (_, name), kind in kinds.items() if kind == "number"]
     start = ("origin", layout.origin) if layout.origin else ("time", layout.time)
     if dated and kinds.get(start) != "date":
         raise InputError(f"column {dated[0]} holds dates. Name the column of entry dates with origin=COLUMN.")
+    if wrong := list(filter(layout.is_relative, dated)):
+        raise InputError(f"column {wrong[0]} holds dates, which need their origin. Take it out of relative.")
     if plain and len(plain) < len(kinds) and layout.time_unit is None:
         raise InputError(
             f"column {plain[0]} holds numbers, and other times are dates or durations. Give its unit with "

@@ -209,7 +209,6 @@ def test_dates_in_other_forms_and_units_among_dates_must_be_stated(form):
 def test_ages_count_from_a_numeric_origin():
     visits = VISITS.assign(year=LONG.dropna().eval("age + year"))
     subjects = SUBJECTS.assign(years=SUBJECTS.eval("age + years"))
-    assert any("origin=" in note for note in build(visits, subjects).notes)
     assert_clean(build(visits, subjects, origin="age").cohort)
 
 
@@ -250,7 +249,9 @@ def many_subjects(**first):
 @pytest.mark.parametrize(("name", "code"), [("sbp", -99), ("sbp", 999), ("age", -9), ("change", -999)])
 def test_a_code_for_missing_is_not_fitted_as_a_value(name, code):
     frame = many_subjects(**{name: code})
-    with pytest.raises(InputError, match=rf"column {name} has {code} \(id 0\).*missing=\[{code}\]"):
+    with pytest.raises(
+        InputError, match=rf"column {name} has {code} in 1 row \(id 0\).*missing.{name}=\[{code}\]"
+    ):
         build(frame, None, hazard="age + change")
     layout = Layout(id="pid", time="year", markers=["sbp"], event_time=["years"], event=["cvd"])
     read = assemble(frame, None, layout, {"hazard": ["age + change"]}, {"missing": [code]})

@@ -80,6 +80,8 @@ def test_missing_and_infinite_estimates_are_counted_as_failures():
         ({"estimator": ["a", "b"] * 49 + ["A", "b"]}, {}, "a and A differ only in letter case"),
         ({"estimator": ["m 1", "b"] * 49 + ["M1", "b"]}, {}, "m 1 and M1 differ only"),
         ({"estimator": ["a", "b"] * 25 + ["A", "b"] * 24 + ["A", "a"]}, {}, "a and A differ only"),
+        ({"estimator": ["a", "b"] * 49 + ["a.", "b"]}, {}, "a and a. differ only"),
+        ({"estimator": ["a", "b"] * 49 + ["ａ", "b"]}, {}, "a and ａ differ only"),
         ({"parameter": ["beta"] * 50 + ["Beta"] * 50}, {}, "parameter beta and Beta differ only"),
         ({"lower": 0.0}, {}, "no upper column"),
         ({}, {"estimate": "estimat"}, "Did you mean estimate"),
@@ -130,3 +132,64 @@ def test_a_summary_without_its_study_is_replaced(tmp_path):
     summarise(estimates()).to_csv(tmp_path / "summary.csv", index=False)
     summarise(estimates(replicates=7), out=tmp_path, figures="none")
     assert set(pd.read_csv(tmp_path / "summary.csv")["n_ok"]) == {7}
+
+
+def from_the_command_line(tmp_path, frame, *arguments):
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    main(["summarise", str(tmp_path / "in.csv"), *arguments, "figures=none", f"out={tmp_path / 'out'}"])
+    return pd.read_csv(tmp_path / "out" / "summary.csv")
+
+
+def test_several_columns_can_name_the_method(tmp_path):
+    frame = estimates(methods=["A log", "A logit", "B"], n=[20, 100])
+    parts = frame.pop("estimator").str.split(expand=True)
+    found = from_the_command_line(
+        tmp_path, frame.assign(model=parts[0], link=parts[1]), "method=[model,link]"
+    )
+    pd.testing.assert_frame_equal(found, summarise(estimates(methods=["A log", "A logit", "B"], n=[20, 100])))
+
+
+def widened(frame, pattern):
+    index = [name for name in frame if name not in ("estimator", "estimate", "se")]
+    wide = frame.pivot(index=index, columns="estimator", values=["estimate", "se"])
+    return wide.set_axis([pattern.format(*pair) for pair in wide], axis=1).reset_index()
+
+
+@pytest.mark.parametrize("pattern", ["{0}_{1}", "{1}.{0}"])
+def test_a_wide_table_is_the_long_one(tmp_path, pattern):
+    frame = estimates(methods=["cox_1", "cox_2", "km"], parameters=["p", "q"], n=[20, 100])
+    frame.loc[5, "estimate"] = np.nan
+    orders = {"estimate": ["cox_1", "cox_2", "km"], "se": ["km", "cox_1", "cox_2"]}
+    typed = [
+        f"{role}=[{','.join(pattern.format(role, own) for own in order)}]" for role, order in orders.items()
+    ]
+    found = from_the_command_line(tmp_path, widened(frame, pattern), *typed)
+    pd.testing.assert_frame_equal(found, summarise(frame))
+
+
+def test_a_wide_table_needs_no_replicates_but_an_se_for_each_method():
+    wide = widened(estimates(), "{0}_{1}").drop(columns="replicate")
+    columns = {"estimate": ["estimate_a", "estimate_b"], "se": ["se_a", "se_b"]}
+    pd.testing.assert_frame_equal(summarise(wide, **columns), summarise(estimates()))
+    with pytest.raises(InputError, match="estimate has 2 columns and se has 1"):
+        summarise(wide, **columns | {"se": "se_a"})
+    with pytest.raises(InputError, match=r"SE is negative in data row 3\."):
+        summarise(wide.assign(se_b=wide.se_b.mask(wide.index == 2, -1)), **columns)
+
+
+def test_a_variance_stands_for_the_se_unless_it_is_a_condition():
+    frame = estimates().assign(se=np.linspace(0.1, 0.3, 100))
+    for name, options in (("v", {"variance": "v"}), ("variance", {})):
+        found = summarise(frame.assign(**{name: frame.se**2}).drop(columns="se"), **options)
+        pd.testing.assert_frame_equal(found, summarise(frame))
+    summary = summarise(estimates(variance=[1, 4]).drop(columns="se"))
+    assert summary["variance"].tolist() == [1, 1, 4, 4]
+    assert summary["coverage"].isna().all()
+
+
+def test_labelled_methods_and_conditions_keep_their_names(tmp_path):
+    frame = estimates(design=["x", "y"])
+    frame.astype({"estimator": "category", "design": "category"}).to_stata(
+        tmp_path / "t.dta", write_index=False
+    )
+    pd.testing.assert_frame_equal(summarise(tmp_path / "t.dta"), summarise(frame))

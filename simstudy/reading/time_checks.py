@@ -1,0 +1,111 @@
+"""Refuses times that are almost surely on the wrong clock: another origin, or another unit."""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from simstudy.contract import InputError
+from simstudy.reading.layout import DAYS, FIRST_VISIT, Layout
+from simstudy.reading.tables import Tables
+from simstudy.reading.timeline import Timeline
+
+NEARLY_ALL = 0.9  # of the subjects
+#: Of a typical subject's follow-up, the share before their first visit. Ages give a third or more.
+MUCH_UNSEEN, MOSTLY_UNSEEN = 0.25, 0.6
+UNSEEN_GAPS = 3  # a first visit within this many gaps between visits may be part of their schedule
+STAGGERED = 0.2  # the spread of first visits, over follow-up; a common start only moves the baseline hazard
+EARLY_EVENTS = 0.01  # if more come before anyone's first visit, the cohort was followed from the start
+SMALLEST_UNIT_RATIO = 3.5  # months are 4.3 weeks, and other units differ more
+CHANCE = 1e-4  # of a pattern under sound times, below which it is refused
+
+
+def check_origin(tables: Tables, timeline: Timeline) -> None:
+    """Refuse an origin that was subtracted from times that already counted from it."""
+    layout, origin = tables.layout, timeline.origin
+    if origin is None or not timeline.all_numbers:
+        return
+    latest = {layout.time: tables.highest(timeline.time), **timeline.ends}
+    wrong = {}
+    for name, last in latest.items():
+        known = ~np.isnan(last)
+        if not known.any() or layout.confirms(name) or layout.is_relative(name):
+            continue
+        # Before the subtraction, a history of visits lies near the origin, and relative times near 0.
+        is_near_zero = np.nanmedian(last[known] + origin[known]) < np.nanmedian(origin) / 2
+        if np.mean(last[known] < 0) >= NEARLY_ALL and (is_near_zero or name in timeline.ends):
+            wrong[name] = -np.median(last[known])
+    if wrong:
+        name, gap = next(iter(wrong.items()))
+        remedy = "Leave origin out" if len(wrong) == len(latest) else f"Set 'relative=[{','.join(wrong)}]'"
+        history = f", or set 'confirmed=[{name}]' if the visits came that long before entry"
+        raise InputError(
+            f"with {layout.origin} subtracted, a subject's last {name} is typically {gap:.3g} before their "
+            f"entry, so it seems to count from entry already. {remedy} if it does"
+            f"{history if list(wrong) == [layout.time] else ''}."
+        )
+
+
+def check_clock(
+    tables: Tables, timeline: Timeline, kept: np.ndarray, events: Mapping[str, np.ndarray]
+) -> list[str]:
+    """Check the times of the `kept` subjects, and give any notes on them."""
+    layout = tables.layout
+    first, last = tables.lowest(timeline.time), tables.highest(timeline.time)
+    seen = kept & ~np.isnan(first)
+    if not seen.any():
+        return []
+    for name, end in timeline.ends.items():
+        if not layout.confirms(name) and not layout.confirms(layout.time):
+            _check_units(layout, name, last[seen], end[seen])
+    if layout.confirms(layout.time) or not (first[seen] > 0).any():
+        return []
+    if timeline.intervals and np.ptp(first[seen]) > 0:
+        raise _late_entry(layout, f"id {tables.who(seen & (first > 0))} have no row from 0")
+
+    entry, end = first[seen], timeline.ends[layout.event_time[0]]
+    event_times = end[kept & (events[layout.event[0]] == 1)]
+    if np.median(entry) <= 0 or np.sum(event_times < entry.min()) > EARLY_EVENTS * len(event_times):
+        return []
+    rows = np.bincount(tables.subject, minlength=len(seen))
+    gaps = ((last - first) / np.maximum(rows - 1, 1))[seen & (last > first)]
+    is_off_schedule = len(gaps) > 0 and np.median(entry) > UNSEEN_GAPS * np.median(gaps)
+    is_staggered = np.ptp(np.quantile(entry, [0.1, 0.9])) > STAGGERED * np.median(end[seen] - entry)
+    unseen = np.median(entry / end[seen])
+    evidence = f"first visits are at {entry.min():.4g} to {entry.max():.4g}"
+    if (unseen > MUCH_UNSEEN and is_off_schedule and is_staggered) or (
+        unseen > MOSTLY_UNSEEN and (is_off_schedule or is_staggered)
+    ):
+        raise _late_entry(layout, f"{evidence}, after {unseen:.0%} of a typical subject's follow-up")
+    if is_off_schedule or unseen > MUCH_UNSEEN:
+        return [f"In {layout.time}, {evidence}, and subjects are taken to be at risk from 0."]
+    return []
+
+
+def _late_entry(layout: Layout, evidence: str) -> InputError:
+    return InputError(
+        f"subjects are taken to be at risk from {layout.time} 0, but {evidence}. If times are ages or "
+        f"calendar times, count them from entry with origin=COLUMN or origin={FIRST_VISIT}, and put the age "
+        f"at entry in the hazard. If follow-up did start at 0, set 'confirmed=[{layout.time}]'."
+    )
+
+
+def _check_units(layout: Layout, name: str, last: np.ndarray, end: np.ndarray) -> None:
+    """Refuse follow-up that cuts the visits short, though they all end long before it."""
+    closest = np.max(last / end)
+    if not 0 < closest < 1 / SMALLEST_UNIT_RATIO:
+        return
+    # The chance that nobody's visits come closer to their end, if visits and follow-up were unrelated.
+    as_early = np.searchsorted(np.sort(last), end * closest * (1 + 1e-9), side="right") / len(last)
+    if np.log(as_early).sum() > math.log(CHANCE):
+        return
+    short, long = min(
+        itertools.combinations(DAYS, 2),
+        key=lambda pair: abs(math.log(closest * DAYS[pair[1]] / DAYS[pair[0]])),
+    )
+    raise InputError(
+        f"subjects with a short {name} have their visits cut short, yet {name} is always at least "
+        f"{1 / closest:.3g} times their last {layout.time}, so the two seem to be in different units. Give "
+        f"both, as in time_unit={long} event_time_unit={short}, or set 'confirmed=[{name}]' if they are not."
+    )
