@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.timing import median_cpu, run_command, run_simstudy
 from simstudy import Cohort
-from simstudy.dgp.dash import dash
-from simstudy.estimators.poly_lmm import poly_lmm
+from simstudy.ambulatory.dash import dash
+from simstudy.ambulatory.poly_lmm import poly_lmm
 
 SIZES = (36, 357, 3570)
 

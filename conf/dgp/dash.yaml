@@ -1,1 +1,1 @@
-_target_: simstudy.dgp.dash.dash
+_target_: simstudy.ambulatory.dash.dash

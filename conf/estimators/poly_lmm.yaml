@@ -1,1 +1,1 @@
-_target_: simstudy.estimators.poly_lmm.poly_lmm
+_target_: simstudy.ambulatory.poly_lmm.poly_lmm

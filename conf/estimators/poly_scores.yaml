@@ -1,1 +1,1 @@
-_target_: simstudy.estimators.poly_scores.poly_scores
+_target_: simstudy.ambulatory.poly_scores.poly_scores

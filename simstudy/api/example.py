@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 
+from simstudy.ambulatory.monitor_export import monitor_export
 from simstudy.contract import Between, InputError
 from simstudy.dgp.location_scale import location_scale
-from simstudy.dgp.monitor_export import monitor_export
 from simstudy.dgp.multimarker import multimarker
 from simstudy.dgp.settings import Subjects
 

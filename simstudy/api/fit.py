@@ -137,7 +137,7 @@ def _check_source(label: str, chosen: Options) -> None:
 
 
 def _read_recordings(visits: Source, subjects: Source | None, chosen: Options) -> Assembled:
-    from simstudy.api.ambulatory import read_recordings
+    from simstudy.ambulatory.report.family import read_recordings
 
     columns = {"id": "id", "time": "time"} | chosen.layout
     if wrong := sorted(set(columns) - {"id", "time", "markers"}):
@@ -244,7 +244,7 @@ def _add_scenario(result: CohortFit, model: Model, builtin: str) -> None:
 
 
 def _report_recordings(result: CohortFit, models: Sequence[Model], chosen: Options, figures: bool) -> None:
-    from simstudy.api.ambulatory import write_recordings
+    from simstudy.ambulatory.report.family import write_recordings
 
     options = {"figures": figures, **(chosen.recordings or {})}
     taken: list[str] = []

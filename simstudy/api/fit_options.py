@@ -61,7 +61,7 @@ def sort_options(estimators: Any, options: Mapping[str, Any], level: float, infe
     }
     recordings, known = None, [*OWN, *LAYOUT, *READING]
     if "poly_lmm" in builtins.values():
-        from simstudy.api.ambulatory import OPTIONS
+        from simstudy.ambulatory.report.family import OPTIONS
 
         if set(builtins.values()) != {"poly_lmm"}:
             raise InputError(

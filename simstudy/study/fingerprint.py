@@ -20,7 +20,7 @@ from simstudy.resources import PACKAGE
 from simstudy.sources import Snapshot
 from simstudy.study.shipping import recipe
 
-_STATISTICS = ("data", "dgp", "estimators", "inference", "models", "reading")
+_STATISTICS = ("ambulatory", "data", "dgp", "estimators", "inference", "models", "reading")
 _STATISTICS_LIBRARIES = ("formulaic", "jax", "jaxlib", "lifelines", "numpyro", "scipy")
 _CLASS_BOOKKEEPING = {
     "__dict__",
@@ -102,14 +102,15 @@ def _source_digests(snapshot: Snapshot) -> dict[str, Any]:
 
 def statistics_digest() -> str:
     """Covers all the built-in statistics, since any estimator may call on any model."""
-    return _own_source(*(f"{package}/**/*.*" for package in _STATISTICS))
+    return _own_source(*(f"{package}/**/*.*" for package in _STATISTICS), without="ambulatory/report")
 
 
 @cache
-def _own_source(*patterns: str) -> str:
+def _own_source(*patterns: str, without: str | None = None) -> str:
     paths = [
         path for pattern in patterns for path in PACKAGE.glob(pattern) if "__pycache__" not in path.parts
     ]
+    paths = [path for path in paths if without is None or not path.is_relative_to(PACKAGE / without)]
     return digest(sorted(_hash(path.read_bytes()) for path in paths if not path.name.startswith(".")))
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from simstudy import InputError
-from simstudy.data import polynomials
-from simstudy.dgp.dash import dash
-from simstudy.estimators.poly_lmm import poly_lmm
-from simstudy.estimators.poly_scores import poly_scores
+from simstudy.ambulatory import polynomials
+from simstudy.ambulatory.dash import dash
+from simstudy.ambulatory.poly_lmm import poly_lmm
+from simstudy.ambulatory.poly_scores import poly_scores
 
 TABLE_1_SES = {
     "sbp": [0.575, 0.972, 0.909, 0.732, 0.708, 0.614, 0.528, 0.542, 0.466, 0.470],

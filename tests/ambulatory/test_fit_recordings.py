@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 import simstudy
+from simstudy.ambulatory.analysis import DailyLimits
+from simstudy.ambulatory.dash import dash
+from simstudy.ambulatory.monitor_export import monitor_export
+from simstudy.ambulatory.poly_lmm import poly_lmm
 from simstudy.cli import main
-from simstudy.dgp.dash import dash
-from simstudy.dgp.monitor_export import monitor_export
-from simstudy.estimators.poly_analysis import DailyLimits
-from simstudy.estimators.poly_lmm import poly_lmm
 
 LABEL = r"a_b & 5% $x$ \input{x}"
 

@@ -8,10 +8,10 @@ from scipy import stats
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
-from simstudy.data import polynomials
-from simstudy.estimators.reml import maximise_gaussian, rank
-from simstudy.models.kenward_roger import KenwardRoger
-from simstudy.models.linear_mixed import Profile, free_entries, linear_directions, reduce
+from simstudy.ambulatory import polynomials
+from simstudy.ambulatory.kenward_roger import KenwardRoger
+from simstudy.ambulatory.linear_mixed import Profile, free_entries, linear_directions, reduce
+from simstudy.ambulatory.reml import maximise_gaussian, rank
 
 seeds = st.integers(0, 10_000)
 

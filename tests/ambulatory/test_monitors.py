@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simstudy import InputError
-from simstudy.data.monitors import read_monitor_export
-from simstudy.reading.clock import hours_of_day
+from simstudy.ambulatory.clock import hours_of_day
+from simstudy.ambulatory.monitors import read_monitor_export
 
 SPELLINGS = [
     "%H:%M", "%H:%M:%S", "%I:%M %p", "%Hh%M", "%d/%m/%Y %H:%M", "%m/%d/%y %I:%M:%S %p",

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from simstudy import Cohort, FitError, InputError
-from simstudy.data import polynomials
-from simstudy.dgp.dash import dash
-from simstudy.estimators.poly_lmm import poly_lmm
+from simstudy.ambulatory import polynomials
+from simstudy.ambulatory.dash import dash
+from simstudy.ambulatory.poly_lmm import poly_lmm
 
 
 def draw(seed=0, **settings):
@@ -167,5 +167,5 @@ def test_constant_readings_fail_cleanly():
 def test_a_tiny_cohort_does_not_stop_at_a_lesser_maximum(monkeypatch):
     cohort = draw(35, n_subjects=3, missing_rate=0.25, jitter=0.3)
     found = poly_lmm(cohort, degree=12, covariance="diagonal").log_likelihood
-    monkeypatch.setattr("simstudy.estimators.reml.OTHER_STARTS", ())
+    monkeypatch.setattr("simstudy.ambulatory.reml.OTHER_STARTS", ())
     assert found > poly_lmm(cohort, degree=12, covariance="diagonal").log_likelihood + 0.05

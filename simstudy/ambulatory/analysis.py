@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from simstudy.ambulatory import polynomials
+from simstudy.ambulatory.curves import Curves
+from simstudy.ambulatory.design import Readings
+from simstudy.ambulatory.poly_lmm import criteria_by_method, poly_lmm
 from simstudy.contract import Fit, FitError, InputError
-from simstudy.data import polynomials
 from simstudy.data.cohort import Cohort
-from simstudy.data.polynomial_design import Readings
-from simstudy.estimators.poly_curves import Curves
-from simstudy.estimators.poly_lmm import criteria_by_method, poly_lmm
 
 FINE_HOURS = np.linspace(1, 24, 23 * 12 + 1)  # every five minutes
 DEGREES_COMPARED = 6  # the paper's run from 9 down to 4

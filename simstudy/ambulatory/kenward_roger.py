@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from simstudy.models.linear_mixed import Profile, linear_directions, pair_traces, stack
+from simstudy.ambulatory.linear_mixed import Profile, linear_directions, pair_traces, stack
 
 
 class FTest(NamedTuple):

@@ -7,17 +7,17 @@ from typing import Annotated, Any, get_type_hints
 
 import pandas as pd
 
+from simstudy.ambulatory import polynomials
+from simstudy.ambulatory.analysis import Analysis, DailyLimits, usual_limits
+from simstudy.ambulatory.monitors import SIMULATED, read_monitor_export
+from simstudy.ambulatory.report import tables as layouts
 from simstudy.api.fit_folder import FRAMES
 from simstudy.config.settings import conform
 from simstudy.contract import Between, Fit, InputError, suggest
-from simstudy.data import polynomials
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import declared_factors, variables
-from simstudy.data.monitors import SIMULATED, read_monitor_export
 from simstudy.data.wording import as_typed
-from simstudy.estimators.poly_analysis import Analysis, DailyLimits, usual_limits
 from simstudy.reading.files import Reading, Source
-from simstudy.report.ambulatory import tables as layouts
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.page import Picture, write_page
 from simstudy.report.table import Table
@@ -138,7 +138,7 @@ def write_recordings(
             write_csv(frame.assign(simulated=1) if simulated else frame, folder / f"{name}.csv")
         pictures: list[Picture] = []
         if figures:
-            from simstudy.report.ambulatory.figures import RecordingFigures
+            from simstudy.ambulatory.report.figures import RecordingFigures
 
             drawer = RecordingFigures(folder / "figures", stamp)
             pictures = [picture for each in analyses for picture in drawer.draw(each, options.shown(cohort))]

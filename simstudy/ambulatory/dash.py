@@ -13,8 +13,8 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from simstudy.ambulatory import polynomials
 from simstudy.contract import Between, InputError, Sample, checked_by
-from simstudy.data import polynomials
 from simstudy.data.cohort import Cohort
 from simstudy.dgp.settings import Correlation, NonNegative, Positive, Probability, prepared
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from simstudy.data import polynomials
+from simstudy.ambulatory import polynomials
 
 
 def covers_the_day(basis: np.ndarray) -> bool:

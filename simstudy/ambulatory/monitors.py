@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from simstudy.ambulatory import clock
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import Use
 from simstudy.data.wording import as_typed, count, first_few
-from simstudy.reading import cells, clock
+from simstudy.reading import cells
 from simstudy.reading.columns import EVENT_CODINGS, covariate, subject_ids
 from simstudy.reading.files import Reading, Source, describe, read_table
 

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
+from simstudy.ambulatory import polynomials
+from simstudy.ambulatory.curves import Curves, covers_the_day
+from simstudy.ambulatory.design import FixedEffects, Readings
+from simstudy.ambulatory.kenward_roger import KenwardRoger
+from simstudy.ambulatory.linear_mixed import Profile, free_entries
+from simstudy.ambulatory.reml import NEGLIGIBLE, rank
 from simstudy.contract import Estimate, Fit
-from simstudy.data import polynomials
-from simstudy.data.polynomial_design import FixedEffects, Readings
-from simstudy.estimators.poly_curves import Curves, covers_the_day
-from simstudy.estimators.reml import NEGLIGIBLE, rank
-from simstudy.models.kenward_roger import KenwardRoger
-from simstudy.models.linear_mixed import Profile, free_entries
 
 
 def information_criteria(profile: Profile, diagonal: bool) -> dict[str, float]:

@@ -13,13 +13,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from simstudy.ambulatory import polynomials
+from simstudy.ambulatory.design import FixedEffects, Readings, fixed_effects, select_readings
+from simstudy.ambulatory.linear_mixed import Profile, reduce
+from simstudy.ambulatory.reml import maximise_gaussian
+from simstudy.ambulatory.results import describe, information_criteria
 from simstudy.contract import Between, Fit, FitError, InputError, checked_by
-from simstudy.data import polynomials
 from simstudy.data.cohort import Cohort
-from simstudy.data.polynomial_design import FixedEffects, Readings, fixed_effects, select_readings
-from simstudy.estimators.poly_results import describe, information_criteria
-from simstudy.estimators.reml import maximise_gaussian
-from simstudy.models.linear_mixed import Profile, reduce
 
 Degree = Annotated[int, Between(0, polynomials.MAX_DEGREE)]
 Covariance = Literal["diagonal", "unstructured"]

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.ambulatory import polynomials
+from simstudy.ambulatory.poly_lmm import Covariance, Degree, poly_lmm
 from simstudy.contract import Estimate, Fit, InputError, checked_by
-from simstudy.data import polynomials
 from simstudy.data.cohort import Cohort
-from simstudy.estimators.poly_lmm import Covariance, Degree, poly_lmm
 
 
 def _check(data: Any, settings: Mapping[str, Any]) -> None:

@@ -18,7 +18,7 @@ from simstudy.report.style import GREY, PALETTE, figure
 from simstudy.report.text import text
 
 if TYPE_CHECKING:
-    from simstudy.estimators.poly_analysis import Analysis
+    from simstudy.ambulatory.analysis import Analysis
 
 BLUE, RED = PALETTE[0], PALETTE[1]
 OWN = "Residual from the subject's curve"

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from simstudy.dgp.dash import dash
+from simstudy.ambulatory.dash import dash
 
 CLOCK_SHIFT = 6  # hours: it puts the dip of the DASH paper's curve in the night
 FAILED, REPEATED = 0.03, 0.005  # shares of the rows

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.ambulatory import polynomials
 from simstudy.contract import InputError, suggest
-from simstudy.data import polynomials
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables, visit_design
 

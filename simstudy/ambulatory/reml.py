@@ -8,9 +8,15 @@ from contextlib import suppress
 
 import numpy as np
 
+from simstudy.ambulatory.linear_mixed import (
+    Profile,
+    Reduced,
+    entry_directions,
+    free_entries,
+    linear_directions,
+)
 from simstudy.contract import FitError
 from simstudy.inference.newton import Local, maximise
-from simstudy.models.linear_mixed import Profile, Reduced, entry_directions, free_entries, linear_directions
 
 STARTING_FLOOR = 0.02  # zero is a stationary point of the root, so no variance starts there
 ROUNDS, STEPS = 12, 25  # the axes are chosen afresh for each round

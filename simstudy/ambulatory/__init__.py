@@ -1,0 +1,1 @@
+"""24-hour recordings: their reader, generator, mixed model and analysis."""

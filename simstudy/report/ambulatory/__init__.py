@@ -1,1 +1,0 @@
-"""What `fit` reports about 24-hour recordings."""
