@@ -11,6 +11,7 @@ import pyarrow.csv
 import yaml
 
 from simstudy import store
+from simstudy.ambulatory.report.family import FRAMES
 from simstudy.contract import InputError
 from simstudy.reading.files import locate
 from simstudy.report.formats import spreadsheet_safe
@@ -20,8 +21,6 @@ OUTPUTS = (
     *(store.CONFIG, "fit.csv", "models.csv", "subject_estimates.csv", "dropped.csv", "scenario.yaml"),
     *("report.html", "tables.tex", "tables", "figures"),
 )
-#: The methods of `poly_analysis.Analysis` whose frames are written as CSV files.
-FRAMES = ("coefficients", "tests", "criteria", "recordings", "curves", "covariance", "residuals", "band")
 #: A fit of recordings writes these too; if it has several models, under by_model/.
 RECORDINGS_OUTPUTS = (*OUTPUTS, *(f"{name}.csv" for name in FRAMES), "by_model")
 

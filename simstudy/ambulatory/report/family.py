@@ -11,7 +11,6 @@ from simstudy.ambulatory import polynomials
 from simstudy.ambulatory.analysis import Analysis, DailyLimits, usual_limits
 from simstudy.ambulatory.monitors import SIMULATED, read_monitor_export
 from simstudy.ambulatory.report import tables as layouts
-from simstudy.api.fit_folder import FRAMES
 from simstudy.config.settings import conform
 from simstudy.contract import Between, Fit, InputError, suggest
 from simstudy.data.cohort import Cohort
@@ -24,6 +23,8 @@ from simstudy.report.table import Table
 from simstudy.report.text import text
 
 MAX_SHOWN = 100
+#: The methods of `Analysis` whose frames are written as CSV files.
+FRAMES = ("coefficients", "tests", "criteria", "recordings", "curves", "covariance", "residuals", "band")
 
 
 @dataclass(frozen=True)
