@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ MEASURES = (
 PROPORTIONS = ("coverage", "bias_eliminated_coverage", "power")
 #: The measures that `paired_differences` gives.
 PAIRED = tuple(name for name in MEASURES if name not in ("relative_precision", "median"))
+#: For the Monte Carlo SEs. Four of rsimsum's hold only for normal estimates.
+Formulas = Literal["robust", "rsimsum"]
 _NUMBERS = ("truth", "estimate", "se", "lower", "upper", "p_value")
 
 
@@ -62,6 +64,21 @@ class _Cells:
     def median(self, values: np.ndarray) -> np.ndarray:
         return pd.Series(values).groupby(self.index).median().reindex(range(self.size)).to_numpy()
 
+    def se_of_median(self, values: np.ndarray) -> np.ndarray:
+        """What a bootstrap tends to, without resampling.
+
+        Each sorted value is weighted by its chance of being a resample's median, which is a beta density.
+        """
+        present = np.flatnonzero(~np.isnan(values))
+        order = present[np.lexsort((values[present], self.index[present]))]
+        ordered, cell, count = values[order], self.index[order], self.count(values)
+        share = (np.arange(len(order)) - (np.cumsum(count) - count)[cell] + 0.5) / count[cell]
+        weight = (4 * share * (1 - share)) ** ((count[cell] - 1) / 2)
+        weight /= np.bincount(cell, weight, self.size)[cell]
+        offset = ordered - self.median(values)[cell]
+        offset -= np.bincount(cell, weight * offset, self.size)[cell]
+        return np.where(count > 1, np.sqrt(np.bincount(cell, weight * offset**2, self.size)), np.nan)
+
     def typical(self, values: np.ndarray) -> np.ndarray:
         """The mean, free of rounding error where a cell's values are all equal."""
         lowest = np.full(self.size, np.nan)
@@ -75,7 +92,11 @@ class _Measure(NamedTuple):
 
 
 def summarise(
-    estimates: pd.DataFrame, keys: Sequence[str] = (), level: float = 0.95, reference: str | None = None
+    estimates: pd.DataFrame,
+    keys: Sequence[str] = (),
+    level: float = 0.95,
+    reference: str | None = None,
+    formulas: Formulas = "robust",
 ) -> pd.DataFrame:
     """One row for each condition, estimator and parameter, with every measure and its `_mcse`.
 
@@ -90,9 +111,9 @@ def summarise(
         summary["truth"] = np.where(np.isnan(truth), cells.typical(_column(estimates, "truth")), truth)
         summary["n_ok"] = np.bincount(cells.index[ok], minlength=cells.size)
         summary["n_failed"] = np.bincount(cells.index[~ok], minlength=cells.size)
-        results = _with_mcse(rows, cells, level)
+        results = _with_mcse(rows, cells, level, formulas)
         own, other = pair_rows(estimates, keys, reference)
-        results["relative_precision"] = _relative_precision(rows, cells, own, other)
+        results["relative_precision"] = _relative_precision(rows, cells, own, other, formulas)
     intervals = cells.count(np.where(np.isnan(rows["lower"]), np.nan, rows["upper"]))
     return _append(summary, {name: results[name] for name in MEASURES}).assign(n_intervals=intervals)
 
@@ -227,29 +248,42 @@ def _measures(rows: dict[str, np.ndarray], cells: _Cells, level: float) -> dict[
 
 
 def _with_mcse(
-    rows: dict[str, np.ndarray], cells: _Cells, level: float
+    rows: dict[str, np.ndarray], cells: _Cells, level: float, formulas: Formulas
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each measure with its Monte Carlo SE: the usual closed form if it has one, else that of its terms."""
+    """Each measure with its Monte Carlo SE: that of the mean of its terms, unless it has a better formula."""
     measures = _measures(rows, cells, level)
-    count = cells.count(rows["estimate"])
-    closed = {"sd": measures["sd"].value / np.sqrt(2 * (count - 1))}
+    values = {name: measure.value for name, measure in measures.items()}
+    values["median"] = cells.median(rows["estimate"])
+    errors = {name: cells.se_of_mean(measure.terms) for name, measure in measures.items()}
     for name in PROPORTIONS:
-        share, trials = measures[name].value, cells.count(measures[name].terms)
-        closed[name] = np.where(trials > 1, np.sqrt(share * (1 - share) / trials), np.nan)
-    model_se = measures["model_se"]
-    closed["relative_se_error"] = (100 + measures["relative_se_error"].value) * np.sqrt(
-        (cells.se_of_mean(model_se.terms) / model_se.value) ** 2 + 1 / (2 * (count - 1))
-    )
-    results = {
-        name: (value, closed[name] if name in closed else cells.se_of_mean(terms))
-        for name, (value, terms) in measures.items()
-    }
-    results["median"] = cells.median(rows["estimate"]), np.sqrt(np.pi / 2) * results["mean"][1]
-    return results
+        share, trials = values[name], cells.count(measures[name].terms)
+        errors[name] = np.where(trials > 1, np.sqrt(share * (1 - share) / trials), np.nan)
+
+    count = cells.count(rows["estimate"])
+    if formulas == "rsimsum":
+        errors["median"] = np.sqrt(np.pi / 2) * errors["mean"]
+        errors["sd"] = values["sd"] / np.sqrt(2 * (count - 1))
+        log_ratio_se = np.sqrt((errors["model_se"] / values["model_se"]) ** 2 + 1 / (2 * (count - 1)))
+    else:
+        errors["median"] = cells.se_of_median(rows["estimate"])
+        # A sample variance's variance has a second term, which matters with few replicates.
+        second_term = 1 / (2 * count * (count - 1))
+        errors["sd"] = np.sqrt(errors["sd"] ** 2 + second_term * values["sd"] ** 2)
+        influence = _log_influence(measures["model_se"], cells) - _log_influence(measures["sd"], cells)
+        log_ratio_se = np.sqrt(np.bincount(cells.index, influence**2, cells.size) + second_term)
+    errors["relative_se_error"] = (100 + values["relative_se_error"]) * log_ratio_se
+    return {name: (values[name], errors[name]) for name in values}
+
+
+def _log_influence(measure: _Measure, cells: _Cells) -> np.ndarray:
+    """Each row's share in the error of a measure's logarithm. It is 0 for a row that plays no part."""
+    count = cells.count(measure.terms)
+    scale = measure.value * np.sqrt(count * (count - 1))
+    return np.where(np.isnan(measure.terms), 0, cells.centred(measure.terms) / scale[cells.index])
 
 
 def _relative_precision(
-    rows: dict[str, np.ndarray], all_cells: _Cells, own: np.ndarray, other: np.ndarray
+    rows: dict[str, np.ndarray], all_cells: _Cells, own: np.ndarray, other: np.ndarray, formulas: Formulas
 ) -> tuple[np.ndarray, np.ndarray]:
     """The percentage gain in precision over the reference, on the replicates that both fitted."""
     values = _about_target(rows, all_cells)
@@ -258,5 +292,10 @@ def _relative_precision(
     mine, theirs = cells.centred(values[own[both]]), cells.centred(values[other[both]])
     my_square, their_square = cells.mean(mine**2), cells.mean(theirs**2)
     ratio = np.where(my_square > 0, their_square / my_square, np.nan)
+    count = cells.count(mine)
     unshared = np.maximum(1 - cells.mean(mine * theirs) ** 2 / (my_square * their_square), 0)
-    return 100 * (ratio - 1), 200 * ratio * np.sqrt(unshared / (cells.count(mine) - 1))
+    log_ratio_variance = 4 * unshared / (count - 1)
+    if formulas == "robust":  # the first formula's small second term stays, as it does for the SD
+        terms = theirs**2 / their_square[cells.index] - mine**2 / my_square[cells.index]
+        log_ratio_variance = cells.se_of_mean(terms) ** 2 + log_ratio_variance / count
+    return 100 * (ratio - 1), 100 * ratio * np.sqrt(log_ratio_variance)

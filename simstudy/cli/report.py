@@ -8,6 +8,7 @@ Remake a study's summary, tables, figures and report.html from its stored estima
   columns=[measure,estimator]     rows, columns, sections (of a table) or split (a table for each)
   'labels.jm2=Joint model'      the words shown for any name
   mcse=false                    no Monte Carlo SEs
+  mcse_formulas=rsimsum         Monte Carlo SEs as rsimsum's, some of which assume normal estimates
   digits=3                      decimal places; by default they follow the Monte Carlo SE
   converged_only=true           only the replicates that every method fitted
   reference=jm2                 adds paired differences from this method (differences=false: none)

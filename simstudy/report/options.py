@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, get_args
 
 from simstudy.contract import InputError, suggest
-from simstudy.measures import MEASURES
+from simstudy.measures import MEASURES, Formulas
 from simstudy.report.latex import PAGE_WIDTH
 
 FIGURES = ("lines", "lollipop", "nested_loop", "heat_map", "zip", "distribution", "scatter")
@@ -31,6 +31,7 @@ class Options:
     columns: Sequence[str] | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     mcse: bool = True
+    mcse_formulas: Formulas = "robust"
     digits: int | None = None
     converged_only: bool = False
     differences: bool | None = None
@@ -118,6 +119,8 @@ def _read(name: str, value: Any) -> Any:
         }
     if name in ("mcse", "converged_only", "differences"):
         return expect(isinstance(value, bool), "true or false")
+    if name == "mcse_formulas":
+        return expect(value in get_args(Formulas), " or ".join(get_args(Formulas)))
     if name == "digits":
         return expect(type(value) is int and 0 <= value <= 7, "a whole number from 0 to 7")
     if name == "page_width":

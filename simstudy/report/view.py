@@ -71,7 +71,7 @@ class View:
             compared = self.used[self.used["estimator"].isin([*self.values["estimator"], self.reference])]
             self.used = measures.complete_replicates(compared, self.keys)
             names = summary[[*self.dimensions, "truth", "n_failed"]]
-            kept = measures.summarise(self.used, self.keys, self.level, self.reference)
+            kept = measures.summarise(self.used, self.keys, self.level, self.reference, options.mcse_formulas)
             summary = names.merge(kept.drop(columns=["truth", "n_failed"]), "left").fillna({"n_ok": 0})
         # Such as a variance estimated at zero. A method that never gives an interval has no coverage anyway.
         lacking = (summary["n_ok"] - summary["n_intervals"]).where(summary["n_intervals"] > 0, 0)

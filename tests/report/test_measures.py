@@ -28,7 +28,9 @@ RSIMSUM = {
 @pytest.mark.parametrize("seed", [0, 1])
 def test_agrees_with_rsimsum_in_any_row_order(reference, seed):
     shuffled = pd.read_csv(reference / "misim.csv").sample(frac=1, random_state=seed)
-    ours = simstudy.summarise(shuffled, truth=0.5, reference="CC").set_index("estimator")
+    ours = simstudy.summarise(shuffled, truth=0.5, reference="CC", mcse_formulas="rsimsum").set_index(
+        "estimator"
+    )
     theirs = pd.read_csv(reference / "misim_rsimsum.csv").query("measure in @RSIMSUM")
     assert len(theirs) == 3 * len(RSIMSUM)
     for method, measure, value, mcse in theirs.itertuples(index=False):
@@ -43,7 +45,7 @@ def test_agrees_with_the_textbook_formulas_cell_by_cell(seed, replicates, lost):
     rng = np.random.default_rng(seed)
     frame["p_value"] = rng.random(len(frame)) / 5
     frame.loc[rng.random(len(frame)) < lost, "status"] = "failed"
-    summary = summarise(frame.sample(frac=1, random_state=seed), ["n"], 0.95, "a")
+    summary = summarise(frame.sample(frac=1, random_state=seed), ["n"], 0.95, "a", "rsimsum")
     row = summary.query("n == 2 and estimator == 'b' and parameter == 'q'").iloc[0]
     cell = frame.query("n == 2 and parameter == 'q' and status == 'ok'")
     own = cell[cell["estimator"] == "b"]
@@ -95,6 +97,52 @@ def test_monte_carlo_ses_agree_with_a_bootstrap():
     spread = paired_differences(resampled, ["draw"], 0.95, "a")
     for name in set(PAIRED) - {"bias_eliminated_coverage"}:
         assert own[f"{name}_mcse"] == pytest.approx(spread[name].std(), rel=0.15), name
+
+
+NORMAL_THEORY = ("sd", "median", "relative_se_error", "relative_precision")
+
+
+def studies(draw, count, replicates):
+    """The summaries of method b over many independent studies of two correlated methods."""
+    shared, own = draw(size=(2, count * replicates))
+    frame = pd.DataFrame({"a": shared, "b": 0.8 * shared + 0.6 * own}).rename_axis("replicate").reset_index()
+    frame = frame.melt("replicate", var_name="estimator", value_name="estimate")
+    frame = frame.assign(study=frame["replicate"] // replicates, parameter="p", truth=0.0)
+    return stored(frame.assign(se=1 + 0.3 * frame["estimate"].abs()))
+
+
+@pytest.mark.parametrize("law", ["normal", "laplace", "outliers", "uniform"])
+def test_monte_carlo_ses_match_the_spread_between_studies(law):
+    """Over 400 studies the spread is known to 4%, so 15% is about four SDs."""
+    rng = np.random.default_rng(1)
+
+    def outliers(size):
+        return rng.normal(size=size) * np.where(rng.random(size) < 0.1, 6, 1)
+
+    summary = summarise(studies(getattr(rng, law, outliers), 400, 1000), ["study"], 0.95, "a")
+    own = summary.query("estimator == 'b'")
+    for name in NORMAL_THEORY:
+        assert own[f"{name}_mcse"].mean() == pytest.approx(own[name].std(), rel=0.15), name
+
+
+def test_monte_carlo_ses_agree_with_a_bootstrap_on_cauchy_estimates():
+    rng = np.random.default_rng(1)
+    frame = studies(rng.standard_cauchy, 1, 1000).query("estimator == 'a'")
+    row, resamples = summarise(frame).iloc[0], rng.choice(frame["estimate"], (4000, 1000))
+    assert row["median_mcse"] == pytest.approx(np.median(resamples, axis=1).std(), rel=0.05)
+    # A few wild estimates decide the SD, and the delta method is then only near the bootstrap.
+    assert row["sd_mcse"] == pytest.approx(resamples.std(axis=1).std(), rel=0.3)
+    assert row["sd_mcse"] == pytest.approx(row["rmse_mcse"], rel=0.02)
+
+
+@pytest.mark.parametrize(("replicates", "tolerance"), [(30, 0.12), (1000, 0.03)])
+def test_on_normal_estimates_they_agree_with_rsimsums_on_average(replicates, tolerance):
+    frame = studies(np.random.default_rng(1).normal, 300, replicates).assign(se=1.0)
+    ours, theirs = (summarise(frame, ["study"], 0.95, "a", formulas) for formulas in ("robust", "rsimsum"))
+    for name in NORMAL_THEORY:
+        assert ours[f"{name}_mcse"].mean() == pytest.approx(theirs[f"{name}_mcse"].mean(), rel=tolerance), (
+            name
+        )
 
 
 def test_differences_use_only_replicates_that_both_fitted():
