@@ -31,5 +31,6 @@ device: cpu
 batch: null  # whether an estimator may take a whole chunk at once; null: only on a GPU
 timeout: null  # seconds allowed for one fit
 give_up_after: 20  # stop if an estimator breaks on this many first replicates of every condition; null: never
+refit: false  # estimators whose stored fits are discarded, as [lasso]; true: all of them
 prune: false  # true: delete whatever is stored in `out` that this study does not use
 plugin_folder: null  # where `_target_` modules are looked for; null: beside the scenario file

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -32,6 +33,17 @@ class Plugin:
     settings: dict[str, Any]
     #: The scenario's word on what an estimator's parameters estimate: a number, a truth's name, or None.
     truth: Mapping[str, float | str | None] = field(default_factory=dict)
+    #: Files that count as part of its code, though it is not seen to read them.
+    depends_on: tuple[str, ...] = ()
+
+    @property
+    def is_built_in(self) -> bool:
+        """A wrapper made with `functools.wraps` has a built-in's name, and is not it."""
+        module = str(getattr(self.function, "__module__", ""))
+        return (
+            module.startswith("simstudy.")
+            and getattr(sys.modules.get(module), self.name, None) is self.function
+        )
 
     @property
     def name(self) -> str:
@@ -59,11 +71,18 @@ class Plugin:
         return self.takes(name) and parameters(self.function)[name].default is inspect.Parameter.empty
 
     def bind(self, data: Any, **supplied: Any) -> partial:
-        """The call, ready to make. It gets those of `supplied` (`rng`, `latent`) that it names."""
-        arguments = deepcopy(self.settings) if self._mutable else self.settings
+        """An estimator's call, ready to make. It gets those of `supplied` (`rng`, `latent`) that it names.
+
+        It has its own copy of the data, so that what it changes no other sees.
+        """
+        arguments = self.arguments()
         if supplied:
             arguments = arguments | {name: value for name, value in supplied.items() if self.takes(name)}
-        return partial(self.function, data, **arguments)
+        return partial(self.function, deepcopy(data), **arguments)
+
+    def arguments(self) -> dict[str, Any]:
+        """The settings for one call, which may change them."""
+        return deepcopy(self.settings) if self._mutable else self.settings
 
     def check(self, label: str, *data: Any) -> None:
         """Run the `checked_by` hook, if any. An estimator's takes one sample's data."""

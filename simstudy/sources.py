@@ -10,13 +10,18 @@ import site
 import sys
 import sysconfig
 import traceback
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
+from simstudy import global_state
 from simstudy.contract import InputError, suggest
+from simstudy.process import call_once
 
 
 class Source(NamedTuple):
@@ -69,6 +74,15 @@ class Snapshot(importlib.abc.MetaPathFinder):
             submodule_search_locations=[str(folder)] if source.is_package else None,
         )
 
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Meanwhile, these modules are imported from here and not from the disk."""
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+
     def forget(self) -> None:
         """Make the next import of these modules run them afresh."""
         for name in self.modules:
@@ -76,8 +90,23 @@ class Snapshot(importlib.abc.MetaPathFinder):
 
 
 class _Loader(importlib.abc.SourceLoader):
+    importing = False
+
     def __init__(self, source: Source) -> None:
         self.source = source
+
+    def exec_module(self, module: ModuleType) -> None:
+        """What a module draws as it loads is the same in every worker. A seed that it sets does not last."""
+        run = partial(super().exec_module, module)
+        if _Loader.importing:
+            return call_once(run)
+        _Loader.importing = True
+        try:
+            with global_state.generators_kept():
+                global_state.reset(zlib.crc32(module.__name__.encode()))
+                call_once(run)
+        finally:
+            _Loader.importing = False
 
     def get_filename(self, fullname: str) -> str:
         return self.source.path
@@ -104,7 +133,7 @@ def _spec_within(name: str, parent: Any) -> Any:
 
 
 @cache
-def _library_folders() -> tuple[Path, ...]:
+def library_folders() -> tuple[Path, ...]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     return tuple(Path(folder).resolve() for folder in folders)
 
@@ -114,7 +143,7 @@ def _is_users(spec: Any) -> bool:
     if spec is None or spec.origin in ("built-in", "frozen"):
         return False
     path = Path(spec.origin or next(iter(spec.submodule_search_locations or ()), "")).resolve()
-    return "site-packages" not in path.parts and not any(map(path.is_relative_to, _library_folders()))
+    return "site-packages" not in path.parts and not any(map(path.is_relative_to, library_folders()))
 
 
 def _imports(source: Source, package: str) -> Iterator[str]:
@@ -159,15 +188,13 @@ class Importer:
         snapshot.add(name)
         fresh = Snapshot({n: source for n, source in snapshot.modules.items() if n not in self._loaded})
         fresh.forget()
-        sys.meta_path.insert(0, fresh)
         try:
-            module = importlib.import_module(name)
+            with fresh.serving():
+                module = importlib.import_module(name)
         except Exception as error:
             if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
                 raise InputError(f"there is no module {name!r}, in {self.folder} or installed.") from None
             raise InputError(f"importing {name} failed:\n{users_traceback(error)}") from None
-        finally:
-            sys.meta_path.remove(fresh)
         self._loaded |= {name, *fresh.modules}
         return module
 
@@ -193,7 +220,8 @@ def _is_in(name: str, folder: str) -> bool:
 
 def users_traceback(error: BaseException) -> str:
     """A traceback from the first frame that is not the engine's or the import system's."""
-    engine = (__file__, str(Path(__file__).parent / "study"), str(Path(importlib.__file__).parent), "<frozen")
+    ours = (str(Path(__file__).with_name(name)) for name in ("sources.py", "process.py", "study"))
+    engine = (*ours, str(Path(importlib.__file__).parent), "<frozen")
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(engine):
         frames = frames.tb_next

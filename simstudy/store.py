@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -23,13 +24,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
+from simstudy import outputs
 from simstudy.contract import InputError
+from simstudy.outputs import SUPERSEDED, replacing
 from simstudy.resources import PACKAGE
 
 FORMAT = 1
 ESTIMATES, DIAGNOSTICS, SUMMARY = "estimates.parquet", "diagnostics.parquet", "summary.csv"
 CONFIG, PROVENANCE = "config.yaml", "provenance.json"
-CHUNKS, SUPERSEDED = "chunks", "superseded"
+CHUNKS = "chunks"
+_KIND = "study"  # of output
+_NOTES = b"simstudy"  # the key in a chunk's metadata
 LIBRARIES = ("simstudy", "numpy", "scipy", "pandas", "pyarrow", "jax", "jaxlib", "numpyro", "lifelines")
 
 #: A row of a chunk is an estimate, a failure (no parameter) or a diagnostic (its value in `estimate`).
@@ -78,24 +83,42 @@ def read_results(folder: str | Path) -> Results:
     record = read_provenance(folder)
     if not (folder / ESTIMATES).exists() or "keys" not in record:
         raise InputError(f"the study in {folder} has not finished. Run its command again to resume it.")
+    for name, written in record.pop("checksums", {}).items():
+        if name in (ESTIMATES, DIAGNOSTICS) and outputs.checksum(folder / name) != written:
+            raise InputError(f"{folder / name} is damaged or was edited. Run the study's command again.")
     with _reading(folder):
         estimates, diagnostics = (pq.read_table(folder / name) for name in (ESTIMATES, DIAGNOSTICS))
         config = yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8"))
     frames = (table.to_pandas(ignore_metadata=True) for table in (estimates, diagnostics))
-    record.pop("cells", None)
+    for name in ("cells", "inputs"):
+        record.pop(name, None)
     return Results(next(frames), record.pop("keys"), config, record, next(frames))
 
 
-def write_results(folder: str | Path, results: Results, cells: Sequence[str] = ()) -> None:
-    """Write a study's files. Results already there are copied to superseded/, unless among these `cells`."""
-    folder = Path(folder).expanduser()
+def write_results(
+    folder: str | Path,
+    results: Results,
+    cells: Sequence[str] = (),
+    inputs: Mapping[str, str | None] | None = None,
+    refitted: bool = False,
+) -> None:
+    """Write a study's files. `inputs` are the checksums of the files that its plug-ins read.
+
+    Results already there are copied to superseded/, unless they are among these `cells` with the same inputs.
+    """
+    folder, inputs = Path(folder).expanduser(), dict(inputs or {})
     _adopt(folder)
-    _set_aside(folder, cells)
-    for name, frame in ((ESTIMATES, results.estimates), (DIAGNOSTICS, results.diagnostics)):
-        with replacing(folder / name) as temporary:
-            _write_frame(frame, temporary)
-    write_config(folder, results.config)
-    _write_provenance(folder, {**results.provenance, "keys": results.keys, "cells": list(cells)})
+    earlier = read_provenance(folder)
+    same_cells = earlier.get("cells") and set(earlier["cells"]) <= set(cells)
+    if refitted or not same_cells or not earlier.get("inputs", {}).items() <= inputs.items():
+        _copy_to_archive(folder)
+    with outputs.writing(folder, _KIND) as stage:
+        _write_frame(results.estimates, stage / ESTIMATES)
+        _write_frame(results.diagnostics, stage / DIAGNOSTICS)
+        write_config(stage, results.config)
+        checksums = {name: outputs.checksum(stage / name) for name in (ESTIMATES, DIAGNOSTICS)}
+        contents = {"keys": results.keys, "cells": list(cells), "inputs": inputs, "checksums": checksums}
+        _write_provenance(stage, results.provenance | contents)
 
 
 def _write_frame(frame: pd.DataFrame, path: Path, rows: int = 2**17) -> None:
@@ -129,8 +152,8 @@ def read_provenance(folder: Path) -> dict[str, Any]:
 
 
 def _write_provenance(folder: Path, record: dict[str, Any]) -> None:
-    with replacing(folder / PROVENANCE) as temporary:
-        temporary.write_text(json.dumps({"format": FORMAT, **record}, indent=1) + "\n", encoding="utf-8")
+    text = json.dumps({"format": FORMAT, **record}, indent=1) + "\n"
+    (folder / PROVENANCE).write_text(text, encoding="utf-8")
 
 
 def _adopt(folder: Path) -> None:
@@ -143,7 +166,8 @@ def _adopt(folder: Path) -> None:
     for name in (CONFIG, ESTIMATES, DIAGNOSTICS, CHUNKS, SUPERSEDED, *report):
         if (folder / name).exists() and not (folder / CHUNKS / CONFIG).exists():
             raise InputError(f"{folder} has a {name} that is not part of a study. Choose another out.")
-    _write_provenance(folder, {})
+    with outputs.writing(folder, _KIND, whole=False) as stage:
+        _write_provenance(stage, {})
 
 
 def _is_summary(path: Path) -> bool:
@@ -154,23 +178,13 @@ def _is_summary(path: Path) -> bool:
         return b"estimator,parameter,truth,n_ok,n_failed," in file.readline()
 
 
-def _set_aside(folder: Path, cells: Sequence[str]) -> None:
+def _copy_to_archive(folder: Path) -> None:
     if not (folder / ESTIMATES).exists():
         return
-    earlier = read_provenance(folder).get("cells")
-    if earlier and set(earlier) <= set(cells):
-        return
-    archive = new_archive(folder)
-    for name in (PROVENANCE, CONFIG, DIAGNOSTICS, ESTIMATES, SUMMARY):
-        with suppress(FileNotFoundError):
-            shutil.copy2(folder / name, archive)
-
-
-def new_archive(folder: Path) -> Path:
-    """An empty folder under superseded/, for the files that are about to be replaced."""
-    archive = folder / SUPERSEDED / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
-    archive.mkdir(parents=True)
-    return archive
+    with outputs.writing(outputs.new_archive(folder), _KIND) as stage:
+        for name in (PROVENANCE, CONFIG, DIAGNOSTICS, ESTIMATES, SUMMARY):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(folder / name, stage / name)
 
 
 @contextmanager
@@ -194,24 +208,6 @@ def claim(folder: str | Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` once it is whole and on the disk."""
-    temporary = path.with_name(f".{path.name}.tmp")
-    try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
-        raise InputError(
-            f"cannot write {path}: {reason}. What was stored is safe; mend this and run the command again."
-        ) from None
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-@contextmanager
 def _reading(path: Path, remedy: str = "Run") -> Iterator[None]:
     try:
         yield
@@ -222,36 +218,54 @@ def _reading(path: Path, remedy: str = "Run") -> Iterator[None]:
 
 
 class Chunks:
-    """The finished fits of every run into one folder, in numbered files that are never changed."""
+    """The finished fits of every run into one folder, in numbered files that are never changed.
+
+    A file is named `NUMBER-CHECKSUM.parquet`. One from the first release has only the number.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder / CHUNKS
         self.folder.mkdir(exist_ok=True)
-        self._last = max((int(path.name[:8]) for path in self._files("*")), default=0)
+        self._last = max((int(path.name[:8]) for path in self._files("parquet", "damaged")), default=0)
 
-    def _files(self, suffix: str = "parquet") -> list[Path]:
-        return sorted(self.folder.glob(f"{'[0-9]' * 8}.{suffix}"))
+    def _files(self, *suffixes: str) -> list[Path]:
+        name = re.compile(rf"\d{{8}}(-[0-9a-f]{{16}})?\.({'|'.join(suffixes)})")
+        return sorted(path for path in self.folder.iterdir() if name.fullmatch(path.name))
 
     def read(self, tell: Callable[[str], None]) -> Iterator[pa.Table]:
         """Each chunk, oldest first. A damaged one is renamed, and so its fits count as missing."""
-        for path in self._files():
-            content = pa.BufferReader(path.read_bytes())
+        for path in self._files("parquet"):
+            content = path.read_bytes()
             try:
-                table = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
-                yield table.cast(CHUNK_SCHEMA)
+                if path.stem[9:] not in ("", _checksum(content)):
+                    raise ValueError
+                file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+                table = file.read(use_threads=False)
+                yield table.cast(CHUNK_SCHEMA).replace_schema_metadata(table.schema.metadata)
             except (OSError, ValueError, pa.ArrowException):
                 path.replace(path.with_suffix(".damaged"))
                 tell(f"{path} is damaged. It is set aside, and its replicates will be computed again.")
 
-    def add(self, table: pa.Table) -> None:
-        with replacing(self.folder / f"{self._last + 1:08d}.parquet") as temporary:
-            pq.write_table(table, temporary, write_page_checksum=True, use_dictionary=list(TEXTS))
+    def add(self, table: pa.Table, **notes: object) -> None:
+        """Store these rows, with `notes` on them in JSON."""
+        noted, unnamed = table.replace_schema_metadata({_NOTES: json.dumps(notes)}), self.folder / ".next"
+        with replacing(unnamed) as temporary:
+            pq.write_table(noted, temporary, use_dictionary=list(TEXTS))
+        unnamed.replace(self.folder / f"{self._last + 1:08d}-{_checksum(unnamed.read_bytes())}.parquet")
         self._last += 1
 
-    def prune(self, keep: pa.Table) -> None:
+    def prune(self, keep: pa.Table, **notes: object) -> None:
         """Delete everything stored but `keep`."""
-        obsolete = self._files("*")
-        self.add(keep)
+        obsolete = self._files("parquet", "damaged")
+        self.add(keep, **notes)
         for path in obsolete:
             path.unlink()
-        shutil.rmtree(self.folder.parent / SUPERSEDED, ignore_errors=True)
+        outputs.delete_archives(self.folder.parent)
+
+
+def notes_on(chunk: pa.Table) -> dict[str, Any]:
+    return json.loads((chunk.schema.metadata or {}).get(_NOTES, "{}"))
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

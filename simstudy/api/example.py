@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 
+from simstudy import outputs
 from simstudy.ambulatory.monitor_export import monitor_export
-from simstudy.contract import Between, InputError
+from simstudy.contract import Between
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
 from simstudy.dgp.settings import Subjects
@@ -58,15 +59,7 @@ def example(
         tables[name]["years"] = np.ceil(tables[name]["years"] * 1000) / 1000
     tables["ambulatory"] = monitor_export(rng)
     if out is not None:
-        _write(tables, Path(out).expanduser())
+        with outputs.writing(Path(out).expanduser(), "example", refuse=True) as stage:
+            for name, table in tables.items():
+                table.to_csv(stage / f"{name}.csv", index=False)
     return tables
-
-
-def _write(tables: dict[str, pd.DataFrame], folder: Path) -> None:
-    contents = {folder / f"{name}.csv": table.to_csv(index=False).encode() for name, table in tables.items()}
-    for path, content in contents.items():
-        if path.exists() and path.read_bytes() != content:
-            raise InputError(f"{path} exists, and holds other data. Choose another out.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, content in contents.items():
-        path.write_bytes(content)

@@ -13,6 +13,7 @@ import yaml
 from simstudy import store
 from simstudy.ambulatory.report.family import FRAMES
 from simstudy.contract import InputError
+from simstudy.outputs import move_aside
 from simstudy.reading.files import locate
 from simstudy.report.formats import spreadsheet_safe
 
@@ -44,10 +45,7 @@ def check_folder(folder: Path, outputs: Iterable[str], sources: Iterable[Any]) -
 
 def start_folder(folder: Path, outputs: Iterable[str], config: Mapping[str, Any]) -> None:
     """Set an earlier fit's files aside, and mark the folder as a fit's."""
-    if present := _present(folder, outputs):
-        archive = store.new_archive(folder)
-        for path in reversed(present):  # the mark goes last
-            path.rename(archive / path.name)
+    move_aside(folder, _present(folder, outputs)[::-1], "a new fit takes their place")  # the mark goes last
     write_yaml({**config, "provenance": store.provenance()}, folder / store.CONFIG, HEADING)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy import store
+from simstudy import global_state, outputs, store
 from simstudy.api.run import StudyResults
 from simstudy.config.conditions import make_plan
 from simstudy.config.files import read_yaml
@@ -22,6 +22,7 @@ from simstudy.contract import FitError, InputError, Sample, as_rows, describe_fa
 from simstudy.plan import Condition, Plan, as_text, plain
 from simstudy.report.files import write_csv
 from simstudy.study.cells import Cell, Layout
+from simstudy.study.inputs import Inputs
 from simstudy.study.progress import tell
 
 _COLUMNS = ["estimator", "parameter", *store.NUMBERS[:-1], "status", "message"]
@@ -34,6 +35,7 @@ class Replay:
     files: list[Path]
 
 
+@global_state.as_in_a_worker()
 def replay(
     study: str | Path | StudyResults,
     *overrides: str,
@@ -65,15 +67,23 @@ def replay(
     for label in labels:
         require_label(label, condition.estimators, "estimators")
 
-    stream, cells = Layout(dataclasses.replace(plan, conditions=[condition])).uses[0]
+    layout = Layout(dataclasses.replace(plan, conditions=[condition]))
+    stream, cells = layout.uses[0]
+    target = None if out is None else Path(out).expanduser()
     if folder is not None:
-        finished = store.read_provenance(folder).get("cells")
+        record = store.read_provenance(folder)
+        finished = record.get("cells")
         if finished and (changed := [label for label in labels if cells[label].id not in finished]):
             tell(f"For {', '.join(changed)}, the settings or the code differ from the stored study's.")
-        out = out or folder / "replays" / f"condition{number}_replicate{replicate}"
-    sample = stream.draw(replicate)
-    files = [] if out is None else _write_sample(sample, Path(out).expanduser())
-    rows = [(label, *row) for label in labels for row in _fit(cells[label], sample, replicate, plan)]
+        inputs = Inputs(layout, plan.config["plugin_folder"], elsewhere=lambda path: None)
+        if edited := inputs.differ_from(record.get("inputs", {})):
+            tell(f"These files differ from the stored study's: {', '.join(edited)}.")
+        target = target or folder / "replays" / f"condition{number}_replicate{replicate}"
+    with layout.snapshot.serving():
+        sample = stream.draw(replicate)
+        # In a folder that the user chose, data.csv may be what the generator reads, so it must stay.
+        files = [] if target is None else _write_sample(sample, target, refuse=out is not None)
+        rows = [(label, *row) for label in labels for row in _fit(cells[label], sample, replicate, plan)]
     return Replay(sample, pd.DataFrame(rows, columns=_COLUMNS), files)
 
 
@@ -125,23 +135,23 @@ def _choices(key: str, conditions: list[tuple[int, Condition]]) -> str:
 
 def _fit(cell: Cell, sample: Sample, replicate: int, plan: Plan) -> list[tuple]:
     try:
-        result = cell.call(sample, replicate)()
+        result = cell.fit(sample, replicate)
         rows = as_rows(result, plan.config["level"], sample.truth, cell.estimator.truth)
     except FitError as error:
         return [("", *[np.nan] * 6, *describe_failure(error))]
     return [(*row, "ok", "; ".join(remarks_on(result))) for row in rows]
 
 
-def _write_sample(sample: Sample, folder: Path) -> list[Path]:
+def _write_sample(sample: Sample, folder: Path, refuse: bool) -> list[Path]:
     tables = _as_tables("data", sample.data)
     if not tables:
         tell(f"Data of type {type(sample.data).__name__} have no form as a table, so are not written.")
     tables |= _as_tables("latent", sample.latent)
     tables["truth"] = pd.DataFrame(list(sample.truth.items()), columns=["parameter", "truth"])
-    folder.mkdir(parents=True, exist_ok=True)
     files = [folder / f"{''.join(c if c.isalnum() else '_' for c in name)}.csv" for name in tables]
-    for table, file in zip(tables.values(), files, strict=True):
-        write_csv(table, file)
+    with outputs.writing(folder, "replay", refuse=refuse) as stage:
+        for table, file in zip(tables.values(), files, strict=True):
+            write_csv(table, stage / file.name)
     tell(f"Wrote {', '.join(file.name for file in files)} to {folder}")
     return files
 

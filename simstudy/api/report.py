@@ -13,10 +13,9 @@ from simstudy import measures, store
 from simstudy.contract import InputError
 from simstudy.reading.files import read_table
 from simstudy.report.comparison import SCENARIOS
-from simstudy.report.files import write_csv
 from simstudy.report.options import read_options, refuse_unknown
-from simstudy.report.reproduction import Studies, write_reproduction
-from simstudy.report.study import write_view
+from simstudy.report.reproduction import Reproduction, Studies, write_reproduction
+from simstudy.report.study import write_report
 from simstudy.report.terminal import view_text
 from simstudy.report.view import View
 
@@ -54,8 +53,11 @@ def make_report(
     command = {"report_command": store.provenance()["command"]} if options or reference else {}
     results = replace(results, config=config, provenance=results.provenance | command)
     summary, view = checked_view(results, options)
-    with store.claim(folder) as study:
-        publish(summary, view, study if out is None else Path(out).expanduser(), tell)
+    target = folder if out is None else Path(out).expanduser()
+    if (target / store.PROVENANCE).exists() and not target.samefile(folder):
+        raise InputError(f"{target} holds another study. Choose another out.")
+    with store.claim(folder):
+        publish(summary, view, target, tell)
     return summary
 
 
@@ -64,16 +66,16 @@ def _remake_reproduction(folder: Path, tell: Tell | None) -> pd.DataFrame:
     numbers = [number for number in SCENARIOS if number in compared]
     names = dict.fromkeys(SCENARIOS[number] for number in numbers)
     studies = {name: (store.read_results(folder / name), make_report(folder / name)) for name in names}
-    return publish_reproduction(studies, numbers, folder, tell)
+    return publish_reproduction(studies, numbers, folder, tell).cells
 
 
 def publish_reproduction(
     studies: Studies, numbers: Sequence[int], folder: Path, tell: Tell | None
-) -> pd.DataFrame:
-    cells, shown = write_reproduction(studies, numbers, folder)
+) -> Reproduction:
+    written = write_reproduction(studies, numbers, folder)
     if tell:
-        tell(f"{shown}\n\nWrote tables/, comparison.csv, figures/ and report.html in {folder}")
-    return cells
+        tell(f"{written.shown}\n\nWrote tables/, comparison.csv, figures/ and report.html in {folder}")
+    return written
 
 
 def checked_view(results: store.Results, options: Mapping[str, Any]) -> tuple[pd.DataFrame, View]:
@@ -85,16 +87,16 @@ def checked_view(results: store.Results, options: Mapping[str, Any]) -> tuple[pd
         filter(None, [reference]),
         estimates["estimator"].unique(),
     )
-    summary = measures.summarise(estimates, results.keys, config["level"], reference)
-    view = View(results, summary, read_options(config.get("report"), options))
+    chosen = read_options(config.get("report"), options)
+    summary = measures.summarise(estimates, results.keys, config["level"], reference, chosen.mcse_formulas)
+    view = View(results, summary, chosen)
     view.check(read_options(options))
     return summary, view
 
 
 def publish(summary: pd.DataFrame, view: View, folder: Path | None, tell: Tell | None) -> None:
     if folder:
-        write_csv(summary, folder / "summary.csv")
-        write_view(view, folder)
+        write_report(view, summary, folder)
     if tell:
         tell(view_text(view))
     if tell and folder:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -14,12 +15,39 @@ from simstudy.config.overrides import split_argument
 from simstudy.config.scenario import Scenario
 from simstudy.contract import InputError
 from simstudy.plan import Plan
-from simstudy.report.comparison import SCENARIOS
+from simstudy.report.comparison import SCENARIOS, published_cells
 from simstudy.report.options import as_names, refuse_unknown
 from simstudy.report.papers import ESTIMATORS
+from simstudy.report.reproduction import Reproduction
 
 Choice = Sequence[int | str] | int | str | None
 _VISIT_COUNTS = ("4", "7", "10")
+#: The criteria are set for this many replicates.
+FULL_SIZE = 1000
+#: The default `out` of the whole reproduction, which the project commits, and that of any other.
+_WHOLE, _PARTIAL = Path("results"), Path("results/partial")
+#: Keys that say how to run a study, and change none of its tables.
+_HOW_TO_RUN = (
+    "out",
+    "jobs",
+    "backend",
+    "device",
+    "batch",
+    "give_up_after",
+    "refit",
+    "prune",
+    "plugin_folder",
+)
+
+
+class Planned(NamedTuple):
+    numbers: list[int]  # of the chosen tables
+    plans: dict[str, Plan]  # of each scenario that they need
+    folder: Path
+
+    @property
+    def is_full_size(self) -> bool:
+        return all(plan.config["replicates"] >= FULL_SIZE for plan in self.plans.values())
 
 
 def reproduce(
@@ -28,7 +56,7 @@ def reproduce(
     scenarios: Choice = None,
     n_measurements: Choice = None,
     estimators: Choice = None,
-    out: str | Path = "results",
+    out: str | Path | None = None,
     progress: bool = True,
     tell: Tell | None = None,
     **keys: Any,
@@ -36,12 +64,17 @@ def reproduce(
     """Write Tables 1, 2, 4, 5 and 6 and comparison.csv in `out`, and return the comparison.
 
     `tables`, `scenarios`, `n_measurements` and `estimators` choose a part. `overrides` and `keys` are study
-    keys, as for `run`. `tell=print` shows the tables and the verdict.
+    keys, as for `run`. `tell=print` shows the tables and the verdict. By default `out` is results for the
+    whole reproduction as it stands, and results/partial for any other.
     """
-    numbers, plans = plan_tables(overrides, keys, tables, scenarios, n_measurements, estimators, out)
-    studies = {scenario: run_plan(plan, progress) for scenario, plan in plans.items()}
+    planned = plan_tables(overrides, keys, tables, scenarios, n_measurements, estimators, out)
+    return run_tables(planned, progress, tell).cells
+
+
+def run_tables(planned: Planned, progress: bool, tell: Tell | None) -> Reproduction:
+    studies = {scenario: run_plan(plan, progress) for scenario, plan in planned.plans.items()}
     pairs = {scenario: (study, study.summary) for scenario, study in studies.items()}
-    return publish_reproduction(pairs, numbers, Path(out).expanduser(), tell)
+    return publish_reproduction(pairs, planned.numbers, planned.folder, tell)
 
 
 def plan_tables(
@@ -51,21 +84,54 @@ def plan_tables(
     scenarios: Choice = None,
     n_measurements: Choice = None,
     estimators: Choice = None,
-    out: str | Path = "results",
-) -> tuple[list[int], dict[str, Plan]]:
-    """The numbers of the chosen tables, and the checked plan of each scenario that they need."""
+    out: str | Path | None = None,
+) -> Planned:
     _refuse_other_designs([*keys, *(split_argument(override)[0] for override in overrides)])
     methods = _methods_by_table(tables, scenarios, estimators)
     counts = _chosen("a published number of measurements", n_measurements, _VISIT_COUNTS)
-    folder, plans = Path(out).expanduser(), {}
+    plans = _plans(methods, counts, overrides, keys)
+    whole = _plans(_methods_by_table(None, None, None), _VISIT_COUNTS, (), {})
+    is_whole = list(methods) == list(SCENARIOS) and _designs(plans) == _designs(whole)
+    folder = Path(out).expanduser() if out is not None else _WHOLE if is_whole else _PARTIAL
+    for scenario, plan in plans.items():
+        plan.config["out"] = str(folder / scenario)
+    planned = Planned(list(methods), plans, folder)
+    every_figure = methods == _methods_by_table(None, None, None) and tuple(counts) == _VISIT_COUNTS
+    if not (every_figure and planned.is_full_size) and _holds_every_figure(folder):
+        raise InputError(
+            f"{folder} holds the whole reproduction, which a part or a short run must not replace. "
+            "Choose another out, or leave it out."
+        )
+    return planned
+
+
+def _designs(plans: Mapping[str, Plan]) -> dict[str, dict[str, Any]]:
+    return {
+        scenario: {key: value for key, value in plan.config.items() if key not in _HOW_TO_RUN}
+        for scenario, plan in plans.items()
+    }
+
+
+def _holds_every_figure(folder: Path) -> bool:
+    """Whether the folder's comparison is of all the published figures, at full size."""
+    with suppress(OSError, ValueError):
+        replicates = pd.read_csv(folder / "comparison.csv", usecols=["ours_replicates"])["ours_replicates"]
+        return len(replicates) == len(published_cells()) and replicates.max() >= FULL_SIZE
+    return False
+
+
+def _plans(
+    methods: Mapping[int, list[str]], counts: Sequence[str], overrides: Sequence[str], keys: dict[str, Any]
+) -> dict[str, Plan]:
+    plans = {}
     for scenario in dict.fromkeys(SCENARIOS[number] for number in methods):
         numbers = [number for number in methods if SCENARIOS[number] == scenario]
-        own: dict[str, Any] = {"out": folder / scenario}
+        own: dict[str, Any] = {}
         own["estimators"] = list(dict.fromkeys(name for number in numbers for name in methods[number]))
         if numbers[0] <= 2:
             own["sweep"] = {"dgp.n_measurements": [int(count) for count in counts]}
         plans[scenario] = checked_plan(Scenario(scenario, overrides, keys | own))
-    return list(methods), plans
+    return plans
 
 
 def _refuse_other_designs(keys: Sequence[str]) -> None:

@@ -19,6 +19,7 @@ from simstudy.plan import Plan
 from simstudy.report.options import read_options
 from simstudy.report.study import load_libraries, write_report
 from simstudy.report.terminal import study_text
+from simstudy.report.view import View
 from simstudy.study.runner import Study
 
 
@@ -71,7 +72,7 @@ def run_plan(plan: Plan, progress: bool = True) -> StudyResults:
             results = complete(study, folder, replicates)
             replicates = replicates_needed(results.summary, plan, replicates)
         if config["out"] is not None:
-            publish(study, results, folder)
+            publish(study, results, folder, bool(config["refit"]))
     return results
 
 
@@ -86,16 +87,19 @@ def study_folder(config: Mapping[str, Any]) -> Iterator[Path]:
 
 
 def complete(study: Study, folder: Path, replicates: list[int]) -> StudyResults:
-    config = study.config | {"prune": False}  # running the stored configuration must not delete anything
-    keys = study.plan.keys
+    config, keys = study.stored_config, study.plan.keys
     estimates, diagnostics = study.complete(folder, replicates)
-    summary = summarise(estimates, keys, study.config["level"], study.config["reference"])
+    formulas = read_options(config["report"]).mcse_formulas
+    summary = summarise(estimates, keys, config["level"], config["reference"], formulas)
     return StudyResults(estimates, keys, config, store.provenance(), diagnostics, summary, plan=study.plan)
 
 
-def publish(study: Study, results: StudyResults, folder: Path) -> None:
-    store.write_results(folder, results, [cell.id for cell in study.layout.cells])
+def publish(study: Study, results: StudyResults, folder: Path, refitted: bool) -> None:
+    cells = [cell.id for cell in study.layout.cells]
+    store.write_results(folder, results, cells, study.inputs.checksums, refitted)
     if study.config["prune"]:
         study.prune(folder)
-    write_report(results, results.summary, folder)
+    write_report(
+        View(results, results.summary, read_options(results.config["report"])), results.summary, folder
+    )
     results.folder = folder

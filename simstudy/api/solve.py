@@ -6,6 +6,7 @@ any other setting as it is. The interval is the delta method's.
 """
 
 import math
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from simstudy import outputs
 from simstudy.api.power_curve import NEAR, Line, fit_line
 from simstudy.api.run import StudyResults, checked_plan, complete, publish, study_folder
 from simstudy.config.conditions import value_of
@@ -70,6 +72,7 @@ def solve(
         scenario = Scenario(scenario, overrides, keys)
     power = conform("power", power, Annotated[float, Between(0, 1, open=True)])
     trials = _Trials(scenario, vary, estimator, parameter, between, progress)
+    refitted = bool(scenario.config["refit"])
     with study_folder(scenario.config) as trials.folder:
         _bisect(trials, power)
         line = _fit_line(trials, power, None)
@@ -78,12 +81,13 @@ def solve(
             line = _fit_line(trials, power, line)
         solution = _solution(trials, line, power)
         if scenario.config["out"] is not None:
-            publish(trials.study, trials.results, trials.folder)
+            publish(trials.study, trials.results, trials.folder, refitted)
             answer = {
                 name: getattr(solution, name)
                 for name in ("key", "power", "value", "estimate", "lower", "upper")
             }
-            write_csv(pd.DataFrame([answer]), trials.folder / "solution.csv")
+            with outputs.writing(trials.folder, "solution") as stage:
+                write_csv(pd.DataFrame([answer]), stage / "solution.csv")
             solution.folder = trials.folder
     return solution
 
@@ -107,6 +111,7 @@ class _Trials:
     ) -> None:
         self.scenario, self.key, self.parameter, self.progress = scenario, key, parameter, progress
         self.counts: dict[float, int] = {}
+        self._command = uuid.uuid4().hex
         _choose_estimator(scenario, estimator)
         scenario.set("common_random_numbers", False)  # the regression takes its points to be independent
         scenario.require_sweepable(key)
@@ -139,8 +144,9 @@ class _Trials:
         for value in values:
             self.counts[value] = self.counts.get(value, 0) + replicates
         tried = sorted(self.counts)
-        with Study(self._plan(tried), progress=False) as self.study:
+        with Study(self._plan(tried), progress=False, command=self._command) as self.study:
             self.results = complete(self.study, self.folder, [self.counts[value] for value in tried])
+        self.scenario.set("refit", False)  # the old fits are discarded, and the new ones are to be kept
         self.points = self._tally(self.results.summary, tried)
         powers = self.points.set_index(self.key)["power"][list(values)].tolist()
         if self.progress:

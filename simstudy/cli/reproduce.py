@@ -1,12 +1,13 @@
 """usage: simstudy reproduce [key=value ...]
 
 Simulates Tables 1 and 2 of the ARIC paper and Tables 4 to 6 of the Jackson Heart Study paper, sets every
-published figure beside ours in comparison.csv, and prints the verdict. Run again, it resumes.
+published figure beside ours in comparison.csv, and prints the verdict. Run again, it resumes. With 1000
+replicates or more, a missed criterion is an error.
 
   tables=[1,2]               only these tables; or scenario=variability, variability_truncated, multimarker
   n_measurements=4           only these rows of Tables 1 and 2: 4, 7 or 10
   estimators=[lmm2,jm2]      only these methods
-  out=results                where to write
+  out=FOLDER                 by default results, or results/partial for a part or with other keys
   replicates=1000  seed=1  jobs=N  inference=ml|nuts  device=cpu|gpu    and other keys of `simstudy run`
 
 Example: simstudy reproduce tables=2 n_measurements=4 inference=nuts replicates=200 out=results/nuts
@@ -14,8 +15,9 @@ Example: simstudy reproduce tables=2 n_measurements=4 inference=nuts replicates=
 
 from typing import Any
 
-from simstudy.api.reproduce import plan_tables, reproduce
+from simstudy.api.reproduce import plan_tables, run_tables
 from simstudy.config.overrides import parse_options, partition, split_argument
+from simstudy.contract import InputError
 
 _CHOICES = {
     "tables": ("table", "tables"),
@@ -28,12 +30,17 @@ _CHOICES = {
 
 def main(arguments: list[str]) -> None:
     overrides, choices = _read(arguments)
-    reproduce(*overrides, tell=print, **choices)
+    planned = plan_tables(overrides, {}, **choices)
+    written = run_tables(planned, progress=True, tell=print)
+    if not written.cells["ours_replicates"].any():
+        raise InputError(f"no fit was usable. The studies' reports in {planned.folder} have the reasons.")
+    if written.missed and planned.is_full_size:
+        raise InputError(f"the reproduction missed {written.missed} of its criteria. See MISSED above.")
 
 
 def configuration(arguments: list[str]) -> dict[str, Any]:
     overrides, choices = _read(arguments)
-    return {name: plan.config for name, plan in plan_tables(overrides, {}, **choices)[1].items()}
+    return {name: plan.config for name, plan in plan_tables(overrides, {}, **choices).plans.items()}
 
 
 def _read(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:

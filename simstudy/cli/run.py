@@ -9,6 +9,7 @@ Runs a study. Running into the same `out` again computes only what is missing.
   inference=ml|nuts  device=cpu|gpu  backend=loky|dask  backend.address=tcp://HOST:PORT
   jobs=N                      worker processes; by default, one for each core
   out=FOLDER                  by default, results/runs/SCENARIO
+  'refit=[NAME]'              discard these estimators' stored fits; refit=true: all
   timeout=SECONDS             for each fit
   precision.mcse=0.001        add replicates until this Monte Carlo SE is met
   --cfg job                   print the resolved configuration, and run nothing
@@ -31,6 +32,8 @@ def main(arguments: list[str]) -> None:
     results = run_plan(checked_plan(scenario))
     print(results)
     print(f"\nWrote {results.folder}: report.html, summary.csv, estimates.parquet, tables/ and figures/")
+    if not results.summary["n_ok"].any():
+        raise InputError(f"no fit was usable. The first failed with: {results.estimates['message'].iloc[0]}")
 
 
 def configuration(arguments: list[str]) -> dict[str, Any]:

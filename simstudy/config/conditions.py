@@ -35,6 +35,10 @@ def make_plan(scenario: Scenario) -> Plan:
     for key, label in (("reference", config["reference"]), ("precision", config["precision"]["estimator"])):
         if label is not None:
             require_label(label, labels, key)
+    if not isinstance(refit := config["refit"], bool):
+        config["refit"] = [refit] if isinstance(refit, str) else refit
+        for label in config["refit"]:
+            require_label(label, labels, "refit")
     if (fits := len(conditions) * len(labels) * config["replicates"]) > MAX_FITS:
         raise InputError(
             f"the study has {fits:,} fits, and the limit is {MAX_FITS:,}. Split it into several."

@@ -31,6 +31,7 @@ KINDS: dict[str, Any] = {
     "batch": bool | None,
     "timeout": Positive | None,
     "give_up_after": Count | None,
+    "refit": bool | str | list[str],
     "prune": bool,
     "plugin_folder": str | None,
 }

@@ -1,6 +1,8 @@
 """Turns an entry under `dgp` or `estimators` into a checked plug-in."""
 
+import glob
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -56,7 +58,8 @@ class Resolver:
         function, settings = self.find("dgp", entry)
         if "rng" in parameters(function):
             raise InputError("a generator must take rng as its first argument, before its settings.")
-        plugin = Plugin(function, check_settings(function, settings, "dgp."))
+        files = self._files(function, settings, "dgp.")
+        plugin = Plugin(function, check_settings(function, settings, "dgp."), depends_on=files)
         plugin.check("dgp")
         return plugin
 
@@ -69,9 +72,33 @@ class Resolver:
         chosen = {}
         if "inference" in parameters(function):
             chosen["inference"] = _inference(inference, settings.pop("inference", {}), prefix)
-        return Plugin(
-            function, check_settings(function, settings, prefix, (*SUPPLIED, *chosen)) | chosen, truth
-        )
+        files = self._files(function, settings, prefix)
+        checked = check_settings(function, settings, prefix, (*SUPPLIED, *chosen))
+        return Plugin(function, checked | chosen, truth, files)
+
+    def _files(self, function: Callable, settings: dict[str, Any], prefix: str) -> tuple[str, ...]:
+        """Take `depends_on` out of the settings, and find the files that it names."""
+        if "depends_on" in parameters(function):
+            return ()
+        given = settings.pop("depends_on", None) or []
+        files = []
+        for name in given if isinstance(given, list | tuple) else [given]:
+            if not isinstance(name, str | os.PathLike):
+                raise InputError(f"{prefix}depends_on must be a list of files, not {given!r:.80}.")
+            found = _matching(Path(self.folder), name) or _matching(Path.cwd(), name)
+            if not found:
+                raise InputError(f"{prefix}depends_on names {name}, and {self.folder} has no such file.")
+            files += found
+        return tuple(files)
+
+
+def _matching(folder: Path, name: str | os.PathLike) -> list[str]:
+    """The files that a name stands for: a file, a folder or a pattern."""
+    path = Path(name).expanduser()
+    matches = [path] if (folder / path).exists() else glob.glob(str(path), root_dir=folder, recursive=True)
+    paths = [folder / match for match in matches]
+    paths += [path / inner for path in paths for inner in glob.glob("**", root_dir=path, recursive=True)]
+    return sorted({str(path) for path in paths if path.is_file() and "__pycache__" not in path.parts})
 
 
 def _inference(study: Any, own: Any, prefix: str) -> dict[str, Any]:

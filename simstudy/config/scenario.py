@@ -69,7 +69,7 @@ class Scenario:
             values = [None if part == "null" else part for part in split_texts(text)]
         else:
             values = parse_values(key, text)
-        if key == "estimators" and len(values) > 1:
+        if key in ("estimators", "refit") and len(values) > 1:
             values = [values]
         if swept or len(values) > 1:
             self._sweep(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
+from simstudy import outputs
 from simstudy.report import comparison, design, papers
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.formats import to_terminal
@@ -17,8 +19,13 @@ from simstudy.store import Results
 Studies = Mapping[str, tuple[Results, pd.DataFrame]]
 
 
-def write_reproduction(studies: Studies, numbers: Sequence[int], folder: Path) -> tuple[pd.DataFrame, str]:
-    """Write these tables. Returns the comparison, and the tables and verdict for the terminal."""
+class Reproduction(NamedTuple):
+    cells: pd.DataFrame  # comparison.csv
+    shown: str  # the tables and the verdict, for the terminal
+    missed: int  # criteria
+
+
+def write_reproduction(studies: Studies, numbers: Sequence[int], folder: Path) -> Reproduction:
     from simstudy.report.figures import published
 
     views = {number: papers.paper_view(number, *studies[comparison.SCENARIOS[number]]) for number in numbers}
@@ -27,14 +34,17 @@ def write_reproduction(studies: Studies, numbers: Sequence[int], folder: Path) -
     cells = comparison.compare(summaries)
     # Tables 4 and 5 show the same fits.
     fits = {number: view.fit_counts for number, view in views.items() if number != 5 or 4 not in views}
-    verdict = comparison.verdict(cells, comparison.checks(cells, summaries, fits))
-    write_tables(tables, folder)
-    write_csv(cells, folder / "comparison.csv")
-    published.draw_comparison(cells, folder / "figures" / "comparison")
-    sections: dict[str, list[Block]] = {
-        "Verdict": [Code(verdict), Picture(folder / "figures" / "comparison.png", published.CAPTION)],
-        "Tables": [*tables.values(), f"Each study's own report is in its folder: {', '.join(studies)}."],
-        "Remaking this report": design.provenance(views[numbers[0]])[:-1],
-    }
-    write_page(folder / "report.html", "The published tables, simulated again", sections)
-    return cells, "\n\n".join([*map(to_terminal, tables.values()), verdict])
+    checks = comparison.checks(cells, summaries, fits)
+    verdict = comparison.verdict(cells, checks)
+    with outputs.writing(folder, "reproduction") as stage:
+        write_tables(tables, stage)
+        write_csv(cells, stage / "comparison.csv")
+        published.draw_comparison(cells, stage / "figures" / "comparison")
+        sections: dict[str, list[Block]] = {
+            "Verdict": [Code(verdict), Picture(stage / "figures" / "comparison.png", published.CAPTION)],
+            "Tables": [*tables.values(), f"Each study's own report is in its folder: {', '.join(studies)}."],
+            "Remaking this report": design.provenance(views[numbers[0]])[:-1],
+        }
+        write_page(stage / "report.html", "The published tables, simulated again", sections)
+    shown = "\n\n".join([*map(to_terminal, tables.values()), verdict])
+    return Reproduction(cells, shown, sum(not check.met for check in checks))

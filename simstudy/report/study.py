@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import shutil
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from simstudy import outputs
 from simstudy.report import design, findings
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.layout import difference_tables, performance_tables
@@ -20,17 +21,9 @@ from simstudy.report.page import Block, Folded, Picture, write_page
 from simstudy.report.table import Table
 from simstudy.report.view import View
 
-if TYPE_CHECKING:
-    from simstudy.store import Results
-
-_RECORD = ".report.json"  # what the last report wrote, and what its figures were drawn from
+_KIND = "report"  # of output
+_RECORD = ".report.json"  # the last report's figures, and what they were drawn from
 _OPEN_ROWS = 150  # tables that would take the page past this many rows start folded
-
-
-def write_report(results: Results, summary: pd.DataFrame, folder: str | Path) -> None:
-    """Write summary.csv, and the report that `results.config["report"]` describes."""
-    write_csv(summary, Path(folder) / "summary.csv")
-    write_view(View(results, summary, read_options(results.config.get("report"))), Path(folder))
 
 
 def load_libraries(config: Mapping[str, Any]) -> None:
@@ -40,26 +33,17 @@ def load_libraries(config: Mapping[str, Any]) -> None:
         import_module("simstudy.report.style").load_fonts()
 
 
-def write_view(view: View, folder: Path) -> None:
-    """Write the tables, figures and page beside summary.csv.
+def write_report(view: View, summary: pd.DataFrame, folder: Path) -> None:
+    """Write summary.csv, the tables, the figures and the page, in place of the last report's."""
+    with outputs.writing(folder, _KIND) as stage:
+        write_csv(summary, stage / "summary.csv")
+        _write_view(view, stage, _write_figures(view, stage, folder))
 
-    Figures are redrawn only if they would change. Files of the last report that this one lacks are removed.
-    """
-    last = _read_record(folder)
+
+def _write_view(view: View, folder: Path, captions: Mapping[str, str]) -> None:
     tables = performance_tables(view) | difference_tables(view)
     failures = findings.failure_table(view)
-    paths = write_tables(
-        tables | ({"failures": failures} if failures else {}), folder, view.options.page_width
-    )
-    fingerprint = _fingerprint(view, folder / "summary.csv")
-    captions = _figures(view, folder / "figures", last["figures"] if last["drawn"] == fingerprint else None)
-    paths += _figure_files(folder / "figures", captions)
-    files = [path.relative_to(folder).as_posix() for path in paths]
-    for path in [*folder.glob("tables/*"), *folder.glob("figures/*")]:
-        if path not in paths and path.relative_to(folder).as_posix() in last["files"]:
-            path.unlink()
-    record = {"drawn": fingerprint, "figures": captions, "files": files}
-    (folder / _RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+    write_tables(tables | ({"failures": failures} if failures else {}), folder, view.options.page_width)
     diagnostics = findings.diagnostics_table(view)
     sections: dict[str, list[Block]] = {
         "Findings": [*findings.findings(view), view.failure_note() + " " + view.interval_note()],
@@ -74,13 +58,6 @@ def write_view(view: View, folder: Path) -> None:
     write_page(folder / "report.html", design.title(view), sections)
 
 
-def _read_record(folder: Path) -> dict[str, Any]:
-    record: dict[str, Any] = {"drawn": None, "figures": {}, "files": []}
-    with suppress(OSError, ValueError, TypeError):
-        record |= json.loads((folder / _RECORD).read_text(encoding="utf-8"))
-    return record
-
-
 def _fingerprint(view: View, summary_file: Path) -> str:
     """Changes with the estimates (through their summary), the options, and the code that draws."""
     digest = hashlib.sha256(repr((view.options, view.level, view.reference)).encode())
@@ -89,19 +66,23 @@ def _fingerprint(view: View, summary_file: Path) -> str:
     return digest.hexdigest()
 
 
-def _figure_files(folder: Path, names: Iterable[str]) -> list[Path]:
-    return [folder / f"{name}.{ending}" for name in names for ending in ("pdf", "png")]
+def _write_figures(view: View, stage: Path, folder: Path) -> dict[str, str]:
+    """Each figure's caption. The last report's figures are copied from `folder` if they would not change."""
+    fingerprint, captions = _fingerprint(view, stage / "summary.csv"), dict[str, str]()
+    intact = outputs.unchanged(folder, _KIND)
+    last = json.loads((folder / _RECORD).read_text(encoding="utf-8")) if _RECORD in intact else {}
+    files = [f"figures/{name}.{ending}" for name in last.get("figures", ()) for ending in ("pdf", "png")]
+    if last.get("drawn") == fingerprint and intact.keys() >= set(files):
+        captions = last["figures"]
+        for name in files:
+            (stage / name).parent.mkdir(exist_ok=True)
+            shutil.copy2(folder / name, stage / name)
+    elif view.options.figures is None or view.options.figures:
+        from simstudy.report.figures import draw_figures
 
-
-def _figures(view: View, folder: Path, unchanged: dict[str, str] | None) -> dict[str, str]:
-    """Each figure's caption, drawing the figures unless they are there already."""
-    if view.options.figures is not None and not view.options.figures:
-        return {}
-    if unchanged is not None and set(_figure_files(folder, unchanged)) <= set(folder.glob("*")):
-        return unchanged
-    from simstudy.report.figures import draw_figures
-
-    return {name: caption.plain for name, caption in draw_figures(view, folder).items()}
+        captions = {name: caption.plain for name, caption in draw_figures(view, stage / "figures").items()}
+    (stage / _RECORD).write_text(json.dumps({"drawn": fingerprint, "figures": captions}), encoding="utf-8")
+    return captions
 
 
 def _folded(tables: list[Table]) -> list[Block]:

@@ -1,8 +1,9 @@
 """Where supervisors run: in threads of this process, or on a Dask cluster. Both give plain futures."""
 
 import logging
+import pickle
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -10,19 +11,21 @@ from joblib import cpu_count
 
 from simstudy.contract import InputError
 from simstudy.study import workers
-from simstudy.study.fingerprint import statistics_digest
+from simstudy.study.fingerprint import Fingerprints, installation, libraries_of
+
+_REFUSED = "the Dask worker"  # a worker that lacks simstudy can raise only Python's own exceptions
 
 
 class Backend(NamedTuple):
-    executor: Executor
+    submit: Callable[..., Future]  # takes a function and its arguments
     slots: Callable[[], int]  # how many chunks can run at once just now
 
 
-def open_backend(config: dict[str, Any], run: str) -> AbstractContextManager[Backend]:
+def open_backend(config: dict[str, Any], run: str, code: Fingerprints) -> AbstractContextManager[Backend]:
     jobs = config["jobs"] or (1 if config["device"] == "gpu" else -1)
     jobs = cpu_count() if jobs == -1 else jobs
     if config["backend"]["name"] == "dask":
-        return _dask(config["backend"]["address"], jobs, run)
+        return _dask(config["backend"]["address"], jobs, run, code)
     return _local(jobs, run)
 
 
@@ -30,13 +33,13 @@ def open_backend(config: dict[str, Any], run: str) -> AbstractContextManager[Bac
 def _local(jobs: int, run: str) -> Iterator[Backend]:
     with ThreadPoolExecutor(jobs) as executor:
         try:
-            yield Backend(executor, lambda: jobs)
+            yield Backend(executor.submit, lambda: jobs)
         finally:
             workers.cancel(run)
 
 
 @contextmanager
-def _dask(address: str | None, jobs: int, run: str) -> Iterator[Backend]:
+def _dask(address: str | None, jobs: int, run: str, code: Fingerprints) -> Iterator[Backend]:
     try:
         import distributed
     except ImportError:
@@ -49,8 +52,13 @@ def _dask(address: str | None, jobs: int, run: str) -> Iterator[Backend]:
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
         try:
-            _require_same_code(client)
-            yield Backend(client.get_executor(pure=False), lambda: sum(client.nthreads().values()))
+            submit = client.get_executor(pure=False).submit
+            checked = _with_code_check(submit, code) if address else submit
+            yield Backend(checked, lambda: sum(client.nthreads().values()))
+        except ImportError as error:
+            if not str(error).startswith(_REFUSED):
+                raise
+            raise InputError(str(error)) from None
         except (
             distributed.KilledWorker,
             distributed.comm.CommClosedError,
@@ -82,14 +90,29 @@ def _local_cluster(jobs: int) -> Any:
     )
 
 
-def _require_same_code(client: Any) -> None:
-    def their_digest() -> str:  # nested, so that it is sent by value and runs even without simstudy
-        from simstudy.study.fingerprint import statistics_digest
+def _with_code_check(submit: Callable[..., Future], code: Fingerprints) -> Callable[..., Future]:
+    """Workers may join at any time, and their disks may change, so each task checks its own worker."""
+    asked = libraries_of(code.snapshot), list(code.installed)
+    expected = installation(*asked)
+    refusal = _REFUSED + " {} differs from this machine in {}. Install the same there, and start it again."
 
-        return statistics_digest()
+    def checked(task: bytes) -> Any:  # nested, so that it is sent by value and runs whatever is installed
+        from distributed import get_worker
 
-    for worker, found in client.run(their_digest, on_error="return").items():
-        if found != statistics_digest():
-            raise InputError(
-                f"the Dask worker {worker} lacks this version of simstudy. Install the same one there."
-            )
+        worker: Any = get_worker()
+        try:
+            from simstudy.study.fingerprint import installation
+        except ImportError:
+            raise ImportError(refusal.format(worker.address, "simstudy")) from None
+        found = installation(*asked)
+        loaded = vars(worker).setdefault("simstudy_loaded", {})
+        for name, wanted in expected.items():
+            if found.get(name) != wanted or loaded.setdefault(name, wanted) != wanted:
+                raise ImportError(refusal.format(worker.address, name))
+        function, arguments = pickle.loads(task)
+        return function(*arguments)
+
+    def submit_checked(function: Callable[..., Any], *arguments: Any) -> Future:
+        return submit(checked, pickle.dumps((function, arguments)))
+
+    return submit_checked

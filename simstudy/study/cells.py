@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from simstudy import global_state
 from simstudy.contract import FitError, InputError, Sample, suggest
 from simstudy.plan import Condition, Plan, Plugin
+from simstudy.process import call_once
 from simstudy.sources import users_traceback
 from simstudy.study import seeds
 from simstudy.study.fingerprint import Fingerprints, digest
@@ -21,15 +23,20 @@ class Cell:
     label: str
     estimator: Plugin
     entropy: np.ndarray
+    owner: str | None  # see `Layout.owner`
+
+    def fit(self, sample: Sample, replicate: int) -> Any:
+        call = self.call(sample, replicate)
+        global_state.reset(seeds.global_seed(self.entropy, replicate))
+        return call_once(call)
 
     def call(self, sample: Sample, replicate: int) -> partial:
-        """The estimator with its own copy of the data, so that what it changes no other sees."""
         supplied = {}
         if self.estimator.takes("rng"):
             supplied["rng"] = seeds.make_rng(self.entropy, replicate)
         if self.estimator.takes("latent"):
             supplied["latent"] = deepcopy(sample.latent)
-        return self.estimator.bind(deepcopy(sample.data), **supplied)
+        return self.estimator.bind(sample.data, **supplied)
 
 
 @dataclass(eq=False)
@@ -41,14 +48,14 @@ class Stream:
     cells: dict[str, Cell] = field(default_factory=dict)
 
     def draw(self, replicate: int) -> Sample:
-        return as_sample(self.condition.generator.bind(seeds.make_rng(self.entropy, replicate))())
+        return draw(self.condition.generator, self.entropy, replicate)
 
 
 class Layout:
     """A plan's streams and cells. `uses[i]` has the stream of condition i, and its cells by label."""
 
     def __init__(self, plan: Plan) -> None:
-        fingerprints = Fingerprints()
+        fingerprints = self.fingerprints = Fingerprints()
         settings, identity = cache(fingerprints.settings), cache(fingerprints.identity)
         common = plan.config["common_random_numbers"]
         streams: dict[str, Stream] = {}
@@ -62,18 +69,26 @@ class Layout:
             for label, estimator in condition.estimators.items():
                 seeded_by = label if estimator.takes("rng") else None
                 name = digest([source, identity(estimator), plan.config["level"], seeded_by])
-                cell = Cell(name, label, estimator, seeds.estimator_entropy(entropy, label))
+                own_entropy = seeds.estimator_entropy(entropy, seeded_by)
+                cell = Cell(name, label, estimator, own_entropy, self.owner(estimator))
                 cells[label] = stream.cells.setdefault(name, cell)
             self.uses.append((stream, cells))
         self.streams = list(streams.values())
         self.snapshot = fingerprints.snapshot
+
+    def owner(self, plugin: Plugin) -> str | None:
+        """The name under which the files that a plug-in reads are recorded. The built-ins read none."""
+        return None if plugin.is_built_in else self.fingerprints.code(plugin.function)
 
     @property
     def cells(self) -> Iterator[Cell]:
         return (cell for stream in self.streams for cell in stream.cells.values())
 
 
-def as_sample(drawn: Any) -> Sample:
+def draw(generator: Plugin, entropy: np.ndarray, replicate: int) -> Sample:
+    call = partial(generator.function, seeds.make_rng(entropy, replicate), **generator.arguments())
+    global_state.reset(seeds.global_seed(entropy, replicate))
+    drawn = call_once(call)
     if not isinstance(drawn, Sample):
         raise TypeError(f"a generator must return Sample(data=..., truth={{...}}), not {drawn!r:.80}")
     return drawn

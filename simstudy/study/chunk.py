@@ -5,16 +5,20 @@ import time
 import warnings
 from collections.abc import Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy import global_state
 from simstudy.contract import Fit, FitError, Row, Sample, as_rows, describe_failure, remarks_on
 from simstudy.plan import Plugin
+from simstudy.process import call_once
 from simstudy.shared_work import Account
 from simstudy.sources import users_traceback
-from simstudy.study.cells import Cell, as_sample
-from simstudy.study.seeds import make_rng
+from simstudy.study.cells import Cell, draw
+from simstudy.study.reads import READS, Seen
+from simstudy.study.seeds import global_seed
 
 #: A worker keeps three numbers in memory shared with its supervisor: which fit it is on, and until when.
 REPLICATE, CELL, DEADLINE = range(3)
@@ -39,6 +43,7 @@ class Verdict(NamedTuple):
 class Chunk:
     replicates: range
     generator: Plugin
+    owner: str | None  # the generator's
     entropy: np.ndarray
     cells: list[Cell]
     level: float
@@ -53,6 +58,7 @@ class Outcome:
     fits: dict[str, Any]
     parameters: tuple[str, ...]
     numbers: np.ndarray
+    seen: Seen
     tracebacks: dict[int, str] = field(default_factory=dict)  # the first of each cell
     seconds: float = 0.0
 
@@ -93,6 +99,7 @@ class _Run:
         samples, limit = {}, self._limit(self.chunk.generator)
         for replicate in self.chunk.replicates:
             self.beacon[REPLICATE] = replicate
+            READS.settle()
             if (drawn := self._draw(replicate, limit)) is None:
                 continue
             for index, cell, allowance in singly:
@@ -105,13 +112,11 @@ class _Run:
         parameters, *numbers = zip(*self.rows, strict=True)
         names = ("cell", "replicate", "status", "message", "seconds", "estimates", "counts")
         fits = dict(zip(names, zip(*self.fits, strict=True), strict=True))
-        return Outcome(fits, parameters, np.array(numbers), self.tracebacks)
+        return Outcome(fits, parameters, np.array(numbers), READS.end_chunk(), self.tracebacks)
 
     def _limit(self, plugin: Plugin) -> float | None:
         """The seconds to allow for each of a plug-in's calls in this chunk."""
-        if self.chunk.timeout is None or not str(getattr(plugin.function, "__module__", "")).startswith(
-            "simstudy."
-        ):
+        if self.chunk.timeout is None or not plugin.is_built_in:
             return self.chunk.timeout
         first = (
             identity := f"{plugin.name}{plugin.settings}{self.chunk.generator.settings}"
@@ -119,7 +124,9 @@ class _Run:
         _compiled.add(identity)
         return self.chunk.timeout + COMPILING * first
 
-    def _begin(self, place: int, limit: float | None) -> float:
+    def _begin(self, place: int, limit: float | None, owner: str | None) -> float:
+        global_state.restore_64_bits()
+        READS.owner = owner
         if limit is not None:
             self.beacon[DEADLINE] = time.time() + limit  # before the place, so an old deadline never meets it
         self.beacon[CELL] = place
@@ -127,15 +134,16 @@ class _Run:
 
     def _end(self, began: float) -> float:
         self.beacon[DEADLINE] = math.inf
+        READS.owner = None
         return time.perf_counter() - began
 
     def _draw(self, replicate: int, limit: float | None) -> tuple[Sample, list[str]] | None:
         """The sample and the generator's warnings; or None, with a failure for each estimator."""
         verdict = self.verdicts.get((replicate, GENERATOR))
         if verdict is None:
-            began = self._begin(GENERATOR, limit)
+            began = self._begin(GENERATOR, limit, self.chunk.owner)
             try:
-                sample = as_sample(self.chunk.generator.bind(make_rng(self.chunk.entropy, replicate))())
+                sample = draw(self.chunk.generator, self.chunk.entropy, replicate)
                 return sample, self._warnings()
             except (Exception, SystemExit) as error:
                 verdict = self._judge(error, range(len(self.chunk.cells)), 0.0)
@@ -151,9 +159,9 @@ class _Run:
     ) -> None:
         if self.verdicts and (replicate, index) in self.verdicts:
             return self._fail(index, replicate, self.verdicts[replicate, index])
-        began = self._begin(index, limit)
+        began = self._begin(index, limit, cell.owner)
         try:
-            result = cell.call(sample, replicate)()
+            result = cell.fit(sample, replicate)
         except (Exception, SystemExit) as error:
             result = error
         elapsed = self._end(began)
@@ -165,10 +173,12 @@ class _Run:
 
     def _fit_together(self, index: int, cell: Cell, samples: dict[int, tuple[Sample, list[str]]]) -> None:
         limit = self.chunk.timeout and self.chunk.timeout * len(samples) + COMPILING
-        began = self._begin(BATCH, limit)
+        began = self._begin(BATCH, limit, cell.owner)
         try:
-            calls = [cell.call(sample, replicate) for replicate, (sample, _) in samples.items()]
-            results = dict(zip(samples, cell.estimator.function.batch(calls), strict=True))  # type: ignore[attr-defined]
+            calls = [_Seeded.of(cell, sample, replicate) for replicate, (sample, _) in samples.items()]
+            global_state.reset(calls[0].seed)
+            batch = partial(cell.estimator.function.batch, calls)  # type: ignore[attr-defined]
+            results = dict(zip(samples, call_once(batch), strict=True))
         except (Exception, SystemExit) as error:
             results = dict.fromkeys(samples, error)
         # A batch's fits run side by side, so each one's shared work lasted as long as the whole batch's.
@@ -214,6 +224,23 @@ class _Run:
         found = [f"{warning.category.__name__}: {warning.message}" for warning in self.caught]
         self.caught.clear()
         return found
+
+
+class _Seeded(partial):
+    """One call of a batch, which seeds the global generators as it would if it were made alone."""
+
+    seed: int
+
+    @classmethod
+    def of(cls, cell: Cell, sample: Sample, replicate: int) -> "_Seeded":
+        bound = cell.call(sample, replicate)
+        call = cls(bound.func, *bound.args, **bound.keywords)
+        call.seed = global_seed(cell.entropy, replicate)
+        return call
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        global_state.reset(self.seed)
+        return super().__call__(*arguments, **keywords)
 
 
 def timed_out(timeout: Any) -> Verdict:

@@ -4,9 +4,11 @@ import dis
 import hashlib
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import metadata
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -15,6 +17,7 @@ import cloudpickle
 from joblib.hashing import NumpyHasher
 
 from simstudy.contract import InputError
+from simstudy.outputs import checksum
 from simstudy.plan import Plugin, parameters, plain
 from simstudy.resources import PACKAGE
 from simstudy.sources import Snapshot
@@ -41,7 +44,9 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self.snapshot = Snapshot()
-        self._known: dict[int, tuple[Any, str]] = {}
+        self.installed: dict[str, str] = {}  # digests of the installed modules that define plug-ins
+        self._known: dict[int, tuple[Any, str, frozenset[str]]] = {}
+        self._checksum = cache(checksum)
 
     def settings(self, plugin: Plugin) -> dict[str, Any]:
         """The settings by value, less those at their defaults, so that adding a setting changes nothing."""
@@ -60,7 +65,16 @@ class Fingerprints:
         floats = sorted(
             name for name, value in settings if isinstance(value, float) and name not in annotated
         )
-        return digest([self.code(plugin.function), self.settings(plugin), floats, plugin.truth])
+        files = [(Path(file).name, self._checksum(Path(file))) for file in plugin.depends_on]
+        return digest([self.code(plugin.function), self.settings(plugin), floats, plugin.truth, files])
+
+    def modules(self, plugin: Plugin) -> frozenset[str]:
+        """The modules in which a plug-in, or a function among its settings, might keep something."""
+        things = [plugin.function]
+        plain(plugin.settings, things.append)
+        for thing in things:
+            self.code(thing)
+        return frozenset().union(*(self._known[id(thing)][2] for thing in things))
 
     def _by_value(self, value: Any) -> Any:
         return _whole_numbers(plain(value, self.code))
@@ -77,7 +91,13 @@ class Fingerprints:
                     "Open files and connections inside the function, or define it in a module."
                 ) from None
             self.snapshot.modules |= hasher.snapshot.modules
-            self._known[id(thing)] = thing, digest([structure, _source_digests(hasher.snapshot)])
+            self.snapshot.libraries |= hasher.snapshot.libraries
+            self.installed |= hasher.installed
+            modules = set(hasher.snapshot.modules)
+            if _has_address(thing):  # an installed plug-in has none of the user's modules
+                modules.add(thing.__module__.partition(".")[0])
+            code = digest([structure, _source_digests(hasher.snapshot)])
+            self._known[id(thing)] = thing, code, frozenset(modules)
         return self._known[id(thing)][1]
 
 
@@ -89,20 +109,48 @@ def _whole_numbers(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _source_digests(snapshot: Snapshot) -> dict[str, Any]:
+def _uses_statistics(snapshot: Snapshot) -> bool:
+    return any(
+        f"{name}.".startswith(f"simstudy.{part}.") for name in snapshot.libraries for part in _STATISTICS
+    )
+
+
+def libraries_of(snapshot: Snapshot) -> list[str]:
+    """The installed packages on whose versions these modules' results depend."""
     libraries = {"numpy", *(name.partition(".")[0] for name in snapshot.libraries)}
-    found: dict[str, Any] = {"engine": _own_source("contract.py", "study/seeds.py")}
-    if any(f"{name}.".startswith(f"simstudy.{part}.") for name in snapshot.libraries for part in _STATISTICS):
-        found["statistics"] = statistics_digest()
+    if _uses_statistics(snapshot):
         libraries.update(_STATISTICS_LIBRARIES)
+    return sorted(libraries - set(sys.stdlib_module_names))
+
+
+def _source_digests(snapshot: Snapshot) -> dict[str, Any]:
+    found: dict[str, Any] = {"engine": _own_source("contract.py", "global_state.py", "study/seeds.py")}
+    if _uses_statistics(snapshot):
+        found["statistics"] = statistics_digest()
     found["files"] = {name: _hash(source.text) for name, source in sorted(snapshot.modules.items())}
-    found["libraries"] = {name: _version(name) for name in sorted(libraries - set(sys.stdlib_module_names))}
+    found["libraries"] = {name: _version(name) for name in libraries_of(snapshot)}
     return found
 
 
 def statistics_digest() -> str:
     """Covers all the built-in statistics, since any estimator may call on any model."""
     return _own_source(*(f"{package}/**/*.*" for package in _STATISTICS), without="ambulatory/report")
+
+
+def installation(libraries: Iterable[str], modules: Iterable[str]) -> dict[str, Any]:
+    """What is on this machine's disk just now: simstudy's code, these libraries' versions, these modules."""
+    found: dict[str, Any] = {"simstudy": _own_source.__wrapped__("**/*.py")}
+    for name in modules:
+        spec = _find_spec(name)
+        found[name] = _hash(Path(spec.origin).read_bytes()) if spec and spec.origin else None
+    return found | {f"{name}'s version": _version(name) for name in libraries}
+
+
+def _find_spec(name: str) -> ModuleSpec | None:
+    try:
+        return find_spec(name)
+    except ImportError:
+        return None
 
 
 @cache
@@ -137,6 +185,7 @@ class _Hasher(NumpyHasher):
     def __init__(self) -> None:
         super().__init__("sha256")
         self.snapshot = Snapshot()
+        self.installed: dict[str, str] = {}
         self._open: list[Any] = []
 
     def save(self, thing: Any) -> None:
@@ -160,7 +209,12 @@ class _Hasher(NumpyHasher):
         """An installed plug-in can be edited without its version changing."""
         path = getattr(sys.modules[thing.__module__], "__file__", None) or ""
         standard = thing.__module__.partition(".")[0] in sys.stdlib_module_names
-        return _hash(Path(path).read_bytes()) if path.endswith(".py") and not standard else None
+        if not path.endswith(".py") or standard:
+            return None
+        found = _hash(Path(path).read_bytes())
+        if thing.__module__ not in self.snapshot.modules:
+            self.installed[thing.__module__] = found
+        return found
 
     def _code(self, code: CodeType) -> tuple:
         module = ""

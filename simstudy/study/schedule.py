@@ -32,14 +32,14 @@ class Gap:
 def reusable(rows: pd.DataFrame, layout: Layout, timeout: float | None) -> pd.DataFrame:
     """Stored fits, less failures that may not happen again.
 
-    Those are time-outs under a shorter limit, and all the fits of an estimator that has never worked: the
-    cause may have been a missing file or package.
+    Those are errors and crashes, whose cause may have been a full disk or a missing package; time-outs under
+    a shorter limit; and all the fits of an estimator that has never worked.
     """
     fits = rows.loc[~rows["diagnostic"], ["cell", "replicate", "status", "seconds"]]
     label = pd.factorize(pd.Series([cell.label for cell in layout.cells]))[0][fits["cell"].cat.codes]
     worked = np.isin(label, np.unique(label[fits["status"].isin(["ok", "failed"])]))
     cut_short = (fits["status"] == "timeout") & (fits["seconds"] < (timeout or math.inf))
-    return fits[worked & ~cut_short]
+    return fits[worked & ~cut_short & ~fits["status"].isin(["error", "crashed"])]
 
 
 def find_gaps(fits: pd.DataFrame, layout: Layout, replicates: Sequence[int]) -> list[Gap]:

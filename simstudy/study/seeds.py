@@ -19,9 +19,15 @@ def data_entropy(seed: int, generator: str, settings: dict[str, Any], common: bo
     return entropy("data", seed, generator, {} if common else settings)
 
 
-def estimator_entropy(data: np.ndarray, label: str) -> np.ndarray:
+def estimator_entropy(data: np.ndarray, label: str | None) -> np.ndarray:
     return entropy("estimator", data.tolist(), label)
 
 
 def make_rng(entropy: np.ndarray, replicate: int) -> Generator:
     return Generator(PCG64(SeedSequence(entropy, spawn_key=(replicate,))))
+
+
+def global_seed(entropy: np.ndarray, replicate: int) -> int:
+    """For the global generators. No two replicates of a stream agree even in its last 32 bits."""
+    bits = int.from_bytes(entropy.tobytes(), "little")
+    return bits + (bits >> 64 | 1) * replicate

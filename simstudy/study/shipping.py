@@ -11,6 +11,7 @@ import cloudpickle
 import numpy as np
 
 from simstudy.contract import InputError
+from simstudy.study.reads import READS
 
 
 def global_generator(library: str) -> Any:
@@ -56,11 +57,13 @@ class Shipped(NamedTuple):
     """A pickled function that a worker unpickles only once, so that whatever it compiles is kept."""
 
     content: bytes
+    owner: str | None  # of the files that its modules read as they load
 
     def __reduce__(self) -> tuple:
-        return unpack, (self.content,)
+        return unpack, tuple(self)
 
 
 @lru_cache(maxsize=256)
-def unpack(content: bytes) -> Callable[..., Any]:
-    return pickle.loads(content)
+def unpack(content: bytes, owner: str | None) -> Callable[..., Any]:
+    with READS.owned_by(owner):
+        return pickle.loads(content)

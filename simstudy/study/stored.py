@@ -1,7 +1,7 @@
 """Between chunks and tables: a worker's outcome as stored rows, and stored rows as a study's estimates."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.plan import Plan, as_text, plain
-from simstudy.store import CHUNK_SCHEMA, NUMBERS, Chunks
+from simstudy.store import CHUNK_SCHEMA, NUMBERS, Chunks, notes_on
 from simstudy.study.cells import Cell, Layout
 from simstudy.study.chunk import Outcome
+from simstudy.study.inputs import Inputs, Record
 
 COLUMNS = ("replicate", "estimator", "parameter", *NUMBERS[:-1], "status", "message", "seconds")
 
@@ -36,20 +37,44 @@ def as_table(outcome: Outcome, cells: Sequence[Cell]) -> pa.Table:
 
 class Stored(NamedTuple):
     rows: pd.DataFrame  # in the chunks' schema; `cell` is a category in the order of the layout's cells
-    others: int  # cells in the store that are not this study's
+    others: int  # cells in the store that are not this study's, or are stale
 
 
-def load(chunks: Chunks, layout: Layout, tell: Callable[[str], None]) -> Stored:
-    """The study's stored rows. Of a fit that was computed twice, the later stands."""
+class _Held(NamedTuple):
+    table: pa.Table
+    record: Record
+    cells: set[str]  # those of the study
+    n_cells: int  # of any study
+
+
+def _cells_of(refit: Literal[True] | list[str], layout: Layout) -> set[str]:
+    uses = (use for _, cells in layout.uses for use in cells.items())
+    return {cell.id for label, cell in uses if refit is True or label in refit}
+
+
+def load(chunks: Chunks, layout: Layout, inputs: Inputs, tell: Callable[[str], None]) -> Stored:
+    """The study's stored rows that still hold. Of a fit that was computed twice, the later stands."""
     ids = [cell.id for cell in layout.cells]
-    known, others, tables = set(ids), set(), [CHUNK_SCHEMA.empty_table()]
+    known, others = set(ids), set[str]()
+    held: list[_Held] = []
     for table in chunks.read(tell):
-        found = set(table["cell"].unique().to_pylist())
+        notes, found = notes_on(table), set(table["cell"].unique().to_pylist())
+        if refit := notes.get("refit"):
+            discarded = _cells_of(refit, layout)
+            for earlier in held:
+                earlier.cells.difference_update(discarded)
         others |= found - known
-        if found <= known:
-            tables.append(table)
-        elif found & known:
-            tables.append(table.filter(pc.is_in(table["cell"], pa.array(found & known))))
+        if found & known:
+            held.append(_Held(table, notes.get("inputs", {}), found & known, len(found)))
+
+    tables = [CHUNK_SCHEMA.empty_table()]
+    for one, stale in zip(held, inputs.stale_cells([(one.record, one.cells) for one in held]), strict=True):
+        others |= stale
+        if len(good := one.cells - stale) == one.n_cells:
+            tables.append(one.table)
+        elif good:
+            tables.append(one.table.filter(pc.is_in(one.table["cell"], pa.array(good))))
+    held.clear()
     age = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
     rows = pa.concat_tables(tables).to_pandas(use_threads=False, split_blocks=True)
     del tables

@@ -37,6 +37,16 @@ def test_run_prints_its_table_and_its_folder_and_replay_reads_them(project, caps
     assert f"{estimates['estimate'].iloc[-1]:.6f}" in capsys.readouterr().out
 
 
+def test_a_run_with_no_usable_fit_exits_with_an_error(project, capsys):
+    project.define("def hopeless(data):\n    raise FitError('no events')")
+    command = ["run", f"scenario={project.scenario}", f"out={project.out}"]
+    main([*command, "estimators.other._target_=my_study.hopeless"])
+    with pytest.raises(SystemExit) as stop:
+        main([*command, "estimators.mean._target_=my_study.hopeless"])
+    assert stop.value.code == 2
+    assert "no fit was usable. The first failed with: no events" in capsys.readouterr().err
+
+
 def test_solve(project, capsys):
     main(
         [

@@ -110,6 +110,28 @@ def test_an_estimator_that_always_breaks_stops_the_study_with_its_own_traceback(
     assert set(project.run(broken).estimates["status"]) == {"ok"}
 
 
+@pytest.mark.parametrize("where", ["dgp", "estimators.mean"])
+def test_errors_are_tried_again_and_failed_fits_are_not(project, where):
+    project.define("""
+        def fragile(first, n=5):
+            data = first if hasattr(first, "mean") else draw(first, n).data
+            if data[0] > 0 and (HERE / "full").exists():
+                raise OSError(28, "No space left on device")
+            if data[0] < -1:
+                mean(data)
+                raise FitError("too low")
+            return mean(data) if data is first else Sample(data)
+    """)
+    overrides = (f"{where}._target_=my_study.fragile", "dgp.n=5")
+    (project.folder / "full").touch()
+    before = project.run(*overrides).estimates["status"].value_counts()
+    (project.folder / "full").unlink()
+    project.calls()
+    after = project.run(*overrides).estimates["status"].value_counts()
+    assert after.to_dict() == {"ok": before["ok"] + before["error"], "failed": before["failed"]}
+    assert where == "dgp" or project.calls() == "m" * before["error"]
+
+
 def test_failing_throughout_one_condition_stops_nothing(project):
     project.define("def sixth(data):\n    return {'mean': data[5]}")
     summary = project.run("estimators.mean._target_=my_study.sixth", replicates=100).summary

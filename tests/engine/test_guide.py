@@ -39,6 +39,8 @@ def test_the_guide_leads_to_a_latex_table(tmp_path, monkeypatch):
         gain.iloc[0] > 0 > gain.iloc[1]
     )  # trimming helps with heavy tails, and costs a little with light ones
     assert pd.read_csv("results/against/summary.csv")["n_failed"].sum() == 0
+    wrapped = pd.read_csv("results/wrappers/summary.csv").query("parameter == 'alpha_sigma'")
+    assert wrapped["n_ok"].tolist() == [10, 10] and wrapped["mean"].nunique() == 2
     assert len(notebook["study"].summary) == 4
     checked = run.run(
         dgp=notebook["study"].plan.conditions[0].generator.function,
@@ -52,7 +54,7 @@ def test_the_guide_leads_to_a_latex_table(tmp_path, monkeypatch):
 def test_the_reference_pages_scenario_is_valid(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "my_study.py").write_text("def my_method(data): ...")
-    (tmp_path / "page.yaml").write_text(dict(blocks("studies.md"))["yaml"])
+    (tmp_path / "page.yaml").write_text(next(code for kind, code in blocks("studies.md") if kind == "yaml"))
     assert len(make_plan(Scenario(tmp_path / "page.yaml")).conditions) == 2 * 2 * 3
 
 

@@ -25,8 +25,8 @@ def chunk_files(project):
     return sorted(project.out.glob("chunks/*.parquet"))
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -216,6 +216,26 @@ def test_a_damaged_chunk_is_named_and_only_its_fits_are_redone(project, assert_s
     assert f"{victim} is damaged" in capsys.readouterr().err
 
 
+def test_any_flipped_bit_in_a_chunk_is_noticed(project):
+    project.run("dgp.n=5", replicates=1)
+    (path,) = chunk_files(project)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
+        assert not list(store.Chunks(project.out).read(lambda message: None)), place
+
+
+def test_a_report_refuses_damaged_estimates_and_a_run_mends_them(project, assert_same):
+    whole, path = project.run(), project.out / "estimates.parquet"
+    first = whole.estimates["estimate"].to_numpy()[:1]
+    pq.write_table(pq.read_table(path), path, compression=None)
+    path.write_bytes(path.read_bytes().replace(first.tobytes(), (-first).tobytes()))
+    with pytest.raises(InputError, match="is damaged or was edited"):
+        simstudy.make_report(project.out)
+    project.run()
+    assert_same(store.read_results(project.out), whole)
+
+
 def test_a_full_disk_loses_nothing_that_was_stored(project, assert_same, monkeypatch):
     def fill_up(table, path, **options):
         Path(path).write_bytes(b"PAR1")
@@ -270,9 +290,13 @@ def test_a_study_killed_at_twenty_random_moments(project, assert_same):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_stops_at_once_and_keeps_finished_work(project):
-    process = project.start(
-        "estimators.mean.pause=0.01", "replicates=100000", stderr=subprocess.PIPE, text=True
-    )
+    # A shell's background job ignores SIGINT, and so would its children. A handler is not inherited.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        overrides = ("estimators.mean.pause=0.01", "replicates=100000")
+        process = project.start(*overrides, stderr=subprocess.PIPE, text=True)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
     wait_until(lambda: chunk_files(project))
     process.send_signal(signal.SIGINT)
     errors = process.communicate(timeout=60)[1]
@@ -301,6 +325,15 @@ def test_format_1_data_are_still_drawn_from_their_seeds(format_1):
     stored = store.read_results(format_1).estimates.query("`dgp.n` == 5 and status == 'ok'").iloc[-1]
     replayed = simstudy.replay(format_1, "dgp.n=5", replicate=stored["replicate"], plugin_folder=format_1)
     assert replayed.estimates["estimate"][0] == pytest.approx(stored["estimate"], rel=1e-12)
+
+
+def test_a_study_in_format_1_is_fitted_again_and_loses_nothing(format_1, assert_same, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before, chunks = store.read_results(format_1), set(format_1.glob("chunks/*.parquet"))
+    again = simstudy.run(format_1 / "config.yaml", "report.figures=[]", out=format_1, plugin_folder=format_1)
+    assert_same(again, before)
+    assert chunks < set(format_1.glob("chunks/*.parquet"))
+    assert_same(store.read_results(min(format_1.glob("superseded/*"))), before)
 
 
 def test_a_later_format_is_refused(format_1):

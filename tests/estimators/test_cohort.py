@@ -147,3 +147,15 @@ def test_each_estimators_seconds_include_the_shared_work_that_it_used():
     seconds = simstudy.run(dgp=dgp, estimators=estimators, replicates=1, jobs=1).estimates["seconds"]
     least = np.array([0.2, 0.6, 0.6, 0.2, 0])
     assert ((least <= seconds) & (seconds < least + 0.2)).all(), seconds
+
+
+def test_in_fit_too_an_estimators_edits_reach_no_other(cohort):
+    def doubling(cohort):
+        cohort.visits["sbp"] *= 2
+        return naive(cohort)
+
+    fits = simstudy.fit(
+        cohort.visits, cohort.subjects, markers=["sbp"], estimators=[doubling, "naive"], after_event="keep"
+    ).fits
+    found = [fits[label].estimates["alpha_sigma"].estimate for label in ("doubling", "naive")]
+    assert found == pytest.approx([alpha(cohort) / 2, alpha(cohort)])

@@ -136,16 +136,18 @@ def test_a_new_report_removes_its_own_old_files_and_no_others(study):
     assert {path.stem for path in (study / "tables").iterdir()} == {"summary", "failures", "mine"}
 
 
-def test_figures_are_redrawn_only_when_they_would_change(tmp_path):
+def test_figures_are_redrawn_only_when_they_would_change(tmp_path, monkeypatch):
+    from simstudy.report import figures
+
+    draw, drawn = figures.draw_figures, []
+    monkeypatch.setattr(figures, "draw_figures", lambda *arguments: drawn.append(1) or draw(*arguments))
     summarise(estimates(), out=tmp_path, figures=["lollipop"])
-    picture = tmp_path / "figures" / "lollipop.pdf"
-    for options, redrawn in [({}, False), ({"labels": {"a": "A"}}, True)]:
-        picture.write_bytes(b"old")
+    for options, count in [({}, 1), ({"labels": {"a": "A"}}, 2)]:
         make_report(tmp_path, **options)
-        assert (picture.read_bytes() != b"old") == redrawn
-    picture.write_bytes(b"old")
+        assert len(drawn) == count
+        assert (tmp_path / "figures" / "lollipop.pdf").read_bytes().startswith(b"%PDF")
     summarise(estimates(seed=1), out=tmp_path, figures=["lollipop"], labels={"a": "A"})
-    assert picture.read_bytes() != b"old"
+    assert len(drawn) == 3
 
 
 def always_failed(frame, who="b"):

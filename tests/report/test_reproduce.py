@@ -1,5 +1,7 @@
 import re
+import shutil
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import pytest
 from report.made_up import stored, typeset
 
 from simstudy import InputError, make_report, reproduce
+from simstudy.api.reproduce import plan_tables
 from simstudy.cli import main
 from simstudy.measures import summarise
 from simstudy.report.comparison import SCENARIOS, published_cells
@@ -56,7 +59,7 @@ def test_the_published_figures_are_the_shared_ones(reference):
 def test_all_five_tables_fit_the_page_and_results_like_the_papers_pass(tmp_path):
     frames = {"variability": [1], "variability_truncated": [2], "multimarker": [4, 5, 6]}
     studies = {name: study(like_the_paper(numbers)) for name, numbers in frames.items()}
-    cells, shown = write_reproduction(studies, list(SCENARIOS), tmp_path)
+    cells, shown, _ = write_reproduction(studies, list(SCENARIOS), tmp_path)
     assert cells["table"].value_counts().to_dict() == {1: 144, 2: 144, 4: 60, 5: 60, 6: 12}
     assert "MISSED" not in shown and "noted   Table 4, full, theta[y1]" in shown
     assert cells.query("measure != 'rmse'")["z"].abs().max() < 1e-6
@@ -73,7 +76,7 @@ def test_all_five_tables_fit_the_page_and_results_like_the_papers_pass(tmp_path)
 def test_a_wrong_mean_is_caught_in_combined_ses(tmp_path, no_figure):
     frame = like_the_paper([2], 200).query("n_measurements == 4").copy()
     frame.loc[(frame["estimator"] == "jm2") & (frame["parameter"] == "alpha_sigma"), "estimate"] += 0.01
-    cells, shown = write_reproduction({"variability_truncated": study(frame)}, [2], tmp_path)
+    cells, shown, _ = write_reproduction({"variability_truncated": study(frame)}, [2], tmp_path)
     worst = cells.query("estimator == 'jm2' and parameter == 'alpha_sigma' and measure == 'mean'").iloc[0]
     assert worst["z"] == pytest.approx(0.01 / np.sqrt(0.022**2 * (1 / 200 + 1 / 500) + 1e-8 / 12))
     assert "MISSED  Table 2: 35 of 36" in shown and "on 48 of the 420" in shown
@@ -83,7 +86,7 @@ def test_failures_and_wrong_ses_miss_their_criteria(tmp_path, no_figure):
     frame = like_the_paper([4, 5], 200)
     frame.loc[(frame["estimator"] == "full") & (frame["replicate"] >= 197), "status"] = "failed"
     frame.loc[(frame["estimator"] == "pairwise") & (frame["parameter"] == "theta[y2]"), "se"] *= 1.07
-    cells, shown = write_reproduction({"multimarker": study(frame)}, [4, 5], tmp_path)
+    cells, shown, _ = write_reproduction({"multimarker": study(frame)}, [4, 5], tmp_path)
     assert set(cells["ours_replicates"]) == {197}
     assert "pairwise, 200 of 200; full, 197 of 200" in (tmp_path / "tables" / "table4.tex").read_text()
     for words in ("Table 5: 59 of 60", "Table 5: the pairwise SEs", "Table 4: 3 of 400 fits failed"):
@@ -93,7 +96,7 @@ def test_failures_and_wrong_ses_miss_their_criteria(tmp_path, no_figure):
 def test_a_method_that_always_failed_misses(tmp_path, no_figure):
     frame = like_the_paper([1], 20)
     frame.loc[frame["estimator"] == "jm2", ["status", "parameter"]] = "error", ""
-    _, shown = write_reproduction(
+    _, shown, _ = write_reproduction(
         {"variability": study(frame.drop_duplicates([*frame.columns[:3], "replicate"]))},
         [1],
         tmp_path,
@@ -116,6 +119,51 @@ def test_part_of_a_table_from_the_command_line_and_remade_without_fitting(tmp_pa
     table.unlink()
     make_report(tmp_path)
     assert table.read_text() == before
+
+
+SMALL = ["reproduce", "tables=2", "n_measurements=4", "estimators=[naive]", "report.figures=none", "jobs=1"]
+
+
+def test_a_partial_or_short_run_leaves_the_whole_reproduction_alone(tmp_path, monkeypatch, no_figure):
+    monkeypatch.chdir(tmp_path)
+    committed = Path(shutil.copytree(Path(__file__).parents[2] / "results" / "tables", "results/tables"))
+    shutil.copy(Path(__file__).parents[2] / "results" / "comparison.csv", "results")
+    before = {path: path.read_bytes() for path in [*committed.iterdir(), Path("results/comparison.csv")]}
+    main([*SMALL, "replicates=5"])
+    with pytest.raises(InputError, match="holds the whole reproduction"):
+        reproduce(replicates=5, out="results")
+    assert {path: path.read_bytes() for path in before} == before
+    assert {path.name for path in Path("results").iterdir()} == {"tables", "comparison.csv", "partial"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "folder"),
+    [
+        ({}, "results"),
+        ({"jobs": 1, "replicates": 1000}, "results"),
+        ({"replicates": 999}, "results/partial"),
+        ({"seed": 2}, "results/partial"),
+        ({"inference": "nuts"}, "results/partial"),
+    ],
+)
+def test_only_the_whole_reproduction_goes_to_results(tmp_path, monkeypatch, keys, folder):
+    monkeypatch.chdir(tmp_path)
+    assert plan_tables((), keys).folder == Path(folder)
+    assert plan_tables((), keys, tables=[1, 2, 4, 6]).folder == Path("results/partial")
+
+
+def test_a_missed_criterion_is_an_error_only_at_full_size(tmp_path, monkeypatch, no_figure, capsys):
+    published = published_cells()
+    monkeypatch.setattr(
+        "simstudy.report.comparison.published_cells",
+        lambda: published.assign(published=published["published"] / 2),
+    )
+    main([*SMALL, "replicates=100", f"out={tmp_path}"])
+    assert "MISSED" in capsys.readouterr().out
+    with pytest.raises(SystemExit) as stop:
+        main([*SMALL, f"out={tmp_path}"])
+    assert stop.value.code == 2
+    assert "missed 2 of its criteria" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
