@@ -1,19 +1,20 @@
 """The DASH paper's analysis around one marker's fit: other degrees, each period alone, a reference group."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from simstudy.ambulatory import polynomials
 from simstudy.ambulatory.curves import Curves
-from simstudy.ambulatory.design import Readings
-from simstudy.ambulatory.poly_lmm import criteria_by_method, poly_lmm
-from simstudy.contract import Fit, FitError, InputError
+from simstudy.ambulatory.poly_lmm import criteria_by_method, fit_marker
+from simstudy.ambulatory.results import MarkerFit
+from simstudy.ambulatory.settings import Covariance, Settings
+from simstudy.contract import FitError, InputError
 from simstudy.data.cohort import Cohort
 
 FINE_HOURS = np.linspace(1, 24, 23 * 12 + 1)  # every five minutes
@@ -54,49 +55,51 @@ class Analysis:
         self,
         cohort: Cohort,
         marker: str,
-        settings: Mapping[str, Any],
-        fit: Fit,
+        settings: Settings,
+        fit: MarkerFit,
         normal: str | None,
         limits: DailyLimits | None,
     ) -> None:
         self.cohort, self.marker, self.fit, self.settings = cohort, marker, fit, settings
         self.normal, self.limits = normal, limits
-        self.readings: Readings = fit.details["readings"]
-        self.method = self.settings.get("method", "reml")
+        self.readings = fit.readings
         self.degree = int(fit.diagnostics["degree"])
-        self.structure = "unstructured" if fit.diagnostics["unstructured"] else "diagonal"
+        self.structure: Covariance = "unstructured" if fit.diagnostics["unstructured"] else "diagonal"
         self.remarks: list[str] = []  # on where the curves come from
 
-    def _refit(self, cohort: Cohort, degree: int, **changes: object) -> Fit:
-        random_degree = self.settings.get("random_degree")
-        random_degree = None if random_degree is None else min(random_degree, degree)
-        same = {"marker": self.marker, "covariance": self.structure, "random_degree": random_degree}
-        return poly_lmm(cohort, **{**self.settings, "degree": degree, **same, **changes})
+    def _refit(self, cohort: Cohort, settings: Settings) -> MarkerFit:
+        """With the degrees and the covariance that the fit itself has."""
+        random_degree = len(self.fit.covariance) - 1
+        same = settings._replace(degree=self.degree, covariance=self.structure, random_degree=random_degree)
+        return fit_marker(cohort, self.marker, same)
 
     def models(self) -> pd.DataFrame:
-        own = {"method": self.method, "covariance": self.structure, "rank": self.fit.details["rank"]}
-        own["warnings"] = "".join(f" {warning[0].upper()}{warning[1:]}." for warning in self.fit.warnings)
-        return pd.DataFrame([own | {"log_likelihood": self.fit.log_likelihood, **self.fit.diagnostics}])
+        fit = self.fit
+        warnings = "".join(f" {warning[0].upper()}{warning[1:]}." for warning in fit.warnings)
+        own = {"covariance": self.structure, "rank": fit.rank, "warnings": warnings}
+        return pd.DataFrame([{**own, **fit.diagnostics}])
 
     def coefficients(self) -> pd.DataFrame:
-        frame = pd.DataFrame(
-            list(self.fit.estimates.values()), pd.Index(self.fit.estimates, name="parameter")
-        )
-        frame["df"] = pd.Series(self.fit.details["df"])
-        return frame.dropna(subset="estimate").astype(float).reset_index()
+        frame = pd.DataFrame(list(self.fit.estimates.values())).astype(float)
+        frame.insert(0, "parameter", [parameter.name() for parameter in self.fit.estimates])
+        return frame
+
+    def labelled_coefficients(self) -> pd.DataFrame:
+        symbols, labels = zip(*((own.symbol, own.label) for own in self.fit.estimates), strict=True)
+        return self.coefficients().assign(symbol=symbols, label=labels)
 
     def tests(self) -> pd.DataFrame:
-        rows = [(name, *test) for name, test in self.fit.details["tests"].items()]
+        rows = [(name, *test) for name, test in self.fit.tests.items()]
         return pd.DataFrame(rows, columns=["test", "statistic", "numerator_df", "denominator_df", "p_value"])
 
     def covariance(self) -> pd.DataFrame:
-        matrix = self.fit.details["covariance"]
+        matrix = self.fit.covariance
         terms = pd.Index(polynomials.term_names(len(matrix) - 1), name="term")
         return pd.DataFrame(matrix, terms, list(terms)).reset_index()
 
     def criteria(self) -> pd.DataFrame:
         """AIC and BIC of the degrees that were chosen among, or else of the fitted one and those below it."""
-        degrees = sorted(set(np.atleast_1d(self.settings.get("degree", self.degree)).tolist()), reverse=True)
+        degrees = sorted(set(self.settings.degrees), reverse=True)
         if len(degrees) == 1:
             degrees = list(range(self.degree, -1, -1))[: min(DEGREES_COMPARED, max(self.degree, 1))]
         structures, found = ("diagonal", "unstructured"), {}
@@ -115,18 +118,18 @@ class Analysis:
     @cached_property
     def period_curves(self) -> dict[str, Curves]:
         """Each period is fitted alone: under the model of both, a whole group would change alike."""
-        shared = self.fit.details["curves"]
+        shared = self.fit.curves
         if len(shared) == 1:
             return shared
         try:
-            fits = [self._refit(self.cohort, self.degree, only_period=period) for period in shared]
+            fits = [self._refit(self.cohort, self.settings._replace(only_period=period)) for period in shared]
         except (FitError, InputError) as error:
             self.remarks.append(
                 f"Curves come from the model of all periods, since one alone has no fit: {error}."
             )
             return shared
         self.remarks.append("Each period's curves come from a fit to that period alone.")
-        return {period: fit.details["curves"][period] for period, fit in zip(shared, fits, strict=True)}
+        return {period: fit.curves[period] for period, fit in zip(shared, fits, strict=True)}
 
     @cached_property
     def _by_reading(self) -> pd.DataFrame:
@@ -136,7 +139,7 @@ class Analysis:
             pd.Categorical.from_codes(f.codes, f.levels) for f in (readings.period, readings.group)
         )
         columns = {"row": row, "id": self.cohort.subject_columns["id"][row], "period": period, "group": group}
-        fitted = {name: self.fit.details[name] for name in ("population", "predicted")}
+        fitted = {"population": self.fit.population, "predicted": self.fit.predicted}
         return pd.DataFrame(columns | {"hour": readings.hours, "value": readings.values} | fitted)
 
     @cached_property
@@ -151,9 +154,9 @@ class Analysis:
 
     def residuals(self) -> pd.DataFrame:
         """`standardised` is the residual from the mean curve over its SD, which varies with the hour."""
-        frame, covariance = self._by_reading.drop(columns="row"), self.fit.details["covariance"]
+        frame, covariance = self._by_reading.drop(columns="row"), self.fit.covariance
         basis = polynomials.basis(self.readings.hours, len(covariance) - 1)
-        variance = (basis * (covariance @ basis)).sum(0) + (self.fit.estimates["sigma"].estimate or 0) ** 2
+        variance = (basis * (covariance @ basis)).sum(0) + self.fit.sigma**2
         return frame.assign(standardised=(frame.value - frame.population) / np.sqrt(variance))
 
     def recordings(self) -> pd.DataFrame:
@@ -196,19 +199,13 @@ class Analysis:
         """The reference group's curves in the first period, and a sentence on who they are."""
         chosen, who = self._reference_subjects()
         period = self.readings.period.levels[0] or None
+        plain = self.settings._replace(mean="", group=None, only_period=period, first_period=period)
         try:
-            fit = self._refit(
-                self.cohort.select(chosen),
-                self.degree,
-                mean="",
-                group=None,
-                only_period=period,
-                first_period=period,
-            )
+            fit = self._refit(self.cohort.select(chosen), plain)
         except (FitError, InputError) as error:
             return None, f"There is no band, since the reference group has no fit: {error}."
         source = f"Band from {who.format(fit.diagnostics['n_subjects'])}{f' at {period}' * bool(period)}."
-        return next(iter(fit.details["curves"].values())), source
+        return next(iter(fit.curves.values())), source
 
     def _reference_subjects(self) -> tuple[np.ndarray, str]:
         normal, limits = self.normal, self.limits

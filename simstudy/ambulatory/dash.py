@@ -9,7 +9,7 @@ published: they were solved to give that paper's SEs and AIC.
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from simstudy.data.cohort import Cohort
 from simstudy.dgp.settings import Correlation, NonNegative, Positive, Probability, prepared
 
 DIETS = ("control", "fruitveg", "dash")
-GENERATING_VALUES: dict[str, dict[str, Any]] = {
+GENERATING_VALUES: dict[str, dict[str, float | tuple[float, ...]]] = {
     "sbp": {
         "beta": (131.64, -25.03, -19.71, 10.18, 10.74, 5.19, -4.38, -0.74, 1.13, 1.43),
         "variances": (115.76, 281.87, 239.33, 135.85, 123.8, 79.54, 44.58, 49.98, 22.72, 24.16),

@@ -2,30 +2,22 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.ambulatory import polynomials
+from simstudy.ambulatory.settings import Settings
 from simstudy.contract import InputError, suggest
 from simstudy.data.cohort import Cohort
+from simstudy.data.factors import Factor
 from simstudy.data.formulas import variables, visit_design
+from simstudy.data.wording import as_typed
 
 FIRST_PERIODS = {"baseline", "pre", "before", "run-in"}
 MAX_LEVELS = 50
 MAX_FIXED_EFFECTS = 500
 _VARIABLE = re.compile(r"[^=(\[]*(\(.*\))?")  # `sex` of `sex=m`, and `bs(age, df=4)` of `bs(age, df=4)[1]`
-
-
-class Factor(NamedTuple):
-    """The groups or the periods. The first level is the reference; an unused factor has one, with no name."""
-
-    name: str
-    levels: list[str]
-    codes: np.ndarray  # of each reading
-
-    def term(self, code: int) -> str:
-        return f"{self.name}={self.levels[code]}"
 
 
 class _Covariate(NamedTuple):
@@ -40,7 +32,7 @@ class Readings:
     cohort: Cohort  # of these subjects and readings alone
     used: np.ndarray  # which subjects of the original cohort they are
     values: np.ndarray
-    group: Factor
+    group: Factor  # if it is not used, it has one level, and neither has a name
     period: Factor
     short_recordings: int  # left out by the quality rule
     usual_reference: bool  # whether the effects are from the cohort's first group and first period
@@ -54,56 +46,46 @@ class Readings:
 class FixedEffects:
     names: list[str]
     matrix: np.ndarray  # one row for each effect
+    random: np.ndarray  # the first of those rows, which have random effects too
     orders: np.ndarray  # each effect's polynomial
     covariates: np.ndarray  # one row for each covariate
     covariate_of: np.ndarray  # each effect's row there
     joint_tests: dict[str, list[int]]
 
 
-def select_readings(
-    cohort: Cohort,
-    marker: str,
-    *,
-    group: str | None,
-    period: str | None,
-    control: Any,
-    first_period: Any,
-    only_period: Any,
-    min_measurements: int,
-) -> Readings:
+def select_readings(cohort: Cohort, marker: str, settings: Settings) -> Readings:
     if marker not in cohort.markers:
         raise InputError(f"marker={marker} is not in the data. {suggest(marker, cohort.markers)}")
     values, subject = cohort.visit_columns[marker], cohort.visit_subject
-    periods = _factor(cohort, "period", period)
-    periods = _lead_with(
-        periods, "first_period", _first_period(periods) if first_period is None else first_period
-    )
+    periods = _factor(cohort, "period", settings.period)
+    first_period = _first_period(periods) if settings.first_period is None else settings.first_period
+    periods = _lead_with(periods, "first_period", first_period)
     kept = np.isfinite(values)
     wanted = 0
-    if only_period is not None:
-        if period is None:
+    if settings.only_period is not None:
+        if settings.period is None:
             raise InputError("only_period needs period, the column that tells the recordings apart")
-        wanted = _code(periods, "only_period", only_period)
+        wanted = _code(periods, "only_period", settings.only_period)
         kept &= periods.codes == wanted
 
     recording = subject * len(periods.levels) + periods.codes
     counts = np.bincount(recording[kept], minlength=cohort.n_subjects * len(periods.levels))
-    kept &= counts[recording] >= min_measurements
+    kept &= counts[recording] >= settings.min_measurements
     used = np.bincount(subject[kept], minlength=cohort.n_subjects) > 0
     if used.sum() < 2:
         raise InputError(
             f"a mixed model needs 2 subjects with usable readings of {marker}, and with "
-            f"min_measurements={min_measurements} there are {used.sum()}"
+            f"min_measurements={settings.min_measurements} there are {used.sum()}"
         )
-    in_order = _factor(cohort, "group", group)
-    groups = _lead_with(in_order, "control", control)
+    in_order = _factor(cohort, "group", settings.group)
+    groups = _lead_with(in_order, "control", settings.control)
     return Readings(
         cohort=cohort if kept.all() and used.all() else cohort.select(used, kept),
         used=used,
         values=np.asarray(values[kept], float),
-        group=_among(groups, kept),
-        period=_among(periods, kept),
-        short_recordings=int(((counts > 0) & (counts < min_measurements)).sum()),
+        group=groups.among(kept),
+        period=periods.among(kept),
+        short_recordings=int(((counts > 0) & (counts < settings.min_measurements)).sum()),
         usual_reference=wanted == 0 and groups.levels == in_order.levels,
     )
 
@@ -114,23 +96,16 @@ def _factor(cohort: Cohort, setting: str, name: str | None) -> Factor:
     columns = cohort.subject_columns | cohort.visit_columns
     if name not in columns:
         raise InputError(f"{setting}={name} names no column. {suggest(name, columns)}")
-    column = columns[name]
-    if hasattr(column, "categories"):
-        levels, codes = column.categories, np.asarray(column.codes, int)
-    else:
-        levels, codes = np.unique(column, return_inverse=True)
-    if (codes < 0).any() or any(level != level for level in levels):
+    factor = Factor.of(name, columns[name])
+    if (factor.codes < 0).any() or (columns[name].dtype.kind == "f" and np.isnan(columns[name]).any()):
         raise InputError(f"{setting}={name} has missing values; leave those rows out")
-    if len(levels) > MAX_LEVELS:
+    if len(factor.levels) > MAX_LEVELS:
         raise InputError(
-            f"{setting}={name} has {len(levels)} values, over {MAX_LEVELS}; put a number in mean"
+            f"{setting}={name} has {len(factor.levels)} values, over {MAX_LEVELS}; put a number in mean"
         )
-    by_reading = codes if name in cohort.visit_columns else codes[cohort.visit_subject]
-    return Factor(name, [_label(level) for level in levels], by_reading)
-
-
-def _label(level: Any) -> str:
-    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+    return (
+        factor if name in cohort.visit_columns else factor._replace(codes=factor.codes[cohort.visit_subject])
+    )
 
 
 def _first_period(period: Factor) -> str | None:
@@ -145,34 +120,23 @@ def _first_period(period: Factor) -> str | None:
     )
 
 
-def _code(factor: Factor, setting: str, level: Any) -> int:
-    if _label(level) not in factor.levels:
-        raise InputError(f"{setting}={level} is not in the data. {suggest(_label(level), factor.levels)}")
-    return factor.levels.index(_label(level))
+def _code(factor: Factor, setting: str, level: str | int) -> int:
+    if as_typed(level) not in factor.levels:
+        raise InputError(f"{setting}={level} is not in the data. {suggest(as_typed(level), factor.levels)}")
+    return factor.levels.index(as_typed(level))
 
 
-def _lead_with(factor: Factor, setting: str, level: Any) -> Factor:
-    if level is None or not factor.name:
-        return factor
-    first = _code(factor, setting, level)
-    order = [first, *(code for code in range(len(factor.levels)) if code != first)]
-    return Factor(factor.name, [factor.levels[code] for code in order], np.argsort(order)[factor.codes])
+def _lead_with(factor: Factor, setting: str, level: str | int | None) -> Factor:
+    return factor if level is None or not factor.name else factor.led_by(_code(factor, setting, level))
 
 
-def _among(factor: Factor, kept: np.ndarray) -> Factor:
-    codes = factor.codes[kept]
-    present = np.bincount(codes, minlength=len(factor.levels)) > 0
-    levels = [level for level, here in zip(factor.levels, present, strict=True) if here]
-    return Factor(factor.name, levels, (np.cumsum(present) - 1)[codes])
-
-
-def fixed_effects(
-    readings: Readings, degree: int, random_degree: int, mean: str, by_time: bool
-) -> FixedEffects:
+def fixed_effects(readings: Readings, degree: int, settings: Settings) -> FixedEffects:
     """The polynomial, the terms of groups and periods, and those of `mean`. All must be estimable."""
+    random_degree = degree if settings.random_degree is None else min(degree, settings.random_degree)
+    by_time = len(readings.period.levels) == 1 if settings.by_time is None else settings.by_time
     _check_degree(readings, degree, random_degree)
     cells = _cell_covariates(readings.group, readings.period)
-    shifts, curves = _formula_covariates(readings.cohort, mean)
+    shifts, curves = _formula_covariates(readings.cohort, settings.mean)
     curves = (cells if by_time else {}) | curves
     shifts = cells | shifts
     covariates = {"Intercept": _Covariate(np.ones(len(readings.values)), ())} | shifts | curves
@@ -192,7 +156,8 @@ def fixed_effects(
     matrix = polynomials.basis(readings.hours, degree)[orders]
     matrix[degree + 1 :] *= table[covariate_of[degree + 1 :]]
     _check_estimable(matrix, names, degree)
-    return FixedEffects(names, matrix, orders, table, covariate_of, _joint_tests(terms, covariates))
+    random = matrix[: random_degree + 1]
+    return FixedEffects(names, matrix, random, orders, table, covariate_of, _joint_tests(terms, covariates))
 
 
 def _cell_covariates(group: Factor, period: Factor) -> dict[str, _Covariate]:
@@ -245,9 +210,9 @@ def _joint_tests(terms: list[tuple[int, str]], covariates: dict[str, _Covariate]
 def _check_degree(readings: Readings, degree: int, random_degree: int) -> None:
     distinct = len(np.unique(readings.hours))
     repeats = np.bincount(readings.cohort.visit_subject).max() > distinct
-    highest = (
-        distinct - 1 if repeats or random_degree < distinct - 1 else distinct - 2
-    )  # σ needs one to spare
+    highest = distinct - 1
+    if not repeats and random_degree >= highest:
+        highest -= 1  # σ needs one to spare
     if degree > highest:
         remedy = f"set degree to {highest} or less" if highest >= 0 else "check the time column"
         raise InputError(

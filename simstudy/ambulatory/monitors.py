@@ -13,6 +13,7 @@ from simstudy.data.wording import as_typed, count, first_few
 from simstudy.reading import cells
 from simstudy.reading.columns import EVENT_CODINGS, covariate, subject_ids
 from simstudy.reading.files import Reading, Source, describe, read_table
+from simstudy.reading.tables import rows_of
 
 SIMULATED = "simulated"  # the column with which the generator marks its data
 IMPLAUSIBLE = 4  # times the median: no pressure or pulse, but codes such as 999 are
@@ -25,7 +26,8 @@ def read_monitor_export(
     time: str,
     markers: Sequence[str],
     covariates: Sequence[str] = (),
-    factors: Collection[str] = (),
+    uses: Sequence[Use] = (),
+    confirmed: Collection[str] = (),
     periods: Sequence[str] = (),
     flags: Sequence[str] = (),
     subjects: Source | None = None,
@@ -35,6 +37,7 @@ def read_monitor_export(
 ) -> tuple[Cohort, list[str]]:
     """The cohort, and notes on what was left out.
 
+    `uses` say how formulas read the covariates, and the odd values of those `confirmed` are real.
     `periods` are the covariates that tell recordings apart; `flags` are yes/no columns about subjects.
     """
     if len({id, time, *markers}) < 2 + len(markers) or {"time", "id"} & {*markers, *covariates}:
@@ -47,9 +50,11 @@ def read_monitor_export(
     table = pd.DataFrame({"id": subject, "time": clock.hours_of_day(frame[time], ids, date_format)})
     for marker in markers:
         table[marker], failed = _without_failures(frame[marker], ids, valid_range)
-        notes += [f"Left out {count(failed, 'failed reading')} of {marker}."] * (failed > 0)
+        if failed:
+            notes.append(f"Left out {count(failed, 'failed reading')} of {marker}.")
     for name in (name for name in covariates if name not in markers):
-        table[name] = covariate(frame[name], ids, [Use(name, "factor" if name in factors else "plain")])
+        own_uses = [use for use in uses if use.column == name]
+        table[name] = covariate(frame[name], ids, own_uses, name in confirmed)
         own = table[name].groupby(subject)
         if name not in periods and own.nunique().max() <= 1:  # exports often give it on the first row alone
             table[name] = own.transform("first")
@@ -61,7 +66,8 @@ def read_monitor_export(
         notes.append(f"Left out {count(len(lost), 'subject')} with no usable reading (id {first_few(lost)}).")
     if clock.is_clock(frame[time], date_format):  # by chance, readings within one hour can be equal
         copies = pd.concat([table, frame.loc[table.index, time]], axis=1, ignore_index=True).duplicated()
-        notes += [f"Left out {count(copies.sum(), 'repeated row')}."] * bool(copies.any())
+        if copies.any():
+            notes.append(f"Left out {count(copies.sum(), 'repeated row')}.")
         table = table[~copies]
     notes += _note_shared_times(table, periods)
     described = {"id": np.asarray(distinct)} | {name: _marked(frame[name], subject) for name in flags}
@@ -83,12 +89,12 @@ def _read(
     if subjects is None or not (absent := [name for name in covariates if name not in frame]):
         return frame
     baseline = read_table(subjects, [id, *absent], text=[id], **reading)
-    known, wanted = subject_ids(baseline.pop(id)).astype(str), frame[id].astype(str)
+    known, wanted = subject_ids(baseline.pop(id)), frame[id]
     if known.duplicated().any():
         raise InputError(
             f"{describe(subjects)} has id {first_few(known[known.duplicated()])} twice. Keep one row."
         )
-    rows = pd.Index(known).get_indexer(wanted)
+    rows = rows_of(wanted, known)
     if (rows < 0).any():
         raise InputError(f"{describe(subjects)} has no id {first_few(wanted[rows < 0])}. Add those subjects.")
     joined = frame.join(baseline.iloc[rows].reset_index(drop=True))

@@ -1,17 +1,17 @@
 """Scores for the subject-level output of `poly_lmm`, which has no single parameter to be judged by."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from simstudy.ambulatory import polynomials
-from simstudy.ambulatory.poly_lmm import Covariance, Degree, poly_lmm
+from simstudy.ambulatory.poly_lmm import poly_lmm
+from simstudy.ambulatory.settings import Covariance, Degree
 from simstudy.contract import Estimate, Fit, InputError, checked_by
 from simstudy.data.cohort import Cohort
 
 
-def _check(data: Any, settings: Mapping[str, Any]) -> None:
+def _check(data: object, settings: Mapping[str, object]) -> None:
     if not isinstance(data, Cohort) or "period" not in data.visit_columns:
         raise InputError("it scores fits to the dash generator's data")
 
@@ -29,8 +29,8 @@ def poly_scores(
     and of the plain mean of their readings. `band_share` is the share of new readings in the 90% band.
     """
     first = str(np.unique(data.visit_columns["period"])[0])
-    fit = poly_lmm(data, degree, covariance, period="period", only_period=first)
-    curves, readings = fit.details["curves"][first], fit.details["readings"]
+    (fit,) = poly_lmm(data, degree, covariance, period="period", only_period=first).markers.values()
+    curves, readings = fit.curves[first], fit.readings
     subject, true = readings.cohort.visit_subject, latent["auc"][readings.used] / polynomials.SPAN
     averages = {
         "rmse_area": curves.areas()[readings.used] / polynomials.SPAN,

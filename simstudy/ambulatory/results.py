@@ -1,15 +1,88 @@
 """What `poly_lmm` reports from a maximised likelihood: coefficients, changes, areas, tests and curves."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
 from simstudy.ambulatory import polynomials
 from simstudy.ambulatory.curves import Curves, covers_the_day
 from simstudy.ambulatory.design import FixedEffects, Readings
-from simstudy.ambulatory.kenward_roger import KenwardRoger
+from simstudy.ambulatory.kenward_roger import FTest, KenwardRoger
 from simstudy.ambulatory.linear_mixed import Profile, free_entries
 from simstudy.ambulatory.reml import NEGLIGIBLE, rank
+from simstudy.ambulatory.settings import Settings
 from simstudy.contract import Estimate, Fit
+
+
+class Parameter(NamedTuple):
+    symbol: str  # such as beta, change, auc or tau
+    labels: tuple[str, ...] = ()  # a term, or a group and a period; those that are "" are not spelled
+
+    @property
+    def label(self) -> str:
+        return ",".join(filter(None, self.labels))
+
+    def name(self, marker: str = "") -> str:
+        """`beta[p1]`, or with a marker `beta[sbp,p1]`."""
+        inside = ",".join(filter(None, [marker, *self.labels]))
+        return f"{self.symbol}[{inside}]" if inside else self.symbol
+
+
+@dataclass(frozen=True)
+class MarkerFit:
+    readings: Readings
+    estimates: dict[Parameter, Estimate]
+    tests: dict[str, FTest]
+    log_likelihood: float
+    diagnostics: dict[str, float]
+    warnings: list[str]
+    curves: dict[str, Curves]  # by period
+    covariance: np.ndarray  # of the random effects
+    rank: int  # of that covariance
+    sigma: float
+    random_effects: np.ndarray
+    population: np.ndarray  # at each reading, the fixed effects' prediction
+    predicted: np.ndarray  # and the subject's own
+
+
+@dataclass(slots=True, kw_only=True)
+class PolyFit(Fit):
+    """What `poly_lmm` returns. The markers are fitted separately."""
+
+    settings: Settings
+    markers: Mapping[str, MarkerFit]
+
+
+def side_by_side(fits: Mapping[str, MarkerFit], settings: Settings) -> PolyFit:
+    """With several markers, each name has its marker first: `beta[sbp,p1]`."""
+    several = len(fits) > 1
+    estimates: dict[str, Estimate] = {}
+    diagnostics, subjects, warnings = {}, {}, []
+    if several:
+        diagnostics = {name: sum(fit.diagnostics[name] for fit in fits.values()) for name in ("aic", "bic")}
+    for marker, fit in fits.items():
+        shown = marker if several else ""
+        estimates |= {parameter.name(shown): own for parameter, own in fit.estimates.items()}
+        for name, test in fit.tests.items():
+            if not np.isnan(test.p_value):
+                estimates[Parameter(name).name(shown)] = Estimate(p_value=test.p_value)
+        diagnostics |= {Parameter(name).name(shown): value for name, value in fit.diagnostics.items()}
+        for period, curves in fit.curves.items():
+            subjects[Parameter("auc", (period,) if len(fit.curves) > 1 else ()).name(shown)] = curves.areas()
+        warnings += [f"{marker}: {warning}" if several else warning for warning in fit.warnings]
+    return PolyFit(
+        estimates,
+        sum(fit.log_likelihood for fit in fits.values()),
+        diagnostics,
+        subjects,
+        warnings,
+        targets={} if several else _targets(fit),
+        settings=settings,
+        markers=fits,
+    )
 
 
 def information_criteria(profile: Profile, diagonal: bool) -> dict[str, float]:
@@ -20,49 +93,42 @@ def information_criteria(profile: Profile, diagonal: bool) -> dict[str, float]:
     return {"aic": deviance + 2 * count, "bic": deviance + count * np.log(subjects)}
 
 
-def describe(readings: Readings, fixed: FixedEffects, profile: Profile, diagonal: bool, level: float) -> Fit:
+def describe(
+    readings: Readings, fixed: FixedEffects, profile: Profile, diagonal: bool, level: float
+) -> MarkerFit:
     inference, identity = KenwardRoger(profile, diagonal), np.eye(len(fixed.names))
     recordings = _Recordings(readings, fixed)
-    contrasts = {f"beta[{name}]": row for name, row in zip(fixed.names, identity, strict=True)}
-    contrasts |= _changes(readings, contrasts)
-    estimates = _estimate(contrasts, inference, level)
-    for name, area in _estimate(recordings.area_contrasts(), inference, level).items():
+    terms = dict(zip(fixed.names, identity, strict=True))
+    contrasts = {Parameter("beta", (term,)): row for term, row in terms.items()} | _changes(readings, terms)
+    areas = _estimate(recordings.area_contrasts(), inference, level)
+    for area in areas.values():
         area.p_value = np.nan
-        estimates[name] = area
     tests = {name: inference.test(identity[effects]) for name, effects in fixed.joint_tests.items()}
-    effects, population = profile.random_effects(), inference.beta @ fixed.matrix
-    own = np.einsum("nk,kn->n", effects[readings.cohort.visit_subject], fixed.matrix[: len(profile.root)])
-    curves = recordings.curves(profile, inference, effects)
     untested = [name for name in tests if np.isnan(tests[name].p_value)]
-    return Fit(
-        estimates=estimates
-        | _standard_deviations(profile, inference, level)
-        | {name: Estimate(p_value=test.p_value) for name, test in tests.items() if name not in untested},
+    effects, population = profile.random_effects(), inference.beta @ fixed.matrix
+    return MarkerFit(
+        readings=readings,
+        estimates=_estimate(contrasts, inference, level)
+        | areas
+        | _standard_deviations(profile, inference, level),
+        tests=tests,
         log_likelihood=profile.log_likelihood,
-        diagnostics=information_criteria(profile, diagonal)
-        | {
+        diagnostics={
+            **information_criteria(profile, diagonal),
             "n_subjects": readings.cohort.n_subjects,
             "n_readings": profile.data.n,
             "degree": int(fixed.orders.max()),
             "unstructured": int(not diagonal),
             "singular": int(rank(profile) < len(profile.root)),
         },
-        subjects={
-            _indexed("auc", period if len(curves) > 1 else ""): curves[period].areas() for period in curves
-        },
         warnings=_warnings(readings, recordings.has_areas, untested),
-        targets=_targets(readings, list(estimates)),
-        details={
-            "curves": curves,
-            "df": {name: each.df for name, each in estimates.items()},
-            "tests": tests,
-            "covariance": profile.effects_covariance(),
-            "rank": rank(profile),
-            "readings": readings,
-            "random_effects": effects,
-            "population": population,  # at each reading: the fixed effects' prediction, and the subject's
-            "predicted": population + own,
-        },
+        curves=recordings.curves(profile, inference, effects),
+        covariance=profile.effects_covariance(),
+        rank=rank(profile),
+        sigma=profile.sigma2**0.5,
+        random_effects=effects,
+        population=population,
+        predicted=population + np.einsum("nk,kn->n", effects[readings.cohort.visit_subject], fixed.random),
     )
 
 
@@ -72,7 +138,9 @@ class _Recordings:
     def __init__(self, readings: Readings, fixed: FixedEffects) -> None:
         self.readings = readings
         key = readings.cohort.visit_subject * len(readings.period.levels) + readings.period.codes
-        keys, first, recording, counts = np.unique(key, True, True, True)
+        keys, first, recording, counts = np.unique(
+            key, return_index=True, return_inverse=True, return_counts=True
+        )
         self.subject, self.period = np.divmod(keys, len(readings.period.levels))
         self.group = readings.group.codes[first]
         means = np.array([np.bincount(recording, row) / counts for row in fixed.covariates])
@@ -80,14 +148,14 @@ class _Recordings:
         self.has_areas = covers_the_day(fixed.matrix[: fixed.orders.max() + 1])
         self.to_terms = np.eye(fixed.orders.max() + 1)[fixed.orders]
 
-    def area_contrasts(self) -> dict[str, np.ndarray]:
+    def area_contrasts(self) -> dict[Parameter, np.ndarray]:
         """The area under the mean curve of each group in each period, and of all in one period."""
         groups, periods = self.readings.group.levels, self.readings.period.levels
-        cells = {"auc": self.period == 0} if len(periods) == 1 else {}
+        cells = {Parameter("auc"): self.period == 0} if len(periods) == 1 else {}
         for g, group in enumerate(groups):
             for p, period in enumerate(periods):
-                name = _indexed("auc", group * (len(groups) > 1), period * (len(periods) > 1))
-                cells[name] = (self.group == g) & (self.period == p)
+                labels = [label for label, among in ((group, groups), (period, periods)) if len(among) > 1]
+                cells[Parameter("auc", tuple(labels))] = (self.group == g) & (self.period == p)
         areas = self.to_terms @ polynomials.areas(self.to_terms.shape[1] - 1)
         return {name: self.weights[cell].mean(0) * areas for name, cell in cells.items() if cell.any()}
 
@@ -119,31 +187,32 @@ def _warnings(readings: Readings, has_areas: bool, untested: list[str]) -> list[
     return warnings
 
 
-def _indexed(stem: str, *labels: str) -> str:
-    return f"{stem}[{','.join(filter(None, labels))}]" if any(labels) else stem
-
-
-def _changes(readings: Readings, effects: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _changes(readings: Readings, terms: dict[str, np.ndarray]) -> dict[Parameter, np.ndarray]:
     """Each group's change from the first period, averaged over the 24 hours."""
     group, period, changes = readings.group, readings.period, {}
     for p in range(1, len(period.levels)):
         for g, label in enumerate(group.levels):
-            name = _indexed("change", label, period.levels[p] * (len(period.levels) > 2))
-            extra = effects[f"beta[{period.term(p)}:{group.term(g)}]"] if g else 0
-            changes[name] = effects[f"beta[{period.term(p)}]"] + extra
+            labels = (label, period.levels[p]) if len(period.levels) > 2 else (label,)
+            extra = terms[f"{period.term(p)}:{group.term(g)}"] if g else 0
+            changes[Parameter("change", labels)] = terms[period.term(p)] + extra
     return changes
 
 
-def _estimate(contrasts: dict[str, np.ndarray], inference: KenwardRoger, level: float) -> dict[str, Estimate]:
+def _estimate(
+    contrasts: dict[Parameter, np.ndarray], inference: KenwardRoger, level: float
+) -> dict[Parameter, Estimate]:
     value, se, df = inference.contrasts(np.array(list(contrasts.values())))
     half = se * stdtrit(df, (1 + level) / 2)
     table = np.column_stack([value, se, value - half, value + half, 2 * stdtr(df, -np.abs(value) / se), df])
     return {name: Estimate(*row) for name, row in zip(contrasts, table.tolist(), strict=True)}
 
 
-def _standard_deviations(profile: Profile, inference: KenwardRoger, level: float) -> dict[str, Estimate]:
+def _standard_deviations(
+    profile: Profile, inference: KenwardRoger, level: float
+) -> dict[Parameter, Estimate]:
     """Intervals are Wald's for the logarithm. An SD of zero has no SE, and the variance's interval."""
-    names = [*(f"tau[{term}]" for term in polynomials.term_names(len(profile.root) - 1)), "sigma"]
+    terms = polynomials.term_names(len(profile.root) - 1)
+    names = [*(Parameter("tau", (term,)) for term in terms), Parameter("sigma")]
     variances = np.append(profile.effects_covariance().diagonal(), profile.sigma2)
     estimates, z = {}, ndtri((1 + level) / 2)
     for name, variance, se in zip(names, variances, inference.variance_ses(), strict=True):
@@ -155,10 +224,14 @@ def _standard_deviations(profile: Profile, inference: KenwardRoger, level: float
     return estimates
 
 
-def _targets(readings: Readings, names: list[str]) -> dict[str, str | None]:
+def _targets(fit: MarkerFit) -> dict[str, str | None]:
     """A generator's truths take its first group and first period as the reference."""
-    if not readings.usual_reference:
-        return dict.fromkeys(names)
-    if len(readings.group.levels) == 1:
-        return {name: name.replace("beta[", "beta_pooled[", 1) for name in names if name.startswith("beta[")}
-    return {}
+    if not fit.readings.usual_reference:
+        return {own.name(): None for own in fit.estimates if own.symbol not in ("tau", "sigma")}
+    if len(fit.readings.group.levels) > 1:
+        return {}
+    return {
+        own.name(): Parameter("beta_pooled", own.labels).name()
+        for own in fit.estimates
+        if own.symbol == "beta"
+    }

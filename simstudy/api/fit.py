@@ -11,20 +11,16 @@ import numpy as np
 import pandas as pd
 
 from simstudy.api import fit_folder
-from simstudy.api.fit_options import FORMULAS, Options, settings_of, sort_options
-from simstudy.cohort_report.fits import Model, estimates_frame, models_frame, subjects_frame
-from simstudy.cohort_report.page import report_cohort
+from simstudy.api.fit_options import sort_options
 from simstudy.config.plugins import require_label
 from simstudy.config.settings import conform
 from simstudy.contract import Between, Fit, InputError, as_fit, describe_failure
 from simstudy.data.cohort import Cohort
-from simstudy.data.formulas import declared_factors, rename
-from simstudy.data.wording import count
-from simstudy.plan import Plugin
-from simstudy.reading.assemble import Assembled, assemble
+from simstudy.family import Attempt, Family, Request
+from simstudy.plan import Plugin, plain
+from simstudy.reading.assemble import Assembled
 from simstudy.reading.files import Source
-from simstudy.reading.layout import Layout, Names
-from simstudy.report.files import file_name, write_csv
+from simstudy.report.files import write_csv
 from simstudy.report.formats import to_terminal
 from simstudy.report.table import Table
 
@@ -60,15 +56,15 @@ def fit(
     visits: Source,
     subjects: Source | None = None,
     *,
-    estimators: Sequence[Any] | Mapping[str, Any] | str | None = None,
+    estimators: Sequence[object] | Mapping[str, object] | str | None = None,
     out: str | os.PathLike[str] | None = None,
     level: float = 0.95,
-    inference: str | Mapping[str, Any] = "ml",
+    inference: str | Mapping[str, object] = "ml",
     device: str = "cpu",
     seed: int = 1,
     scenario_from: str | None = None,
     figures: bool = True,
-    **options: Any,
+    **options: object,
 ) -> CohortFit:
     """Fit estimators to a visits table and a subjects table, or to one long table. Each is a path or a frame.
 
@@ -83,140 +79,64 @@ def fit(
     seed, figures = conform("seed", seed, Annotated[int, Between(0)]), conform("figures", figures, bool)
     chosen = sort_options(estimators, options, level, inference)
     if conform("device", device, Literal["cpu", "gpu"]) == "gpu":
-        _require_gpu(chosen)
+        chosen.notes.extend(_require_gpu(chosen.estimators))
+    if scenario_from is not None:
+        require_label(conform("scenario_from", scenario_from, str), chosen.estimators, "scenario_from")
+    request = Request(
+        chosen.estimators, chosen.builtins, chosen.own, chosen.reading, level, figures, scenario_from
+    )
+    family = chosen.family(request)
     folder = None if out is None else Path(out).expanduser()
-    outputs = fit_folder.OUTPUTS if chosen.recordings is None else fit_folder.RECORDINGS_OUTPUTS
+    outputs = (*fit_folder.OUTPUTS, *family.outputs)
     if folder:
         fit_folder.check_folder(folder, outputs, [visits, subjects])
-    if scenario_from is not None:
-        _check_source(conform("scenario_from", scenario_from, str), chosen)
-    config = chosen.as_config(visits=visits, subjects=subjects, seed=seed, scenario_from=scenario_from)
+    config = _config(request, visits=visits, subjects=subjects, seed=seed, scenario_from=scenario_from)
 
-    if chosen.recordings is None:
-        data = _read_cohort(visits, subjects, chosen, scenario_from is not None)
-    else:
-        data = _read_recordings(visits, subjects, chosen)
-    for label, plugin in chosen.estimators.items():
+    data = family.read(visits, subjects)
+    for label, plugin in request.estimators.items():
         plugin.check(label, data.cohort)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-    models = {
-        label: _attempt(label, own, data.cohort, level, seed) for label, own in chosen.estimators.items()
-    }
-    shown = [model.in_users_names(data.names, level) for model in models.values()]
-    result = _collect(data, shown, chosen, folder)
+    attempts = [_attempt(label, own, data.cohort, level, seed) for label, own in request.estimators.items()]
+    estimates, models, by_subject, fits = family.frames(data, attempts)
+    notes = data.notes + chosen.notes
+    result = CohortFit(estimates, models, by_subject, data.dropped, data.cohort, fits, notes, folder)
     if folder:
         fit_folder.start_folder(folder, outputs, config)
         _write_frames(result, folder)
-    if scenario_from is not None:
-        _add_scenario(result, models[scenario_from], chosen.builtins[scenario_from])
-    if chosen.recordings is None:
-        factors = {
-            name for own in _formulas(chosen).values() for each in own for name in declared_factors(each)
-        }
-        result.tables = report_cohort(data, shown, factors, result.notes, level, folder, figures)
-    else:
-        _report_recordings(result, list(models.values()), chosen, figures)
+    for attempt in attempts:
+        if attempt.label == scenario_from:
+            _add_scenario(result, family, data, attempt)
+    result.tables = family.report(data, attempts, result.notes, folder)
     return result
 
 
-def _require_gpu(chosen: Options) -> None:
-    batches = [getattr(plugin.function, "batch", None) for plugin in chosen.estimators.values()]
+def _require_gpu(estimators: Mapping[str, Plugin]) -> list[str]:
+    """Refuse a missing GPU, or give a note if none would be used."""
+    batches = [getattr(plugin.function, "batch", None) for plugin in estimators.values()]
     checks = [batch.check for batch in batches if batch and hasattr(batch, "check")]
     for check in checks:
         check()
-    if not checks:
-        chosen.notes.append("None of these estimators has a GPU path, so device=gpu is not used.")
+    return [] if checks else ["None of these estimators has a GPU path, so device=gpu is not used."]
 
 
-def _check_source(label: str, chosen: Options) -> None:
-    from simstudy.dgp.from_fit import check_source
-
-    require_label(label, chosen.estimators, "scenario_from")
-    check_source(chosen.builtins[label], settings_of(chosen.estimators[label]))
-
-
-def _read_recordings(visits: Source, subjects: Source | None, chosen: Options) -> Assembled:
-    from simstudy.ambulatory.report.family import read_recordings
-
-    columns = {"id": "id", "time": "time"} | chosen.layout
-    if wrong := sorted(set(columns) - {"id", "time", "markers"}):
-        raise InputError(f"poly_lmm fits recordings with no event, and takes no {', '.join(wrong)}.")
-    _rename_settings(chosen, {columns["time"]: "time"})
-    settings = [settings_of(plugin) for plugin in chosen.estimators.values()]
-    cohort, notes = read_recordings(
-        visits,
-        subjects=subjects,
-        settings=settings,
-        reading=chosen.reading,
-        **columns,
-        **chosen.recordings or {},
-    )
-    sizes = f"{count(cohort.n_subjects, 'subject')} and {count(len(cohort.visit_subject), 'reading')}"
-    notes.insert(0, f"The recordings have {sizes}.")
-    return Assembled(cohort, Names(), notes, pd.DataFrame(columns=["id", "reason"]))
-
-
-def _read_cohort(visits: Source, subjects: Source | None, chosen: Options, for_scenario: bool) -> Assembled:
-    settings = [settings_of(plugin) for plugin in chosen.estimators.values()]
-    needs_time = for_scenario or any(map(_needs_time, settings))
-    data = assemble(visits, subjects, Layout(**chosen.layout), _formulas(chosen), chosen.reading, needs_time)
-    _rename_settings(chosen, data.names.inward)
-    cohort = data.cohort
-    with_own_event = cohort.markers[:1] if "event" in cohort.subject_columns else cohort.markers
-    sizes = {
-        "subject": cohort.n_subjects,
-        "visit": len(cohort.visit_subject),
-        "event": sum(cohort.outcome(marker)[1].sum() for marker in with_own_event),
+def _config(request: Request, **others: object) -> dict[str, object]:
+    """Everything that was set, with the estimators' defaults, for config.yaml."""
+    estimators = {
+        label: {"name": request.builtins[label], **plugin.defaults, **plugin.settings}
+        for label, plugin in request.estimators.items()
     }
-    data.notes.insert(0, f"The cohort has {', '.join(count(size, noun) for noun, size in sizes.items())}.")
-    return data
+    return plain({**others, **request.options, **request.reading, "estimators": estimators})
 
 
-def _formulas(chosen: Options) -> dict[str, list[str]]:
-    """Every estimator's formulas, by role."""
-    settings = [settings_of(plugin) for plugin in chosen.estimators.values()]
-    return {role: [own[role] for own in settings if isinstance(own.get(role), str)] for role in FORMULAS}
-
-
-def _rename_settings(chosen: Options, inward: Mapping[str, str]) -> None:
-    """Make the estimators' settings use the cohort's names for the columns."""
-    for plugin in chosen.estimators.values():
-        for key, value in plugin.settings.items():
-            if key in (*FORMULAS, "marker") and isinstance(value, str):
-                plugin.settings[key] = inward.get(value, value) if key == "marker" else rename(value, inward)
-
-
-def _needs_time(settings: Mapping[str, Any]) -> bool:
-    """Only the single-marker models without a slope or a landmark surely need no visit times."""
-    uses = settings.get("slope") or settings.get("separation") is not None or settings.get("measure") == "arv"
-    return bool(uses) or "separation" not in settings
-
-
-def _attempt(label: str, plugin: Plugin, cohort: Cohort, level: float, seed: int) -> Model:
+def _attempt(label: str, plugin: Plugin, cohort: Cohort, level: float, seed: int) -> Attempt:
     began = time.perf_counter()
     try:
         result = as_fit(plugin.bind(cohort, rng=np.random.default_rng(seed))(), level)
         status, message = "ok", "; ".join(result.warnings)
     except Exception as error:  # a fault in one estimator must not lose the others' results
         result, (status, message) = Fit({}), describe_failure(error)
-    # Captions name the inference, and a built-in that offers no choice maximises a likelihood.
-    built_in = getattr(plugin.function, "__module__", "").startswith("simstudy.")
-    settings = ({"inference": {"name": "ml"}} if built_in else {}) | settings_of(plugin)
-    return Model(label, settings, result, status, message, time.perf_counter() - began)
-
-
-def _collect(data: Assembled, models: Sequence[Model], chosen: Options, folder: Path | None) -> CohortFit:
-    return CohortFit(
-        estimates_frame(models),
-        models_frame(models, len(data.dropped)),
-        subjects_frame(models, chosen.layout.get("id", "id"), data.cohort.subject_columns["id"]),
-        data.dropped,
-        data.cohort,
-        {model.label: model.fit for model in models if model.status == "ok"},
-        data.notes + chosen.notes,
-        folder,
-    )
+    return Attempt(label, result, status, message, time.perf_counter() - began)
 
 
 def _write_frames(result: CohortFit, folder: Path) -> None:
@@ -228,36 +148,14 @@ def _write_frames(result: CohortFit, folder: Path) -> None:
         write_csv(result.dropped, folder / "dropped.csv")
 
 
-def _add_scenario(result: CohortFit, model: Model, builtin: str) -> None:
-    from simstudy.dgp.from_fit import scenario_from_fit
-
+def _add_scenario(result: CohortFit, family: Family, data: Assembled, attempt: Attempt) -> None:
     try:
-        if model.status != "ok":
-            raise InputError(f"{model.label} gave no fit.")
-        result.scenario, notes = scenario_from_fit(result.cohort, builtin, model.settings, model.fit)
+        if attempt.status != "ok":
+            raise InputError(f"{attempt.label} gave no fit.")
+        result.scenario, notes = family.scenario(data, attempt)
     except InputError as error:
         result.notes.append(f"There is no scenario: {error}")
         return
     result.notes += [f"Scenario: {note}" for note in notes]
     if result.folder:
         fit_folder.write_yaml(result.scenario, result.folder / "scenario.yaml", SCENARIO_HEADING)
-
-
-def _report_recordings(result: CohortFit, models: Sequence[Model], chosen: Options, figures: bool) -> None:
-    from simstudy.ambulatory.report.family import write_recordings
-
-    options = {"figures": figures, **(chosen.recordings or {})}
-    taken: list[str] = []
-    for model in models:
-        if model.status != "ok":
-            result.notes.append(f"{model.label} gave no fit: {model.message}")
-            continue
-        settings = settings_of(chosen.estimators[model.label])
-        taken.append(file_name(model.label, taken))
-        folder = (
-            result.folder / "by_model" / taken[-1] if result.folder and len(models) > 1 else result.folder
-        )
-        for table in write_recordings(
-            result.cohort, model.label, settings, model.fit, folder, result.notes, **options
-        ):
-            result.tables[file_name(model.label, result.tables)] = table

@@ -11,7 +11,6 @@ import pyarrow.csv
 import yaml
 
 from simstudy import store
-from simstudy.ambulatory.report.family import FRAMES
 from simstudy.contract import InputError
 from simstudy.outputs import move_aside
 from simstudy.reading.files import locate
@@ -22,8 +21,6 @@ OUTPUTS = (
     *(store.CONFIG, "fit.csv", "models.csv", "subject_estimates.csv", "dropped.csv", "scenario.yaml"),
     *("report.html", "tables.tex", "tables", "figures"),
 )
-#: A fit of recordings writes these too; if it has several models, under by_model/.
-RECORDINGS_OUTPUTS = (*OUTPUTS, *(f"{name}.csv" for name in FRAMES), "by_model")
 
 
 def check_folder(folder: Path, outputs: Iterable[str], sources: Iterable[Any]) -> None:

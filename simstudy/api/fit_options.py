@@ -1,19 +1,19 @@
-"""Sorts the options of `fit` into those of the tables, the files and the estimators, and checks them."""
+"""Sorts the options of `fit` into those of the family, the files and the estimators, and checks them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Literal, cast, get_origin
+from pkgutil import resolve_name
+from typing import Any, Literal, NamedTuple, cast, get_origin, get_type_hints
 
+from simstudy.config.files import read_yaml
 from simstudy.config.plugins import as_entry, resolve_estimators
 from simstudy.config.settings import conform
 from simstudy.contract import InputError, suggest
-from simstudy.plan import Plugin, plain
+from simstudy.family import FORMULAS, Family
+from simstudy.plan import Plugin
 from simstudy.reading.files import Reading
-from simstudy.reading.layout import Layout
+from simstudy.resources import resource
 
-FORMULAS = ("mean", "scale", "hazard")
-READING = {"encoding": str, "decimal": Literal["point", "comma"] | None, "missing": Sequence[Any]}
-LAYOUT = {field.name: field.type for field in fields(Layout)}
+READING = {"encoding": str, "decimal": Literal["point", "comma"] | None, "missing": Sequence[object]}
 OWN = (
     "visits",
     "subjects",
@@ -28,74 +28,66 @@ OWN = (
 )
 
 
-@dataclass
-class Options:
+class Options(NamedTuple):
+    family: type[Family]
     estimators: dict[str, Plugin]
-    #: The built-in that each label stands for, or the label itself for a user's function.
-    builtins: dict[str, str]
-    layout: dict[str, Any]
+    builtins: dict[str, str]  # the built-in that each label stands for, or else the label
+    own: dict[str, object]  # the family's
     reading: Reading
-    #: Those of the ambulatory model's reading and output, or None if the fit is of another kind.
-    recordings: dict[str, Any] | None
     notes: list[str]
 
-    def as_config(self, **others: Any) -> dict[str, Any]:
-        """Everything that was set, with the estimators' defaults, for config.yaml."""
-        estimators = {
-            label: {"name": self.builtins[label], **settings_of(own)}
-            for label, own in self.estimators.items()
-        }
-        return plain(
-            others | self.layout | dict(self.reading) | (self.recordings or {}) | {"estimators": estimators}
-        )
 
-
-def sort_options(estimators: Any, options: Mapping[str, Any], level: float, inference: Any) -> Options:
-    """Any option that is not the tables' or the files' is set on every estimator that has such a setting."""
+def sort_options(
+    estimators: object, options: Mapping[str, object], level: float, inference: object
+) -> Options:
+    """Any option that is not the family's or the files' is set on every estimator that has such a setting."""
     rest = {key: value for key, value in options.items() if value is not None}
     if "markers" not in rest:
         raise InputError("name the measured columns, as in 'markers=[sbp]'.")
-    entries = _entries(estimators, len(_checked("markers", rest["markers"], LAYOUT["markers"])))
+    families = read_yaml(resource("conf", "families.yaml"))
+    default: type[Family] = resolve_name(families.pop("default"))
+    if estimators is None:
+        estimators = default.default_estimators(len(_checked("markers", rest["markers"], Sequence[str])))
+    entries = _entries(estimators)
     builtins = {
         label: label if "_target_" in entry else entry.get("name", label) for label, entry in entries.items()
     }
-    recordings, known = None, [*OWN, *LAYOUT, *READING]
-    if "poly_lmm" in builtins.values():
-        from simstudy.ambulatory.report.family import OPTIONS
-
-        if set(builtins.values()) != {"poly_lmm"}:
-            raise InputError(
-                "poly_lmm fits recordings with no event. Fit it apart from the other estimators."
-            )
-        recordings = {key: rest.pop(key) for key in OPTIONS if key in rest}
-        known += OPTIONS
-    layout, reading = (
+    family = default
+    for name in families.keys() & builtins.values():
+        family = resolve_name(families[name])
+        if any(families.get(other) != families[name] for other in builtins.values()):
+            raise InputError(f"{name} fits {family.fits}. Fit it apart from the other estimators.")
+        if foreign := sorted(rest.keys() & _keys(default).keys() - _keys(family).keys()):
+            raise InputError(f"{name} fits {family.fits}, and takes no {', '.join(foreign)}.")
+    own, reading = (
         {key: _checked(key, rest.pop(key), kinds[key]) for key in kinds if key in rest}
-        for kinds in (LAYOUT, READING)
+        for kinds in (_keys(family), READING)
     )
     # The built-ins' own formulas are those of the papers' simulations, so each is set even if not given.
     shared = dict.fromkeys(FORMULAS, "") | {
-        key: _formula(key, own) if key in FORMULAS else own for key, own in rest.items()
+        key: _formula(key, value) if key in FORMULAS else value for key, value in rest.items()
     }
     plugins = resolve_estimators(entries, shared, level, inference)
     for label, plugin in plugins.items():
         if plugin.takes("latent"):
             raise InputError(f"{label} needs each subject's true values, which only a simulation has.")
     unused = [key for key in rest if not any(plugin.takes(key) for plugin in plugins.values())]
-    known += [*FORMULAS, *(name for plugin in plugins.values() for name in plugin.defaults)]
+    known = [*OWN, *_keys(family), *READING, *FORMULAS]
+    known += [name for plugin in plugins.values() for name in plugin.defaults]
     if wrong := [f"{key} is not an option. {suggest(key, known)}" for key in unused if key not in FORMULAS]:
         raise InputError("\n".join(wrong))
     notes = [
         f"No estimator here has a {key} formula, so {key}= is not used." for key in unused if shared[key]
     ]
-    return Options(plugins, builtins, layout, cast(Reading, reading), recordings, notes)
+    return Options(family, plugins, builtins, own, cast(Reading, reading), notes)
 
 
-def settings_of(plugin: Plugin) -> dict[str, Any]:
-    return plugin.defaults | plugin.settings
+def _keys(family: type[Family]) -> dict[str, object]:
+    """The family's own options, and their types."""
+    return get_type_hints(family.Options, include_extras=True)
 
 
-def _checked(key: str, value: Any, kind: Any) -> Any:
+def _checked(key: str, value: object, kind: object) -> Any:
     if get_origin(kind) is Sequence:
         value = (
             [value] if isinstance(value, str | Mapping) or not isinstance(value, Iterable) else list(value)
@@ -103,14 +95,12 @@ def _checked(key: str, value: Any, kind: Any) -> Any:
     return conform(key, value, kind)
 
 
-def _formula(key: str, value: Any) -> str:
+def _formula(key: str, value: object) -> str:
     """A list of terms is their sum."""
     return " + ".join(_checked(key, value, Sequence[str]))
 
 
-def _entries(estimators: Any, n_markers: int) -> dict[str, dict[str, Any]]:
-    if estimators is None:
-        estimators = ["naive", "lmm2", "jm2"] if n_markers == 1 else ["separate", "full"]
+def _entries(estimators: object) -> dict[str, dict[str, Any]]:
     if not isinstance(estimators, Mapping):
         listed = estimators if isinstance(estimators, list | tuple) else [estimators]
         estimators = {getattr(own, "__name__", str(own)): own if callable(own) else None for own in listed}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
@@ -25,7 +25,7 @@ class Layout:
     #: One of each, or one for each marker.
     event_time: Sequence[str] = ("event_time",)
     event: Sequence[str] = ("event",)
-    event_value: Sequence[Any] = ()
+    event_value: Sequence[object] = ()
     origin: str | None = None
     relative: Sequence[str] = ()
     time_unit: Unit | None = None

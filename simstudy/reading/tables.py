@@ -156,8 +156,7 @@ class Tables:
             self._drop_duplicates()
         self.subjects = self.subjects.sort_values(name, ignore_index=True)
         self.ids = self.subjects[name]
-        codes, distinct = pd.factorize(self.visits[name])
-        self.subject = pd.Index(self.ids).get_indexer(distinct)[codes]
+        self.subject = rows_of(self.visits[name], self.ids)
         stray = self.visits[name][self.subject < 0]
         if len(stray) and (self.layout.unmatched == "refuse" or len(stray) == len(self.visits)):
             remedy = "Add them to it, or set unmatched=drop to leave their visits out."
@@ -200,6 +199,14 @@ def _inputs(marker: str) -> Sequence[str]:
         return () if marker.isidentifier() else variables(f"I({marker})")
     except InputError:
         return ()
+
+
+def rows_of(ids: pd.Series, subjects: pd.Series) -> np.ndarray:
+    """Each id's place among the subjects' distinct ids, or -1. Numbers match text that spells them."""
+    codes, distinct = pd.factorize(ids)
+    if ids.dtype != subjects.dtype:
+        distinct, subjects = distinct.astype(str), subjects.astype(str)
+    return pd.Index(subjects).get_indexer(distinct)[codes]
 
 
 def take(column: Column, rows: np.ndarray) -> Column:

@@ -44,7 +44,7 @@ def test_sleepstudy(covariance, criteria, sigma, slope, interaction, f_test):
     p1, crossed, test = (
         fit.estimates["beta[p1]"],
         fit.estimates["beta[p1:arm=2]"],
-        fit.details["tests"]["arm_by_time"],
+        next(iter(fit.markers.values())).tests["arm_by_time"],
     )
     assert (p1.estimate, p1.se, p1.df) == pytest.approx(slope, rel=1e-5)
     assert (crossed.estimate, crossed.se) == pytest.approx(interaction, rel=1e-5)
@@ -64,11 +64,11 @@ def test_three_diets(reference, covariance):
     assert [each.se for each in ours] == pytest.approx(expected["kenward_roger"]["se"], rel=1e-4)
     assert [each.df for each in ours] == pytest.approx(expected["kenward_roger"]["df"], rel=1e-3)
     for name, test in expected["kenward_roger"]["f_tests"].items():
-        assert fit.details["tests"][name] == pytest.approx(
+        assert fit.markers["sbp"].tests[name] == pytest.approx(
             [test[key] for key in ("F", "ndf", "ddf", "p")], rel=1e-3
         )
-    np.testing.assert_allclose(fit.details["covariance"], expected["G"], rtol=1e-3)
-    np.testing.assert_allclose(fit.details["random_effects"][:3], expected["blups"], atol=1e-3)
+    np.testing.assert_allclose(fit.markers["sbp"].covariance, expected["G"], rtol=1e-3)
+    np.testing.assert_allclose(fit.markers["sbp"].random_effects[:3], expected["blups"], atol=1e-3)
 
 
 @pytest.mark.parametrize("marker", ["sbp", "dbp"])

@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 import simstudy
@@ -14,6 +15,7 @@ from simstudy.ambulatory.dash import dash
 from simstudy.ambulatory.monitor_export import monitor_export
 from simstudy.ambulatory.poly_lmm import poly_lmm
 from simstudy.cli import main
+from simstudy.study import fingerprint
 
 LABEL = r"a_b & 5% $x$ \input{x}"
 
@@ -86,7 +88,7 @@ def test_the_band_comes_from_the_reference_group(tmp_path):
     for normal in ("healthy", "all", None):
         fit(table, normal=normal, out=tmp_path, figures=False, limits={"sbp": [165, 150]})
         bands[normal] = pd.read_csv(tmp_path / "band.csv")
-    (curves,) = poly_lmm(cohort.select(np.arange(200) < 100), 4).details["curves"].values()
+    (curves,) = poly_lmm(cohort.select(np.arange(200) < 100), 4).markers["sbp"].curves.values()
     np.testing.assert_allclose(bands["healthy"].upper, curves.band(bands["healthy"].hour)[1])
     np.testing.assert_allclose(bands[None].upper, bands["healthy"].upper, atol=3)
     assert (bands["all"].upper > bands["healthy"].upper + 40).all()
@@ -104,6 +106,8 @@ def test_night_may_cross_midnight():
     [
         ({"degree": 12}, "degree=12 is too high for the 12 distinct times"),
         ({"show": [999]}, "show has 999"),
+        ({"event": "cvd"}, "recordings with no event, and takes no event"),
+        ({"scenario_from": "poly_lmm"}, "needs a joint model"),
         ({"night": [22]}, "night must be a list of two"),
         ({"limits": {"spb": [135, 120]}}, "Did you mean sbp"),
         ({"normal": "diet"}, "0/1 or yes/no"),
@@ -135,3 +139,37 @@ def test_the_table_of_criteria_agrees_with_separate_fits(tmp_path):
     for row in pd.read_csv(tmp_path / "criteria.csv").itertuples():
         alone = poly_lmm(cohort, row.degree, row.covariance, min(2, row.degree), row.method)
         assert row.bic == pytest.approx(alone.diagnostics["bic"], abs=1e-5)
+
+
+def test_an_spss_export_with_labels_and_times_of_day(tmp_path):
+    cohort, table = baseline()
+    diets = ["fruitveg", "dash", "control"]
+    coded = table.assign(time=table.time % 24 * 3600, diet=table.diet.map(diets.index))
+    formats = {
+        "variable_format": {"time": "TIME5"},
+        "variable_value_labels": {"diet": dict(enumerate(diets))},
+    }
+    pyreadstat.write_sav(coded.drop(columns="period"), tmp_path / "t.sav", **formats)
+    found = fit(tmp_path / "t.sav", group="diet").fits["poly_lmm"].estimates["beta[diet=dash]"]
+    expected = poly_lmm(cohort, 4, group="diet", control="fruitveg").estimates["beta[diet=dash]"]
+    assert found.estimate == pytest.approx(expected.estimate)
+
+
+def test_a_covariates_odd_values_can_be_confirmed():
+    table = baseline()[1].assign(age=lambda rows: (40 + rows.id % 30) * (rows.id > 3))
+    with pytest.raises(simstudy.InputError, match=r"age has 0 .*confirmed=\[age\]"):
+        fit(table, mean="age")
+    assert "beta[age]" in fit(table, mean="age", confirmed="age").fits["poly_lmm"].estimates
+
+
+def test_the_model_makes_stored_fits_stale_and_its_report_does_not(tmp_path, monkeypatch):
+    package = shutil.copytree(
+        fingerprint.PACKAGE, tmp_path / "simstudy", ignore=shutil.ignore_patterns("*.pyc")
+    )
+    monkeypatch.setattr(fingerprint, "PACKAGE", package)
+    monkeypatch.setattr(fingerprint, "_own_source", fingerprint._own_source.__wrapped__)
+    before = fingerprint.statistics_digest()
+    (package / "ambulatory/report/tables.py").write_text("")
+    assert fingerprint.statistics_digest() == before
+    (package / "ambulatory/reml.py").write_text("")
+    assert fingerprint.statistics_digest() != before

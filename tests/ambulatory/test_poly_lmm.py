@@ -32,9 +32,9 @@ def test_units_rescale_the_fit(unit):
 def test_time_in_the_formula_is_the_polynomial():
     by_group, by_formula = poly_lmm(draw(), 3, group="diet"), poly_lmm(draw(), 3, mean="diet*time")
     assert values(by_formula) == pytest.approx({name: values(by_group)[name] for name in values(by_formula)})
-    assert by_formula.details["tests"] == by_group.details["tests"]
-    assert set(by_group.details["tests"]) == {"diet_main", "diet_by_time"}
-    assert set(poly_lmm(draw(), 3, group="diet", by_time=False).details["tests"]) == {"diet_main"}
+    assert by_formula.markers["sbp"].tests == by_group.markers["sbp"].tests
+    assert set(by_group.markers["sbp"].tests) == {"diet_main", "diet_by_time"}
+    assert set(poly_lmm(draw(), 3, group="diet", by_time=False).markers["sbp"].tests) == {"diet_main"}
 
 
 def test_covariate_shifts_only_its_own_coefficient():
@@ -55,7 +55,7 @@ def test_changes_of_complete_data_are_differences_of_means():
     for diet, change in (means.intervention - means.baseline).items():
         assert fit.estimates[f"change[{diet}]"].estimate == pytest.approx(change)
     assert "beta[period=intervention:diet=control]" in fit.estimates
-    assert set(fit.details["tests"]) == {"period_main", "diet_main", "period_by_diet"}
+    assert set(fit.markers["sbp"].tests) == {"period_main", "diet_main", "period_by_diet"}
     assert fit.targets["beta[Intercept]"] is None
 
 
@@ -95,18 +95,18 @@ def test_curves_areas_and_the_quality_rule():
     assert fit.warnings[0].endswith(f"min_measurements: {(~enough).sum()}")
     assert "tau[p3]" in fit.estimates and "tau[p4]" not in fit.estimates
 
-    hours, (curves,) = np.linspace(1, 24, 5001), fit.details["curves"].values()
+    hours, (curves,) = np.linspace(1, 24, 5001), fit.markers["sbp"].curves.values()
     np.testing.assert_allclose(np.trapezoid(curves.at(hours), hours), fit.subjects["auc"], rtol=1e-6)
     assert np.nanmean(fit.subjects["auc"]) == pytest.approx(fit.estimates["auc"].estimate)
-    readings = fit.details["readings"]
+    readings = fit.markers["sbp"].readings
     on_curve = curves.subjects[enough][readings.cohort.visit_subject] * polynomials.basis(readings.hours, 6).T
-    np.testing.assert_allclose(on_curve.sum(1), fit.details["predicted"])
+    np.testing.assert_allclose(on_curve.sum(1), fit.markers["sbp"].predicted)
 
 
 def test_daytime_readings_are_not_extrapolated():
     cohort = draw()
     fit = poly_lmm(cohort.select(np.ones(45, bool), np.abs(cohort.visit_columns["time"] - 14) <= 6))
-    (curves,) = fit.details["curves"].values()
+    (curves,) = fit.markers["sbp"].curves.values()
     assert np.isnan(fit.subjects["auc"]).all() and "no areas" in fit.warnings[0]
     assert list(np.isfinite(curves.at(np.array([3, 14, 23]))[0])) == [False, True, False]
     every_other_hour = cohort.select(np.ones(45, bool), cohort.visit_columns["time"] % 2 == 0)
@@ -116,7 +116,7 @@ def test_daytime_readings_are_not_extrapolated():
 def test_zero_variances_are_a_normal_result():
     fit = poly_lmm(draw(variances=[100]), 9, "diagonal")
     zeros = [each for name, each in fit.estimates.items() if name.startswith("tau") and each.estimate == 0]
-    assert len(zeros) == 10 - fit.details["rank"] > 0
+    assert len(zeros) == 10 - fit.markers["sbp"].rank > 0
     assert all(each.lower == 0 < each.upper for each in zeros)
     assert fit.diagnostics["singular"] and not fit.warnings
 

@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,13 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
+from simstudy.ambulatory.analysis import Analysis
 from simstudy.report.files import file_name
 from simstudy.report.page import Picture
 from simstudy.report.style import GREY, PALETTE, figure
 from simstudy.report.text import text
-
-if TYPE_CHECKING:
-    from simstudy.ambulatory.analysis import Analysis
 
 BLUE, RED = PALETTE[0], PALETTE[1]
 OWN = "Residual from the subject's curve"
@@ -32,7 +29,7 @@ class RecordingFigures:
         self.folder, self.stamp = folder, stamp
         self._names: list[str] = []
 
-    def draw(self, analysis: "Analysis", rows: Sequence[int]) -> Iterator[Picture]:
+    def draw(self, analysis: Analysis, rows: Sequence[int]) -> Iterator[Picture]:
         """One marker's figures, for the subjects in these rows, or else for its first."""
         marker, readings, ids = analysis.marker, analysis.residuals(), analysis.cohort.subject_columns["id"]
         for row in rows or [int(analysis.readings.used.argmax())]:

@@ -26,14 +26,14 @@ def fixed_effects(estimates: pd.DataFrame, models: pd.DataFrame, method: str) ->
     """Table 1."""
     rows: list[Sequence[Cell] | Section] = []
     for model in models.itertuples():
-        own = estimates[(estimates.marker == model.marker) & estimates.parameter.str.startswith("beta[")]
+        own = estimates[(estimates.marker == model.marker) & (estimates.symbol == "beta")]
         decimals = decimals_for(own.se.median(), 3)
         rows.append(Section(f"{model.marker}: {model.n_subjects} subjects, {model.n_readings} readings"))
         for row in own.itertuples():
             places = max(decimals, decimals_for(row.se, 2))
             rows.append(
                 [
-                    row.parameter[len("beta[") : -1].replace(":", " × "),
+                    row.label.replace(":", " × "),
                     Number(row.estimate, places),
                     Number(row.se, places),
                     _df(row.df),
@@ -110,16 +110,16 @@ def model_comparison(criteria: pd.DataFrame) -> Table:
 
 def changes(estimates: pd.DataFrame, method: str) -> Table:
     """Table 3."""
-    own = estimates[estimates.parameter.str.match(r"change(\[|$)")]
-    names = list(own.parameter.unique())
+    own = estimates[estimates.symbol == "change"]
+    names = list(own.label.unique())
     rows = []
     for marker, found in own.groupby("marker", sort=False):
         decimals = decimals_for(found.se.median(), 2)
         cells: list[Cell] = [str(marker)]
-        for row in found.set_index("parameter").reindex(names).itertuples():
+        for row in found.set_index("label").reindex(names).itertuples():
             cells += [Number(row.estimate, decimals, (row.se,)), _p(row.p_value)]
         rows.append(cells)
-    labels = [name.removeprefix("change")[1:-1] or "All subjects" for name in names]
+    labels = [name or "All subjects" for name in names]
     return Table(
         "Change from the first period, in the model of both periods.",
         ["Outcome", *((label, heading) for label in labels for heading in ("Change (SE)", "p-value"))],
