@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from benchmarks.timing import median_cpu
-from simstudy import Estimate, Fit
 from simstudy.config.files import read_yaml
+from simstudy.config.plugins import resolve_estimators
 from simstudy.dgp.from_fit import scenario_from_fit
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
@@ -30,7 +30,7 @@ def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
 
     for size in (13_161, 1_000_000):
         sample = cohort_like_aric(rng, n_subjects=size)
-        fit = Fit({name: Estimate(value) for name, value in sample.truth.items()})
+        fit = resolve_estimators(aric["estimators"])["jm4"].bind(sample.data)()
         write = partial(scenario_from_fit, sample.data, "jm4", aric["estimators"]["jm4"], fit)
         yield (
             f"A scenario from a fit: {size:,} subjects, six covariates",

@@ -47,7 +47,7 @@ def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
 def _effective_samples_a_second(seed: int) -> float:
     data, began = cohort(), time.process_time()
     fit = joint_model(data, np.random.default_rng(seed), inference="nuts")
-    return fit.details["ess"]["alpha_sigma"] / (time.process_time() - began)
+    return fit.models[0].ess[fit.parameters["alpha_sigma"]] / (time.process_time() - began)
 
 
 def _tables(yardstick: float) -> Iterator[tuple[str, str, str]]:

@@ -10,8 +10,9 @@ from simstudy.ambulatory import polynomials
 from simstudy.ambulatory.settings import Settings
 from simstudy.contract import InputError, suggest
 from simstudy.data.cohort import Cohort
+from simstudy.data.designs import visit_design
 from simstudy.data.factors import Factor
-from simstudy.data.formulas import variables, visit_design
+from simstudy.data.formulas import variables
 from simstudy.data.wording import as_typed
 
 FIRST_PERIODS = {"baseline", "pre", "before", "run-in"}

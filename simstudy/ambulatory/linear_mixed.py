@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 
 from simstudy.contract import FitError
-from simstudy.models.crossproducts import leading_products
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def reduce(y: np.ndarray, x: np.ndarray, z: np.ndarray, counts: np.ndarray, diag
     if not residual @ residual > 1e-20 * (y @ y):
         raise FitError("the readings do not vary about the fixed effects")
     columns = np.vstack([to_z @ z, x, residual])
-    products = leading_products(columns, q, counts)
+    products = _leading_products(columns, q, counts)
 
     seen: dict[bytes, int] = {}
     pattern = np.array([seen.setdefault(design.tobytes(), len(seen)) for design in products[:, :, :-1]])
@@ -202,3 +201,17 @@ def linear_directions(q: int, diagonal: bool) -> np.ndarray:
     """Directions that span every D of this structure."""
     rows, columns = free_entries(q, diagonal)
     return entry_directions(np.eye(q)[rows], np.eye(q)[columns])
+
+
+def _leading_products(columns: np.ndarray, leading: int, counts: np.ndarray) -> np.ndarray:
+    """`result[i, a, b]` sums `columns[a] * columns[b]` over subject i's visits, for `a < leading`.
+
+    Visits are in order of subject, `counts[i]` for each. Subjects with equal counts share one matrix product.
+    """
+    result = np.empty((len(counts), leading, len(columns)))
+    first, rows = np.cumsum(counts) - counts, np.ascontiguousarray(columns.T)
+    for count in np.unique(counts):
+        subjects = np.flatnonzero(counts == count)
+        block = rows[first[subjects, None] + np.arange(count)]
+        result[subjects] = block[:, :, :leading].mT @ block
+    return result

@@ -65,7 +65,7 @@ def _climb(
     frame = axes * np.sqrt(1 + variances)  # makes every parameter of order one
     best: list[Profile] = []
 
-    def evaluate(entries: np.ndarray) -> Local:
+    def evaluate(entries: np.ndarray) -> Local[Profile]:
         triangle = np.zeros_like(frame)
         triangle[rows, columns] = entries
         profile = Profile(data, frame @ triangle, restricted)

@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, Fit, as_fit
+from simstudy.data.formulas import terms_of
+from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Parameter, ProportionalHazards, Role
+from simstudy.joint.results import SurvivalFit
 from simstudy.reading.layout import Names
 
+#: The headings of one marker's associations, in order, by their terms.
+ASSOCIATIONS = {
+    INTERCEPT: "Usual level",
+    SIGMA: "Variability",
+    "cv": "Coefficient of variation",
+    "arv": "Average real variability",
+    "range": "Range",
+    "vim": "Variability independent of the mean",
+    TIME: "Slope",
+}
 _NUMBERS = ("estimate", "se", "lower", "upper")
 _RATIOS = {"hazard_ratio": "estimate", "hazard_ratio_lower": "lower", "hazard_ratio_upper": "upper"}
 
@@ -27,24 +41,44 @@ class Model:
     status: str = "ok"
     message: str = ""
     seconds: float = math.nan
+    level: float = 0.95
+    names: Names = field(default_factory=Names)  # the user's words, once the fit has them
 
-    @property
+    @cached_property
+    def survival(self) -> SurvivalFit:
+        """The fit, with the meaning of its parameters."""
+        return (
+            self.fit
+            if isinstance(self.fit, SurvivalFit)
+            else _recognised(self.fit, self.settings, self.names)
+        )
+
+    @cached_property
     def log_hazard_ratios(self) -> Mapping[str, Estimate]:
-        """Accelerated-failure-time coefficients are not these, so such a model gives them in its details."""
-        if "log_hazard_ratios" in self.fit.details:
-            return self.fit.details["log_hazard_ratios"]
-        return {
-            name: own for name, own in self.fit.estimates.items() if name.startswith(("alpha_", "gamma["))
-        }
+        ratios = self.survival.log_hazard_ratios()
+        return as_fit(ratios, self.level).estimates if ratios else {}
+
+    def having(self, role: Role) -> list[Parameter]:
+        return [parameter for parameter in self.survival.estimated.values() if parameter.role is role]
 
     def in_users_names(self, names: Names, level: float) -> Model:
-        def renamed(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {names.parameter(name): value for name, value in values.items()}
+        model = replace(self, level=level, names=names)
+        return replace(model, fit=model.survival.renamed(names.term)) if model.survival.parameters else model
 
-        ratios = renamed(self.log_hazard_ratios)
-        details = {**self.fit.details, "log_hazard_ratios": as_fit(ratios, level).estimates if ratios else {}}
-        estimates, subjects = renamed(self.fit.estimates), renamed(self.fit.subjects)
-        return replace(self, fit=replace(self.fit, estimates=estimates, subjects=subjects, details=details))
+
+def _recognised(fit: Fit, settings: Mapping[str, object], names: Names) -> SurvivalFit:
+    """A user's estimator gives only names. One that a built-in could have given means what it does there."""
+    formulas = [own for own in map(settings.get, ("mean", "hazard")) if isinstance(own, str)]
+    levels = ["", *(word for word in names.whole if word[:1] == "=")]
+    terms = {column + level for column in {TIME, *names.whole} - set(levels) for level in levels}
+    terms |= {":".join(part.label for part in term) for formula in formulas for term in terms_of(formula)}
+    known = [Parameter(Role.ASSOCIATION, term=term) for term in ASSOCIATIONS]
+    known += [Parameter(role, term=term) for role in (Role.MEAN, Role.COVARIATE) for term in terms]
+    spelled = zip(map(ProportionalHazards().name, known), known, strict=True)
+    parameters = {
+        name: parameter for name, parameter in spelled if name in fit.estimates and type(fit) is Fit
+    }
+    return SurvivalFit(**{each.name: getattr(fit, each.name) for each in fields(Fit)}, parameters=parameters)
 
 
 def hazard_ratio(log_ratio: Estimate | None, step: float = 1.0) -> dict[str, float]:

@@ -1,13 +1,14 @@
 """The Kaplan-Meier check of fitted survival curves."""
 
 from collections.abc import Callable, Sequence
-from statistics import NormalDist
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.cohort_report.fits import Model
 from simstudy.data.cohort import Cohort
+from simstudy.data.outcome import KaplanMeier, Outcome
 from simstudy.reading.layout import Names
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
 
@@ -29,34 +30,17 @@ class Check(NamedTuple):
     fitted: dict[str, np.ndarray]
 
 
-def kaplan_meier(time: np.ndarray, event: np.ndarray, at: np.ndarray, level: float) -> tuple[np.ndarray, ...]:
-    """Survival, its log-log limits by Greenwood's formula, and the number at risk, at these times.
-
-    A test pins this to lifelines, whose import alone takes longer than this does on a million subjects.
-    """
-    ordered = np.sort(time)
-    steps, deaths = np.unique(time[event > 0], return_counts=True)
-    at_risk = (len(time) - np.searchsorted(ordered, steps)).astype(float)
-    passed = np.searchsorted(steps, at, side="right")
-    with np.errstate(divide="ignore", invalid="ignore"):
-        survival = np.r_[1.0, np.cumprod(1 - deaths / at_risk)][passed]
-        variance = np.r_[0.0, np.cumsum(deaths / at_risk / (at_risk - deaths))][passed]
-        power = np.exp(
-            np.nan_to_num(NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(variance) / np.log(survival))
-        )
-    return survival, survival ** (1 / power), survival**power, len(time) - np.searchsorted(ordered, at)
-
-
 def survival_checks(cohort: Cohort, models: Sequence[Model], names: Names, level: float) -> list[Check]:
     """One check for each outcome, and for each set of subjects that some model was fitted to."""
     shared = "event_time" in cohort.subject_columns
     groups: dict[tuple[str, float, bytes], tuple[np.ndarray, dict[str, list[Callable]]]] = {}
     for model in models:
         who = _subjects_used(cohort, model)
-        for marker, curve in model.fit.details.get("survival", {}).items():
-            if shared or marker in cohort.markers:
-                key = ("" if shared else marker, model.settings.get("separation") or 0, who.tobytes())
-                groups.setdefault(key, (who, {}))[1].setdefault(model.label, []).append(curve)
+        for fitted in model.survival.models:
+            for cause in fitted.model.causes:
+                key = ("" if shared else cause.outcome, fitted.model.entry, who.tobytes())
+                curves = groups.setdefault(key, (who, {}))[1]
+                curves.setdefault(model.label, []).append(partial(fitted.survival, cause))
     everyone = np.ones(cohort.n_subjects, bool)
     groups = groups or {(marker, 0, b""): (everyone, {}) for marker in ([""] if shared else cohort.markers)}
 
@@ -65,11 +49,14 @@ def survival_checks(cohort: Cohort, models: Sequence[Model], names: Names, level
         time, event = (column[who] for column in cohort.outcome(marker))
         times = np.linspace(0, np.sort(time)[-min(MIN_AT_RISK, 1 + len(time) // 5)] - start, POINTS + 1)
         at = times[::FITTED_EVERY]
-        fitted = {label: np.array([curve(at) for curve in own]) for label, own in curves.items()}
+        fitted_curves = {label: np.array([curve(at) for curve in own]) for label, own in curves.items()}
         title = f"{len(time):,} subjects" + (f" at risk at {start:g}, from then" if start else "")
         title = f"Event of {names.user(marker)}, {title}" if marker else title
-        survival, lower, upper, at_risk = kaplan_meier(time - start, event, times, level)
-        checks.append(Check(title, times, survival, lower, upper, at_risk, fitted))
+        observed = KaplanMeier(Outcome(0, time - start, event))
+        limits = observed.limits(times, level)
+        checks.append(
+            Check(title, times, observed.survival(times), *limits, observed.at_risk(times), fitted_curves)
+        )
     return checks
 
 

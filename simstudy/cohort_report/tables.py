@@ -3,36 +3,37 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
-from typing import Any
+from typing import NamedTuple
 
-from simstudy.cohort_report.fits import Model, hazard_ratio
+from simstudy.cohort_report.fits import ASSOCIATIONS, Model, hazard_ratio
 from simstudy.contract import Estimate
 from simstudy.data.formulas import variables
+from simstudy.joint.parameters import INTERCEPT, TIME, Parameter, Role
+from simstudy.reading.layout import Names
 from simstudy.report.files import file_name
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
 from simstudy.report.text import Words, symbol
 
-_ASSOCIATIONS = {
-    "alpha_0": "Usual level",
-    "alpha_sigma": "Variability",
-    "alpha_cv": "Coefficient of variation",
-    "alpha_arv": "Average real variability",
-    "alpha_range": "Range",
-    "alpha_vim": "Variability independent of the mean",
-    "alpha_1": "Slope",
-}
-#: A multi-marker table's rows, in order: each symbol's section, and its name where it has no term.
+#: A multi-marker table's rows, in order: each role's section, and its name where it has no term.
 _MARKER_ROWS = {
-    "beta": ("Longitudinal", ""),
-    "sigma": ("Longitudinal", "SD of errors"),
-    "d": ("Longitudinal", "SD of random"),
-    "xi": ("Survival", ""),
-    "alpha": ("Survival", "Weibull shape"),
-    "theta": ("Survival", "Association with"),
-    "rho": ("Correlation", ""),
+    Role.MEAN: ("Longitudinal", ""),
+    Role.ERROR_SD: ("Longitudinal", "SD of errors"),
+    Role.EFFECT_SD: ("Longitudinal", "SD of random"),
+    Role.LOG_RATE: ("Survival", ""),
+    Role.COVARIATE: ("Survival", ""),
+    Role.SHAPE: ("Survival", "Weibull shape"),
+    Role.ASSOCIATION: ("Survival", "Association with"),
+    Role.CORRELATION: ("Correlation", ""),
 }
+_VAST_SE, _TINY_SE = 3, 1e-4  # of a log hazard ratio for one unit
 _SHARED = "All markers"
 _INFERENCE = {"ml": "maximum likelihood", "nuts": "NUTS (posterior means, SDs and credible intervals)"}
+
+
+class _HazardTerm(NamedTuple):
+    rank: int
+    parameter: Parameter
+    heading: Words
 
 
 def fit_tables(
@@ -41,15 +42,17 @@ def fit_tables(
     """Every table of estimates that applies to these models, by file name."""
     fitted = [model for model in models if model.status == "ok"]
     tables: dict[str, Table] = {}
-    if variability := [model for model in fitted if "alpha_0" in model.log_hazard_ratios]:
-        tables["log_hazard_ratios"] = _log_hazard_ratios(variability)
+    if one_marker := [
+        m for m in fitted if m.having(Role.ASSOCIATION) and not m.survival.notation.accelerated
+    ]:
+        tables["log_hazard_ratios"] = _log_hazard_ratios(one_marker)
     for model in fitted:
-        if any(f"d[{marker}]" in model.fit.estimates for marker in markers):
-            tables[file_name(f"markers_{model.label}", tables)] = _by_marker(
-                model, markers, _theta_notes([model]) * one_event
-            )
+        if model.survival.notation.accelerated and model.having(Role.EFFECT_SD):
+            notes = _theta_notes([model]) if one_event else []
+            tables[file_name(f"markers_{model.label}", tables)] = _by_marker(model, markers, notes)
     if with_ratios := [model for model in fitted if model.log_hazard_ratios]:
-        tables["hazard_ratios"] = _hazard_ratios(with_ratios, level, _theta_notes(with_ratios) * one_event)
+        notes = _theta_notes(with_ratios) if one_event else []
+        tables["hazard_ratios"] = _hazard_ratios(with_ratios, level, notes)
     if fitted:
         tables["estimates"] = _estimates(fitted, "standard errors", ("se",))
         tables["intervals"] = _estimates(fitted, f"{level * 100:g}% intervals", ("lower", "upper"))
@@ -67,13 +70,15 @@ def _log_hazard_ratios(models: Sequence[Model]) -> Table:
             rows.append(Section(kind))
         rows += [[m.label, *(_cell(m.log_hazard_ratios.get(n), places[n]) for n in names)] for m in group]
     caption = f"Log hazard ratios, with standard errors in parentheses.{_fitted_by(models)}"
-    return Table(caption, ["Method", *map(_hazard_heading, names)], rows, _adjustment_note(models))
+    return Table(
+        caption, ["Method", *(term.heading for term in names.values())], rows, _adjustment_note(models)
+    )
 
 
 def _adjustment_note(models: Sequence[Model]) -> list[str]:
     def is_adjusted(model: Model) -> bool:
-        covariates = (name for name in model.log_hazard_ratios if name.startswith("gamma["))
-        return any(name.replace("gamma", "beta", 1) in model.fit.estimates for name in covariates)
+        in_mean = {parameter.term for parameter in model.having(Role.MEAN)}
+        return any(parameter.term in in_mean for parameter in model.having(Role.COVARIATE))
 
     adjusted = [model.label for model in models if is_adjusted(model)]
     note = f"In {', '.join(adjusted)}, a covariate of the mean includes its effect through the level."
@@ -84,26 +89,34 @@ def _kind(model: Model) -> str:
     if "mean" not in model.settings:
         return "Naive"
     adjusted = "Adjusted" if set(variables(str(model.settings["mean"]))) - {"time"} else "Unadjusted"
-    return f"{adjusted} mixed model{' with slope' if 'tau_1' in model.fit.estimates else ''}"
+    has_slope = any(parameter.term == TIME for parameter in model.having(Role.EFFECT_SD))
+    return f"{adjusted} mixed model{' with slope' if has_slope else ''}"
 
 
-def _hazard_terms(models: Sequence[Model]) -> list[str]:
-    names = dict.fromkeys(name for model in models for name in model.log_hazard_ratios)
-    first = [name for name in _ASSOCIATIONS if name in names]
-    return first + sorted((name for name in names if name not in first), key=lambda name: name[:5] != "theta")
-
-
-def _hazard_heading(name: str) -> Words:
-    if name in _ASSOCIATIONS:
-        return f"{_ASSOCIATIONS[name]} " + symbol(name)
-    return name[len("gamma[") : -1] if name.startswith("gamma[") else symbol(name)
+def _hazard_terms(models: Sequence[Model]) -> dict[str, _HazardTerm]:
+    """By name: one marker's associations, then several markers', then the covariates."""
+    terms = {}
+    for model in models:
+        for name in model.log_hazard_ratios:
+            parameter = model.survival.parameters[name]
+            is_association = parameter.role is Role.ASSOCIATION
+            rank = len(ASSOCIATIONS) + (0 if is_association else 1)
+            heading: Words = symbol(name)
+            if not model.survival.notation.accelerated:
+                if not is_association:
+                    heading = model.names.term(parameter.term)
+                elif parameter.term in ASSOCIATIONS:
+                    rank = list(ASSOCIATIONS).index(parameter.term)
+                    heading = f"{ASSOCIATIONS[parameter.term]} " + symbol(name)
+            terms[name] = _HazardTerm(rank, parameter, heading)
+    return dict(sorted(terms.items(), key=lambda item: item[1].rank))
 
 
 def _hazard_ratios(models: Sequence[Model], level: float, theta_notes: Sequence[str]) -> Table:
     rows = []
-    for name in _hazard_terms(models):
+    for name, term in _hazard_terms(models).items():
         logs = [model.log_hazard_ratios.get(name) for model in models]
-        step = _step(name, logs)
+        step = _step(term.parameter, logs)
         ratios = [list(hazard_ratio(own, step).values()) for own in logs]
         widths = [upper - lower for _, lower, upper in ratios if 0 < upper - lower < math.inf]
         places = max(2, decimals_for(min(widths, default=1), 2))
@@ -111,31 +124,30 @@ def _hazard_ratios(models: Sequence[Model], level: float, theta_notes: Sequence[
             Number(value, places, tuple(limits)) if own else None
             for own, (value, *limits) in zip(logs, ratios, strict=True)
         ]
-        rows.append([_hazard_heading(name) + ("" if step == 1 else f", per {step:g}"), *cells])
+        rows.append([term.heading + ("" if step == 1 else f", per {step:g}"), *cells])
     notes = ["Each ratio is for one more unit unless stated, or for a level against its factor's reference."]
-    if any(name.startswith("theta") for model in models for name in model.log_hazard_ratios):
+    if any(model.survival.notation.accelerated for model in models):
         notes.append("θ and ξ act on the time to the event, so their ratios are exp(−α × coefficient).")
         notes += theta_notes
     caption = f"Hazard ratios, with {level * 100:g}% intervals in parentheses.{_fitted_by(models)}"
     return Table(caption, ["Term", *(model.label for model in models)], rows, notes, brackets="limit")
 
 
-def _step(name: str, logs: Sequence[Any]) -> float:
+def _step(parameter: Parameter, logs: Sequence[Estimate | None]) -> float:
     """One unit; or a power of ten, where that would give a vast ratio or one that rounds to 1."""
-    se = min((own.se for own in logs if own and own.se > 0), default=1)
-    vast = se > 3 and name.startswith(("alpha", "theta"))  # a slope per day, say
-    return 10.0 ** math.floor(-math.log10(se) - 0.5) if vast or se < 1e-4 else 1
+    se = min((own.se for own in logs if own and own.se and own.se > 0), default=1)
+    vast = se > _VAST_SE and parameter.role is Role.ASSOCIATION  # a slope per day, say
+    return 10.0 ** math.floor(-math.log10(se) - 0.5) if vast or se < _TINY_SE else 1
 
 
 def _theta_notes(models: Sequence[Model]) -> list[str]:
     """Where markers share an event: whose associations are not adjusted for all the other markers."""
     notes = []
     for model in models:
-        stems = {name.partition("[")[0] for name in model.fit.estimates}
-        hazards = sum(name.startswith("xi[") and name.endswith("Intercept]") for name in model.fit.estimates)
-        if "theta_pair" in stems:
+        seen = [len(cause.links) for fitted in model.survival.models for cause in fitted.model.causes]
+        if len(seen) > 1 and max(seen) > 1:
             notes.append(f"In {model.label}, θ is adjusted for one other marker at a time, not for all.")
-        elif hazards > 1:
+        elif len(model.having(Role.LOG_RATE)) > 1:
             notes.append(f"In {model.label}, θ is not adjusted for the other markers.")
     return notes
 
@@ -152,32 +164,37 @@ def _estimates(models: Sequence[Model], what: str, in_brackets: tuple[str, ...])
 
 def _parameters(models: Sequence[Model]) -> list[str]:
     """Every model's parameters, by symbol. A new symbol goes after the one before it in its own model."""
-    stems: list[str] = []
+    symbol_of: dict[str, str] = {}
+    symbols: list[str] = []
     for model in models:
-        for before, stem in pairwise(["", *(name.partition("[")[0] for name in model.fit.estimates)]):
-            if stem not in stems:
-                stems.insert(stems.index(before) + 1 if before else len(stems), stem)
-    names = dict.fromkeys(name for model in models for name in model.fit.estimates)
-    return sorted(names, key=lambda name: stems.index(name.partition("[")[0]))
+        fit = model.survival
+        own = {name: name for name in fit.estimates} | {
+            n: fit.notation.symbol(p) for n, p in fit.estimated.items()
+        }
+        symbol_of |= own
+        for before, each in pairwise(["", *own.values()]):
+            if each not in symbols:
+                symbols.insert(symbols.index(before) + 1 if before else len(symbols), each)
+    return sorted(symbol_of, key=lambda name: symbols.index(symbol_of[name]))
 
 
 def _by_marker(model: Model, markers: Sequence[str], theta_notes: Sequence[str]) -> Table:
     """A column for each marker, as in the Jackson Heart Study paper's Tables 2 and 3."""
-    grid: dict[tuple[str, str], dict[str, Estimate]] = {}
-    for name, estimate in model.fit.estimates.items():
-        stem, _, inside = name.removesuffix("]").partition("[")
-        if stem.partition("_")[0] in _MARKER_ROWS:
-            column, effect = _place(stem, inside, markers)
-            grid.setdefault((stem, effect), {})[column] = estimate
+    fit = model.survival
+    grid: dict[tuple[Role, str, str], dict[str, Estimate]] = {}
+    for name, parameter in fit.estimated.items():
+        column, effect = _place(parameter, model.names)
+        grid.setdefault((parameter.role, effect, fit.notation.symbol(parameter)), {})[column] = fit.estimates[
+            name
+        ]
     columns = [column for column in (*markers, _SHARED) if any(column in row for row in grid.values())]
-    order = list(_MARKER_ROWS)
-    keys = sorted(grid, key=lambda key: order.index(key[0].partition("_")[0]))
+    keys = sorted(grid, key=lambda key: list(_MARKER_ROWS).index(key[0]))
     rows: list[Sequence[Cell] | Section] = []
-    for section, group in groupby(keys, lambda key: _MARKER_ROWS[key[0].partition("_")[0]][0]):
+    for section, group in groupby(keys, lambda key: _MARKER_ROWS[key[0]][0]):
         rows.append(Section(section))
-        for stem, effect in group:
-            row = [grid[stem, effect].get(column) for column in columns]
-            rows.append([effect, symbol(stem), *(_cell(own, _decimals([own])) for own in row)])
+        for role, effect, letter in group:
+            row = [grid[role, effect, letter].get(column) for column in columns]
+            rows.append([effect, symbol(letter), *(_cell(own, _decimals([own])) for own in row)])
     notes = ["Survival coefficients act on the log of the time to the event: a positive one delays it."]
     notes += theta_notes
     if test := model.fit.estimates.get("associations"):
@@ -186,25 +203,21 @@ def _by_marker(model: Model, markers: Sequence[str], theta_notes: Sequence[str])
     return Table(caption, ["Effect", "Parameter", *columns], rows, notes, stub=2)
 
 
-def _place(stem: str, inside: str, markers: Sequence[str]) -> tuple[str, str]:
-    """A parameter's column and row, from what its name has in brackets."""
-    marker, rest = _split_marker(inside, markers)
-    words = _MARKER_ROWS[stem.partition("_")[0]][1]
-    if stem == "rho":
-        slope, _, second = rest.partition(",")
-        other, its_slope = _split_marker(second, markers)
-        own, its = ("slope" if part else "level" for part in (slope, its_slope))
-        return other, f"{marker} {own} with {its}" if slope or its_slope else marker
-    if stem.startswith(("d", "theta")):
-        return marker, f"{words} {'slope' if rest else 'intercept' if stem == 'd' else 'level'}"
-    return marker, words or rest.removeprefix(",")
-
-
-def _split_marker(inside: str, markers: Sequence[str]) -> tuple[str, str]:
-    for marker in sorted(markers, key=len, reverse=True):
-        if inside == marker or inside.startswith((f"{marker},", f"{marker}:")):
-            return marker, inside[len(marker) :]
-    return _SHARED, inside
+def _place(parameter: Parameter, names: Names) -> tuple[str, str]:
+    """A parameter's column and row."""
+    marker = names.user(parameter.marker or parameter.cause) or _SHARED
+    words = _MARKER_ROWS[parameter.role][1]
+    if partner := parameter.partner:
+        has_slope = parameter.term != INTERCEPT or partner.term != INTERCEPT
+        its = parameter._replace(term=partner.term).quantity
+        return names.user(
+            partner.marker
+        ), f"{marker} {parameter.quantity} with {its}" if has_slope else marker
+    if parameter.role is Role.EFFECT_SD and parameter.term == INTERCEPT:
+        return marker, f"{words} intercept"
+    if parameter.role in (Role.EFFECT_SD, Role.ASSOCIATION):
+        return marker, f"{words} {parameter.quantity}"
+    return marker, words or names.term(parameter.term)
 
 
 def _models(models: Sequence[Model]) -> Table:
@@ -213,7 +226,7 @@ def _models(models: Sequence[Model]) -> Table:
     numbers = [{**model.fit.diagnostics, "log_likelihood": model.fit.log_likelihood} for model in models]
     shown = [name for name in headings if any(own.get(name) is not None for own in numbers)]
 
-    def cell(own: Mapping[str, Any], name: str) -> Cell:
+    def cell(own: Mapping[str, float | None], name: str) -> Cell:
         value, places = own.get(name), 0 if name.startswith("n_") else 1
         if value is None:
             return None
@@ -249,13 +262,13 @@ def _decimals(estimates: Iterable[Estimate | None]) -> int:
     return decimals_for(min(errors), 2) if errors else decimals_for(max(sizes, default=0), 3)
 
 
-def _cell(own: Any, places: int, in_brackets: tuple[str, ...] = ("se",)) -> Cell:
+def _cell(own: Estimate | None, places: int, in_brackets: tuple[str, ...] = ("se",)) -> Cell:
     if own is None:
         return None
-    if math.isnan(own.estimate):
+    if own.estimate is None or math.isnan(own.estimate):
         return _p_text(own)
     return Number(own.estimate, places, tuple(getattr(own, part) for part in in_brackets))
 
 
-def _p_text(test: Any) -> str:
-    return "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.3f}"
+def _p_text(test: Estimate) -> str:
+    return "p < 0.001" if (test.p_value or 0) < 0.001 else f"p = {test.p_value:.3f}"

@@ -9,7 +9,8 @@ import numpy as np
 
 from simstudy.contract import Between, InputError, Sample, checked_by
 from simstudy.data.cohort import Cohort
-from simstudy.data.formulas import subject_design, variables, visit_design
+from simstudy.data.designs import subject_design, visit_design
+from simstudy.data.formulas import variables
 from simstudy.dgp import events
 from simstudy.dgp.population import Population
 from simstudy.dgp.predictors import Predictor

@@ -10,7 +10,7 @@ import numpy as np
 
 from simstudy.contract import Between, InputError, Sample, checked_by
 from simstudy.data.cohort import Cohort
-from simstudy.data.formulas import subject_design, visit_design
+from simstudy.data.designs import subject_design, visit_design
 from simstudy.dgp.events import Censoring, Weibull, draw_times, outcome_columns, solve_intercept
 from simstudy.dgp.population import Population
 from simstudy.dgp.predictors import Predictor

@@ -8,7 +8,8 @@ import numpy as np
 
 from simstudy.contract import InputError, suggest
 from simstudy.data.cohort import Cohort
-from simstudy.data.formulas import Design, variables
+from simstudy.data.designs import Design
+from simstudy.data.formulas import variables
 
 #: The part of a term, such as `sex=m` in `age:sex=m`, that stands for a level of a factor.
 _LEVEL = re.compile(r"(^|:)([\w.]+)=[^:]*")
@@ -36,7 +37,7 @@ class Predictor:
     def __call__(self, cohort: Cohort) -> np.ndarray:
         if len(self.coefficients) == 1:
             return np.asarray(self.coefficients["Intercept"])[..., None]
-        names, matrix = self.design(cohort, self.formula)
+        names, matrix, *_ = self.design(cohort, self.formula)
         return np.array([self.coefficients[name] for name in names]).T @ matrix
 
     def check(self, pilot: Cohort, setting: str) -> None:

@@ -1,61 +1,69 @@
 """Weibull regression on each marker's first measurement, ignoring the later ones and the error in it."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from simstudy.contract import Fit, checked_by
+from simstudy.contract import checked_by
 from simstudy.data.cohort import Cohort
-from simstudy.data.formulas import Design
+from simstudy.data.outcome import Outcome
 from simstudy.estimators import inputs
-from simstudy.estimators.multimarker import Baseline
-from simstudy.estimators.multimarker_names import log_hazard_ratio, side_by_side
-from simstudy.estimators.regression import weibull_regression
-from simstudy.inference.wald import Kind, delta_method, wald_estimates
+from simstudy.estimators.several_markers import BASELINES, BaselineName, side_by_side
+from simstudy.inference.regression import EXACT
+from simstudy.inference.wald import delta_method
+from simstudy.joint.baselines import Weibull
+from simstudy.joint.cox import hazard_terms, outcome_of, standardised_terms
+from simstudy.joint.parameters import INTERCEPT, AcceleratedTime, Parameter, Role
+from simstudy.joint.results import SurvivalFit
+from simstudy.joint.specification import Cause
+from simstudy.joint.summary import Summary
+
+NOTATION = AcceleratedTime()
 
 
-def _check(data: Any, settings: Mapping[str, Any]) -> None:
-    inputs.check_cohort(data, settings, getattr(data, "markers", None))
-
-
-@checked_by(_check)
+@checked_by(inputs.check_cohort)
 def baseline_weibull(
-    data: Cohort, hazard: str = "", baseline: Baseline = "weibull", level: float = 0.95
-) -> Fit:
+    data: Cohort, hazard: str = "", baseline: BaselineName = "weibull", level: float = 0.95
+) -> SurvivalFit:
     """For each marker, `S(t) = exp(-(t / exp(xi'x + theta y))^alpha)`, with y its first measurement."""
     return side_by_side(
-        data, [_one_marker(data, marker, hazard, baseline == "weibull", level) for marker in data.markers]
+        data, [_one_marker(data, name, hazard, BASELINES[baseline], level) for name in data.markers]
     )
 
 
-def _one_marker(data: Cohort, marker: str, hazard: str, weibull: bool, level: float) -> Fit:
+def _one_marker(data: Cohort, marker: str, hazard: str, baseline: Weibull, level: float) -> SurvivalFit:
     cohort = inputs.select(data, marker, least=1).cohort
-    first = np.flatnonzero(np.diff(cohort.visit_subject, prepend=-1))
-    covariates = inputs.design(cohort, hazard, "hazard")
-    design = Design(
-        (*covariates.names, marker), np.vstack([covariates.matrix, cohort.visit_columns[marker][first]])
+    cause = Cause(marker, hazard, outcome=marker)
+    first_visits = np.flatnonzero(np.diff(cohort.visit_subject, prepend=-1))
+    terms = hazard_terms(cohort, cause, {})
+    terms[Parameter(Role.ASSOCIATION, marker, marker, INTERCEPT)] = cohort.visit_columns[marker][first_visits]
+    matrix, to_user = standardised_terms(terms, cohort.n_subjects, NOTATION)
+    _, time, event = outcome_of(cohort, cause)
+    log_unit = np.log(time).mean()
+    regression = baseline.regression(Outcome(0, time / math.exp(log_unit), event), matrix[1:], EXACT)
+    assert regression
+    count = len(baseline.parameters())
+
+    def on_log_time(points: np.ndarray) -> np.ndarray:
+        """Equation 6, for rows of the log rate, any shape, and the coefficients."""
+        shapes = points[:, 1:count]
+        coefficients = (
+            np.hstack([points[:, :1], points[:, count:]]) @ to_user.T / -shapes.prod(axis=1)[:, None]
+        )
+        coefficients[:, 0] += log_unit
+        return np.hstack([coefficients, shapes])
+
+    values, jacobian = delta_method(on_log_time, regression.values)
+    rate, *shape = (parameter._replace(cause=marker) for parameter in baseline.parameters())
+    summary = Summary.wald(
+        [rate, *terms, *shape], values, jacobian @ regression.covariance @ jacobian.T, level
     )
-    fit = weibull_regression(*inputs.outcome(cohort, marker), design, weibull)
-
-    def on_log_time(x: np.ndarray) -> np.ndarray:
-        return np.hstack([-x[:, :-1] / x[:, -1:], x[:, -1:]]) if weibull else -x
-
-    values, jacobian = delta_method(on_log_time, fit.values)
-    covariance, shape = jacobian @ fit.covariance @ jacobian.T, f"alpha[{marker}]"
-    names = [*(f"xi[{marker},{term}]" for term in covariates.names), f"theta[{marker}]"]
-    kinds: dict[str, Kind] = dict.fromkeys(names, "coefficient")
-    if weibull:
-        kinds[shape] = "positive"
-    estimates = wald_estimates(kinds, values, np.diag(covariance), level)
-    row = {name: index for index, name in enumerate(kinds)}
-    ratios = {name: log_hazard_ratio(estimates, name, shape, covariance, row) for name in names[1:]}
+    fit = SurvivalFit.of(NOTATION, [summary])
+    fit.log_likelihood = regression.log_likelihood - log_unit * event.sum()
     penalties = {"aic": 2, "bic": math.log(cohort.n_subjects)}
-    criteria = {name: penalty * len(values) - 2 * fit.log_likelihood for name, penalty in penalties.items()}
-    dropped = ["subjects with no measurement of a marker are left out of its fit"] * (
-        cohort.n_subjects < data.n_subjects
-    )
-    return Fit(
-        estimates, fit.log_likelihood, criteria, warnings=dropped, details={"log_hazard_ratios": ratios}
-    )
+    fit.diagnostics = {
+        name: penalty * len(values) - 2 * fit.log_likelihood for name, penalty in penalties.items()
+    }
+    if cohort.n_subjects < data.n_subjects:
+        fit.warnings = ["subjects with no measurement of a marker are left out of its fit"]
+    return fit

@@ -4,30 +4,20 @@ Nothing here imports JAX, so a study can be checked, or found finished, without 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-import yaml
 
-from simstudy.contract import Between, FitError, Function, InputError, suggest
+from simstudy.contract import Between, Fit, FitError, Function, InputError, suggest
 from simstudy.data.cohort import Cohort
-from simstudy.data.formulas import Design, check_terms, subject_design, visit_design
-from simstudy.resources import resource
+from simstudy.inference.settings import check_inference
+from simstudy.joint.parameters import TIME, Parameter
+from simstudy.joint.standardised import baseline_design, mean_design
 
-Inference = str | Mapping[str, Any]
+#: An estimator's settings with its defaults, as its check gets them.
+Settings = Mapping[str, Any]
 Count = Annotated[int, Between(0)]
 Time = Annotated[float, Between(0, open=True)]
-
-_NUTS_RANGES = {
-    "chains": (1, 64),
-    "warmup": (10, 100_000),
-    "draws": (20, 1_000_000),
-    "target_acceptance": (0.1, 0.999),
-    "max_r_hat": (1, np.inf),
-    "min_ess": (0, np.inf),
-    "max_divergent": (0, 1),
-}
 
 
 class Selection(NamedTuple):
@@ -38,7 +28,7 @@ class Selection(NamedTuple):
     used: np.ndarray  # for each subject of the whole cohort
     entry: float  # the time from which events count
 
-    def spread(self, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def spread(self, columns: Mapping[Parameter, np.ndarray]) -> dict[Parameter, np.ndarray]:
         """Columns for the subjects used, laid out for the whole cohort."""
         whole = {name: np.full(len(self.used), np.nan) for name in columns}
         for name, column in columns.items():
@@ -58,7 +48,8 @@ def select(cohort: Cohort, marker: str | None, separation: float | None = None, 
     name = only_marker(cohort, marker)
 
     def compute() -> tuple[Cohort | None, np.ndarray]:
-        visits, subjects = ~np.isnan(cohort.visit_columns[name]), np.ones(cohort.n_subjects, bool)
+        visits = ~np.isnan(cohort.visit_columns[name])
+        subjects = np.ones(cohort.n_subjects, bool)
         if separation is not None:
             visits &= cohort.visit_columns["time"] <= separation
             subjects &= cohort.outcome(name)[0] > separation
@@ -83,89 +74,33 @@ def only_marker(cohort: Cohort, marker: str | None) -> str:
     return marker or cohort.markers[0]
 
 
-def outcome(cohort: Cohort, marker: str) -> tuple[np.ndarray, np.ndarray]:
-    time, event = cohort.outcome(marker)
-    if not event.any():
-        raise FitError("there are no events")
-    return time, event.astype(float)
+def random_effects(slope: bool) -> str:
+    return TIME if slope else ""
 
 
-def design(cohort: Cohort, formula: str, role: str, slope: bool = False) -> Design:
-    """The terms of the `mean`, `scale` or `hazard` formula. A mean with a random `slope` gains time."""
-
-    def compute() -> Design:
-        terms = (visit_design if role == "mean" else subject_design)(cohort, formula)
-        if slope and "time" not in terms.names:
-            terms = visit_design(cohort, f"time + {formula}" if formula.strip() else "time")
-        check_terms(terms, role)
-        return terms
-
-    try:
-        return cohort.shared(("design", formula, role, slope), compute)
-    except InputError as error:  # one replicate's factor may lack a level by chance
-        raise FitError(str(error)) from None
-
-
-def check_cohort(data: Any, settings: Mapping[str, Any], markers: Sequence[str] | None = None) -> None:
+def check_cohort(data: object, settings: Settings) -> None:
     """Refuse data or settings that no replicate could be fitted with."""
     if not isinstance(data, Cohort):
         raise InputError(
             f"it needs a Cohort, as location_scale and multimarker draw, not {type(data).__name__}."
         )
-    for marker in markers or [only_marker(data, settings["marker"])]:
+    for marker in [only_marker(data, settings["marker"])] if "marker" in settings else data.markers:
         data.outcome(marker)
         try:
             select(data, marker, settings.get("separation"), settings.get("min_measurements", 0))
         except FitError as error:
             raise InputError(f"{error}. Lower them.") from None
-    for role in ("mean", "scale", "hazard"):
-        try:
-            design(
-                data,
-                settings.get(role, ""),
-                role,
-                role == "mean" and settings.get("slope", settings.get("slopes")),
-            )
-        except FitError as error:
-            raise InputError(str(error)) from None
-    if "inference" in settings:
-        _check_inference(inference_settings(settings["inference"]))
+    try:
+        slope = settings.get("slope") or settings.get("slopes", False)
+        mean_design(data, settings.get("mean", ""), random_effects(slope))
+        for setting in ("scale", "hazard"):
+            baseline_design(data, settings.get(setting, ""), setting)
+    except FitError as error:
+        raise InputError(str(error)) from None
+    check_inference(settings.get("inference", "ml"))
 
 
-def inference_settings(inference: Inference) -> Mapping[str, Any]:
-    """The full settings, for a Python caller who gives only a name or a few of them."""
-    given: Mapping[str, Any] = {"name": inference} if isinstance(inference, str) else inference
-    if given.get("name") == "ml":
-        return given
-    if given.get("name") != "nuts":
-        raise InputError(f"inference must be ml or nuts, not {given.get('name')!r}.")
-    defaults = _nuts_defaults()
-    for own, known in ((given, defaults), (dict(given.get("priors", {})), defaults["priors"])):
-        for key in own.keys() - known.keys():
-            raise InputError(f"inference has no setting {key!r}. {suggest(key, known)}")
-    return {**defaults, **given}
-
-
-@cache
-def _nuts_defaults() -> Mapping[str, Any]:
-    return yaml.safe_load(resource("conf", "inference", "nuts.yaml").read_text("utf-8"))
-
-
-def _check_inference(settings: Mapping[str, Any]) -> None:
-    if settings["name"] == "ml":
-        return
-    for key, (low, high) in _NUTS_RANGES.items():
-        if not low <= settings[key] <= high:
-            raise InputError(f"inference.{key} must be from {low} to {high}, not {settings[key]}.")
-    for key in ("chains", "warmup", "draws"):
-        if settings[key] != int(settings[key]):
-            raise InputError(f"inference.{key} must be a whole number, not {settings[key]}.")
-    for key, value in settings["priors"].items():
-        if value is not None and not (isinstance(value, int | float) and 0 < value < np.inf):
-            raise InputError(f"inference.priors.{key} must be a positive number or null, not {value!r}.")
-
-
-def _batch(calls: Sequence[Callable[[], Any]]) -> list[Any]:
+def _batch(calls: Sequence[Callable[[], Fit]]) -> list[Fit | Exception]:
     from simstudy.inference.batch import run_together
 
     return run_together(calls)

@@ -1,24 +1,28 @@
 """JM1-4: the location-scale model and the event, fitted together through shared random effects."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
 import numpy as np
 
-from simstudy.contract import Between, Fit, InputError, checked_by
+from simstudy.contract import Between, InputError, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.estimators import inputs
-from simstudy.estimators.inputs import Count, Inference, Time
-from simstudy.estimators.two_stage import ASSOCIATIONS, targets, unidentified
+from simstudy.estimators.inputs import Count, Settings, Time
+from simstudy.estimators.one_marker import location_scale_model, targets
+from simstudy.inference.settings import Inference, sampling
+from simstudy.joint.baselines import Baseline, Piecewise, Weibull
+from simstudy.joint.parameters import Role
+from simstudy.joint.results import SurvivalFit
 
 Intervals = Annotated[int, Between(1, 200)]
 
 
-def _check(data: Any, settings: Mapping[str, Any]) -> None:
+def _check(data: Cohort, settings: Settings) -> None:
     inputs.check_cohort(data, settings)
     if not np.size(settings["intervals"]):
         raise InputError("intervals is empty. Give a number, or a list of numbers to choose among.")
-    if settings["criterion"] == "dic" and inputs.inference_settings(settings["inference"])["name"] == "ml":
+    if settings["criterion"] == "dic" and sampling(settings["inference"]) is None:
         raise InputError("criterion=dic needs posterior draws. Use inference=nuts, or criterion=aic or bic.")
 
 
@@ -40,34 +44,26 @@ def joint_model(
     min_measurements: Count = 0,
     inference: Inference = "ml",
     level: float = 0.95,
-) -> Fit:
+) -> SurvivalFit:
     """A joint model whose hazard depends on each subject's level, variability and, optionally, slope."""
-    from simstudy.estimators import location_scale, survival_curves
-    from simstudy.estimators.fitting import criteria, infer
+    from simstudy.joint.fitted import criteria, infer
+    from simstudy.joint.maximum import maximise
 
     chosen = inputs.select(data, marker, separation, min_measurements)
-    inputs.outcome(chosen.cohort, chosen.marker)
-    first = location_scale.marker_model(chosen, mean, scale, slope, correlated)
-    counts = np.atleast_1d(intervals).tolist() if baseline == "piecewise" else [1]
-    fits = [location_scale.joint_model(chosen, first, hazard, baseline, count) for count in counts]
+    baselines: list[Baseline] = [Weibull()]
+    if baseline == "piecewise":
+        baselines = [Piecewise(count) for count in np.atleast_1d(intervals).tolist()]
+    models = [location_scale_model(chosen, mean, scale, hazard, slope, correlated, own) for own in baselines]
+    solutions = [maximise(chosen.cohort, model) for model in models]
     if criterion != "dic":  # the others need only the maximum, so only the best is sampled
-        fits = [min(fits, key=lambda fit: criteria(fit.problem, fit.maximum)[1][criterion])]
-    results = [(fit, infer(fit.problem, fit.maximum, inference, level, rng)) for fit in fits]
-    (problem, _, _, lost), result = min(results, key=lambda pair: pair[1].diagnostics[criterion])
+        solutions = [min(solutions, key=lambda solution: criteria(solution)[criterion])]
+    candidates = [infer(solution, level, inference, rng) for solution in solutions]
+    best = min(candidates, key=lambda fitted: fitted.diagnostics[criterion])
 
-    absent = [] if result.sampled else lost
-    order = sorted(result.estimates, key=lambda name: not name.startswith(("alpha", "gamma[")))
-    estimates = {name: result.estimates[name] for name in order}
-    for effect in absent:
-        del estimates[ASSOCIATIONS[effect]]
-    details = survival_curves.location_scale_details(problem, result.theta, chosen.marker)
-    used = {"intervals": len(details["hazards"])} if baseline == "piecewise" else {}
-    return Fit(
-        estimates,
-        result.log_likelihood,
-        result.diagnostics | chosen.counts | used,
-        chosen.spread(location_scale.subject_estimates(problem, result.theta, result.effects)),
-        [*result.warnings, *unidentified(absent)],
-        targets(estimates, chosen),
-        details | {"ess": result.ess},
-    )
+    fit = SurvivalFit.of_model(best, chosen.spread(best.subjects()))
+    fit.diagnostics = {**fit.diagnostics, **chosen.counts}
+    if baseline == "piecewise":
+        used = best.solution.maximum.free[best.problem.structure.places(Role.LOCAL_LOG_RATE)]
+        fit.diagnostics |= {"intervals": int(used.sum())}
+    fit.targets = targets(fit, chosen)
+    return fit

@@ -1,30 +1,63 @@
 """Joint models of several markers and Weibull survival: all at once, pair by pair, or one at a time."""
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simstudy.contract import Fit, InputError, checked_by
+from simstudy.contract import Estimate, InputError, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.estimators import inputs
-from simstudy.estimators.inputs import Inference
-from simstudy.estimators.multimarker_names import Specification, has_event_each, side_by_side
+from simstudy.estimators.inputs import Settings
+from simstudy.estimators.several_markers import (
+    BASELINES,
+    BaselineName,
+    counts,
+    has_event_each,
+    side_by_side,
+    survival_targets,
+)
+from simstudy.inference.settings import Inference, sampling
+from simstudy.inference.wald import wald_test
+from simstudy.joint.links import Effects
+from simstudy.joint.parameters import AcceleratedTime, Role
+from simstudy.joint.results import SurvivalFit
+from simstudy.joint.specification import Cause, JointModel, Marker
 
-Baseline = Literal["weibull", "exponential"]
 MAX_EVENTS = 6  # each adds a dimension to the full model's integral
 MAX_EFFECTS = 40
 
 
-def _check(data: Any, settings: Mapping[str, Any]) -> None:
-    inputs.check_cohort(data, settings, getattr(data, "markers", None))
+@dataclass(frozen=True)
+class _Form:
+    """The same model for any group of markers."""
+
+    mean: str
+    hazard: str
+    baseline: BaselineName
+    slopes: bool
+    event_each: bool  # one cause for each marker, rather than one for all
+    suffix: str = ""
+
+    def model(self, names: Sequence[str]) -> JointModel:
+        markers = tuple(Marker(name, self.mean, inputs.random_effects(self.slopes)) for name in names)
+        shared = Cause(
+            hazard=self.hazard, baseline=BASELINES[self.baseline], links=tuple(map(Effects, names))
+        )
+        each = tuple(replace(shared, name=name, outcome=name, links=(Effects(name),)) for name in names)
+        return JointModel(
+            markers, each if self.event_each else (shared,), notation=AcceleratedTime(self.suffix)
+        )
+
+
+def _check(data: Cohort, settings: Settings) -> None:
+    inputs.check_cohort(data, settings)
     if settings.get("reuse_event") and has_event_each(data):
         raise InputError("reuse_event needs one event, and here each marker has its own. Leave it false.")
 
 
-def _check_pairwise(data: Any, settings: Mapping[str, Any]) -> None:
+def _check_pairwise(data: Cohort, settings: Settings) -> None:
     _check(data, settings)
     if len(data.markers) < 2:
         raise InputError(
@@ -32,7 +65,7 @@ def _check_pairwise(data: Any, settings: Mapping[str, Any]) -> None:
         )
 
 
-def _check_full(data: Any, settings: Mapping[str, Any]) -> None:
+def _check_full(data: Cohort, settings: Settings) -> None:
     _check(data, settings)
     count = len(data.markers)
     if (has_event_each(data) or settings["reuse_event"]) and count > MAX_EVENTS:
@@ -41,7 +74,7 @@ def _check_full(data: Any, settings: Mapping[str, Any]) -> None:
         )
     if count * (1 + settings["slopes"]) > MAX_EFFECTS:
         raise InputError(f"it takes at most {MAX_EFFECTS} random effects. Use fewer markers, or pairwise.")
-    if settings["reuse_event"] and inputs.inference_settings(settings["inference"])["name"] != "ml":
+    if settings["reuse_event"] and sampling(settings["inference"]):
         raise InputError(
             "reuse_event counts each event several times, so it has no posterior. Use inference=ml."
         )
@@ -54,19 +87,17 @@ def full(
     rng: np.random.Generator | None = None,
     mean: str = "",
     hazard: str = "",
-    baseline: Baseline = "weibull",
+    baseline: BaselineName = "weibull",
     slopes: bool = False,
     reuse_event: bool = False,
     inference: Inference = "ml",
     level: float = 0.95,
-) -> Fit:
+) -> SurvivalFit:
     """One joint model of all the markers."""
-    from simstudy.estimators.multimarker_inference import averaged, one_model
-
-    given = _specification(data, mean, hazard, baseline, slopes, reuse_event)
+    model = _form(data, mean, hazard, baseline, slopes, reuse_event).model(data.markers)
     if reuse_event:
-        return averaged(data, [data.markers], given, level)
-    return one_model(data, data.markers, given, level, inference, rng)
+        return _averaged(data, [model], level)
+    return _with_joint_test(_one_model(data, model, level, inference, rng))
 
 
 @inputs.batched
@@ -75,18 +106,16 @@ def pairwise(
     data: Cohort,
     mean: str = "",
     hazard: str = "",
-    baseline: Baseline = "weibull",
+    baseline: BaselineName = "weibull",
     slopes: bool = False,
     reuse_event: bool = False,
     level: float = 0.95,
-) -> Fit:
+) -> SurvivalFit:
     """A joint model for every pair of markers, averaged, with Fieuws and Verbeke's sandwich SEs."""
-    from simstudy.estimators.multimarker_inference import averaged
-
-    given = _specification(data, mean, hazard, baseline, slopes, reuse_event)
-    if not given.event_each and len(data.markers) > 2:  # a pair's hazard leaves out the other markers
-        given = replace(given, suffix="_pair")
-    return averaged(data, itertools.combinations(data.markers, 2), given, level)
+    form = _form(data, mean, hazard, baseline, slopes, reuse_event)
+    if not form.event_each and len(data.markers) > 2:  # a pair's hazard leaves out the other markers
+        form = replace(form, suffix="_pair")
+    return _averaged(data, [form.model(pair) for pair in itertools.combinations(data.markers, 2)], level)
 
 
 @inputs.batched
@@ -95,19 +124,52 @@ def separate(
     data: Cohort,
     mean: str = "",
     hazard: str = "",
-    baseline: Baseline = "weibull",
+    baseline: BaselineName = "weibull",
     slopes: bool = False,
     level: float = 0.95,
-) -> Fit:
+) -> SurvivalFit:
     """One joint model for each marker."""
-    from simstudy.estimators.multimarker_inference import one_model
-
-    given = Specification(mean, hazard, baseline == "weibull", slopes, event_each=True)
-    return side_by_side(data, [one_model(data, (marker,), given, level) for marker in data.markers])
+    form = _Form(mean, hazard, baseline, slopes, event_each=True)
+    return side_by_side(data, [_one_model(data, form.model([marker]), level) for marker in data.markers])
 
 
-def _specification(
-    data: Cohort, mean: str, hazard: str, baseline: str, slopes: bool, reuse: bool
-) -> Specification:
-    each = reuse or has_event_each(data)
-    return Specification(mean, hazard, baseline == "weibull", slopes, each, "_reused" if reuse else "")
+def _form(data: Cohort, mean: str, hazard: str, baseline: BaselineName, slopes: bool, reuse: bool) -> _Form:
+    return _Form(mean, hazard, baseline, slopes, reuse or has_event_each(data), "_reused" if reuse else "")
+
+
+def _one_model(
+    data: Cohort,
+    model: JointModel,
+    level: float,
+    inference: Inference = "ml",
+    rng: np.random.Generator | None = None,
+) -> SurvivalFit:
+    from simstudy.joint.fitted import infer
+    from simstudy.joint.maximum import maximise
+
+    fitted = infer(maximise(data, model), level, inference, rng)
+    fit = SurvivalFit.of_model(fitted, fitted.subjects())
+    fit.diagnostics = {**fit.diagnostics, **counts(data)}
+    return fit
+
+
+def _averaged(data: Cohort, models: Sequence[JointModel], level: float) -> SurvivalFit:
+    from simstudy.estimators.averaging import averaged
+
+    fit = averaged(data, models, level)
+    is_marked = models[0].notation != AcceleratedTime()
+    if len(models) == 1 and not is_marked:  # otherwise what was maximised is no likelihood
+        fit.log_likelihood = fit.models[0].log_likelihood
+        fit.diagnostics = {**fit.models[0].diagnostics, **fit.diagnostics}
+    fit.diagnostics = {**fit.diagnostics, **counts(data)}
+    fit.targets = survival_targets(data, fit, has_truths=not is_marked)
+    return _with_joint_test(fit)
+
+
+def _with_joint_test(fit: SurvivalFit) -> SurvivalFit:
+    tested = [parameter for parameter in fit.estimated.values() if parameter.role is Role.ASSOCIATION]
+    if tested:
+        statistic, p_value = wald_test(*fit.summaries[0].block(tested))
+        fit.estimates = {**fit.estimates, "associations": Estimate(p_value=p_value)}
+        fit.diagnostics = {**fit.diagnostics, "associations_chi_squared": statistic}
+    return fit

@@ -1,37 +1,48 @@
-"""Maximum likelihood over a covariance matrix and other parameters, with quadrature that checks itself."""
+"""Maximum likelihood, with quadrature that checks itself. Equation numbers are those of docs/numerics.md.
 
-import itertools
-from collections.abc import Callable, Sequence
+Three things are kept apart: climbing under one rule, judging that rule by a finer one, and recognising a
+boundary. Distances are in SEs.
+"""
+
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.contract import FitError
-from simstudy.inference.newton import Local, Stalled, ascent_step, maximise, solve_positive
+from simstudy.inference.coordinates import Coordinates
+from simstudy.inference.likelihood import Evaluation, Likelihood, Nodes, Order, Rule
+from simstudy.inference.newton import Local, Stalled, ascent_step, inverse_where_curved, maximise
 
-MAX_MOVE = 0.01  # in SEs: how far a finer rule may move any estimate
-MAX_SE_CHANGE = 0.008  # and by what share it may change the probed parameter's SE
+# A rule is good enough if a finer one changes no more than this.
+MAX_MOVE = 0.01  # any combination of the estimates
+MAX_SE_CHANGE = 0.008  # a probed parameter's SE, as a share
+MAX_VALUE_CHANGE = 0.1  # the log-likelihood, for each `VALUE_SUBJECTS` subjects or fewer
+VALUE_SUBJECTS = 1500
 
+# The curvature changes over a fixed distance, which is more SEs in a larger cohort. So each of these is
+# multiplied by the root of the subjects.
+NEGLIGIBLE_STEP = 0.0025  # so short a Newton step is taken without evaluating where it ends
+SAME_CURVATURE = 0.001  # over this the Hessian changes too little to matter
+DOUBTFUL_MOVE = 0.00025  # a rule that erred by more may have the curvature wrong too
 
-@dataclass(frozen=True)
-class Likelihood:
-    """`evaluate(rule, order, theta, nodes)` gives `value`, `gradient`, `hessian`, `probe` and new `nodes`."""
-
-    evaluate: Callable[[Any, int, np.ndarray, Any], Any]
-    rules: Sequence[Any]  # ever finer
-    subjects: int
-    covariance: slice  # where the matrix's lower triangle lies in theta
-    signless: Sequence[int] = ()  # other parameters that enter as an SD does
-    probed: int | None = None  # every evaluation's `probe` is the curvature in this parameter
+LONGEST_NEGLIGIBLE_STEP = 0.3
+BOUNDARY_STEP = (
+    0.001  # Newton's method is slower near a boundary, and may be at a saddle, so it goes on to this
+)
+NEAR_BOUNDARY = 4.0  # an SD this close to zero
+MAX_STEPS = 150
+COARSE_RULES = 2  # any failure under one of the first rules may be that rule's fault
+SUBJECTS_PER_NOISE = 1000  # moving the nodes can change the value by 1, and by 1 more for this many subjects
+MAX_ADAPTATIONS = 4  # nodes that chase a posterior with two modes never settle, so near the top they stop
 
 
 class NoMaximum(FitError):
     """The search failed, having reached `theta`."""
 
-    def __init__(self, message: str, theta: np.ndarray | None = None) -> None:
+    def __init__(self, message: str, theta: np.ndarray) -> None:
         super().__init__(message)
         self.theta = theta
 
@@ -41,166 +52,172 @@ class Maximum(NamedTuple):
     free: np.ndarray
     covariance: np.ndarray  # the inverse of the observed information; zero for fixed parameters
     singular: bool  # whether a variance is zero or the covariance matrix singular
-    errors: dict[Any, float]  # how far, in SEs, the next finer rule moved each rule's maximum
-    evaluation: Any  # under the finest rule used
+    errors: dict[Rule, float]  # for each rule tried, how far the next finer one moved its maximum
+    evaluation: Evaluation  # under the finest rule used
 
 
-def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np.ndarray) -> Maximum:
+class _Top(NamedTuple):
+    """The maximum under one rule."""
+
+    point: np.ndarray
+    value: float
+    near: Local[Evaluation]  # the last evaluation with a Hessian
+    covariance: np.ndarray  # of theta
+    zero: np.ndarray  # which coordinates are SDs of zero
+
+
+class _Gap(NamedTuple):
+    """What a finer rule makes of a maximum: equations 21 and 22."""
+
+    finer: Local[Evaluation]
+    step: np.ndarray
+    move: float
+    changes_curvature: bool
+    is_negligible: bool
+
+
+def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Nodes, free: np.ndarray) -> Maximum:
     """Maximise over the parameters where `free` is true, refining the rule until a finer one agrees."""
-    search = _Search(likelihood, start, nodes, free)
-    rules, size = likelihood.rules, likelihood.subjects
-    point, climbed, errors = search.start, None, {}
-    for index, (rule, finer) in enumerate(itertools.pairwise(rules)):
-        if climbed is None:
-            try:
-                point, climbed, zero = search.climb(rule, point)
-                covariance, value = search.covariance(point, climbed, bool(zero.any())), climbed.value
-            except FitError as error:
-                errors[rule] = np.inf
-                # A coarse rule may be to blame, and is the usual cause of a stall.
-                if index == len(rules) - 2 or (index >= 2 and not isinstance(error, Stalled)):
-                    raise NoMaximum(str(error), search.theta(search.latest)) from None
-                point, climbed = search.latest if isinstance(error, Stalled) else point, None
-                continue
-        check = search.local(finer, 1, point)
-        if not np.isfinite(check.value):
-            raise FitError("the likelihood is not finite under a finer quadrature rule")
-        step = ascent_step(check.gradient, climbed.hessian)
-        errors[rule] = move = np.sqrt(check.gradient @ step)
-        se_change, probed = 0.0, likelihood.probed
-        if probed is not None:
-            se_change = abs(check.extra.probe - climbed.extra.probe) * covariance[probed, probed] / 2
-        if se_change > MAX_SE_CHANGE or move > max(0.001 * np.sqrt(size), MAX_MOVE):
-            point, climbed = point + step / max(move, 1), None
-        elif move < MAX_MOVE and abs(check.value - value) < 0.1 * max(1, size / 1500):
-            if probed is None and max(errors.values()) > 2.5e-4 * np.sqrt(size):  # the curvature is in doubt
-                covariance = search.settled(covariance, point, rules[index + 1 :], bool(zero.any()))
-            theta = search.theta(np.where(zero, 0, point + step))
-            return Maximum(theta, free, covariance, bool(zero.any()), errors, check.extra)
-        else:  # too small a move to change the curvature, so only the gradient is redone
-            point, value = point + step, check.value
-    raise NoMaximum("even the finest quadrature rules disagree", search.theta(point))
+    search = _Search(likelihood, Coordinates(likelihood, start, free), nodes)
+    rules = likelihood.rules
+    errors: dict[Rule, float] = {}
+    top = None
+    for index, (rule, finer) in enumerate(pairwise(rules)):
+        try:
+            top = top or search.climb(rule)
+        except FitError as error:
+            may_be_the_rule = index < COARSE_RULES or isinstance(error, Stalled)
+            if finer == rules[-1] or not may_be_the_rule:
+                raise NoMaximum(str(error), search.coordinates.theta(search.latest)) from None
+            errors[rule] = np.inf
+            continue
+
+        gap = search.compare(top, finer)
+        errors[rule] = gap.move
+        if gap.changes_curvature:
+            search.point = top.point + gap.step / max(gap.move, 1)
+            top = None
+        elif gap.is_negligible:
+            covariance = top.covariance
+            is_doubtful = max(errors.values()) > DOUBTFUL_MOVE * np.sqrt(likelihood.subjects)
+            if is_doubtful and not len(likelihood.probed):
+                covariance = search.settled_covariance(top, rules[index + 1 :])
+            theta = search.coordinates.theta(np.where(top.zero, 0, top.point + gap.step))
+            return Maximum(theta, free, covariance, bool(top.zero.any()), errors, gap.finer.extra)
+        else:
+            search.point = top.point + gap.step
+            top = top._replace(point=search.point, value=gap.finer.value)
+    raise NoMaximum("even the finest quadrature rules disagree", search.coordinates.theta(search.point))
 
 
 class _Search:
-    """The likelihood in terms of the free parameters, with the matrix's Cholesky factor for the matrix.
+    """The likelihood in the search's coordinates, with quadrature nodes that follow the search."""
 
-    The factor's signs are free, so a singular matrix is an ordinary stationary point.
-    """
+    def __init__(self, likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes) -> None:
+        self.likelihood = likelihood
+        self.coordinates = coordinates
+        self.nodes = nodes
+        self.point = coordinates.start  # where the next climb starts
+        self.latest = coordinates.start  # the last point that was about as high as any
+        self.noise = 1 + likelihood.subjects / SUBJECTS_PER_NOISE
+        self._highest = -np.inf
+        self._adaptations = 0
 
-    def __init__(self, likelihood: Likelihood, start: np.ndarray, nodes: Any, free: np.ndarray) -> None:
-        self.likelihood, self.nodes, self.best, self.adaptations = likelihood, nodes, -np.inf, 0
-        self.free, self.span = np.flatnonzero(free), likelihood.covariance
-        self.rows, self.columns = _triangle(self.span.stop - self.span.start)
-        self.fixed = start.copy()
-        lower = self._matrix(start[self.span])
-        self.fixed[self.span] = np.linalg.cholesky(lower + np.tril(lower, -1).T)[self.rows, self.columns]
-        self.start = self.latest = self.fixed[self.free]
-        signless = np.zeros(len(start), bool)
-        signless[self.span], signless[list(likelihood.signless)] = self.rows == self.columns, True
-        self.signless = signless[self.free]
-        self.noise = 1 + likelihood.subjects / 1000  # what moving the nodes can do to the value
-
-    def _matrix(self, entries: np.ndarray) -> np.ndarray:
-        matrix = np.zeros((self.rows[-1] + 1,) * 2)
-        matrix[self.rows, self.columns] = entries
-        return matrix
-
-    def _expanded(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        theta = self.fixed.copy()
-        theta[self.free] = point
-        factor = self._matrix(theta[self.span])
-        theta[self.span] = (factor @ factor.T)[self.rows, self.columns]
-        return theta, factor
-
-    def theta(self, point: np.ndarray) -> np.ndarray:
-        return self._expanded(point)[0]
-
-    def _jacobian(self, factor: np.ndarray) -> np.ndarray:
-        (same_row, of_column), (crossed, of_row) = _jacobian_pattern(len(self.rows))
-        jacobian = np.eye(len(self.fixed))
-        jacobian[self.span, self.span] = same_row * factor.take(of_column) + crossed * factor.take(of_row)
-        return jacobian.take(self.free, axis=1)
-
-    def local(self, rule: Any, order: int, point: np.ndarray) -> Local:
-        theta, factor = self._expanded(point)
-        result = self.likelihood.evaluate(rule, order, theta, self.nodes)
-        if not np.isfinite(result.value + result.gradient.sum()):
-            return Local(-np.inf, point * np.nan, np.array(np.nan))
-        if result.value > self.best - self.noise:
-            # Nodes that chase a posterior with two modes never settle, so near the top they are left alone.
-            self.adaptations = 0 if result.value > self.best + self.noise else self.adaptations + 1
-            self.nodes = result.nodes if self.adaptations < 4 else self.nodes
-            self.latest, self.best = point, max(self.best, float(result.value))
-        jacobian = self._jacobian(factor)
-        hessian = result.hessian
+    def evaluate(self, rule: Rule, order: Order, point: np.ndarray) -> Local[Evaluation]:
+        """Equation 20. At order 1 the Hessian is empty."""
+        evaluation = self.likelihood.evaluate(rule, order, self.coordinates.theta(point), self.nodes)
+        value, gradient = float(evaluation.totals.value), np.asarray(evaluation.totals.gradient)
+        hessian = np.zeros((0, 0))
+        if not np.isfinite(value + gradient.sum()):
+            return Local(-np.inf, point * np.nan, hessian, evaluation)
+        self._follow(point, value, evaluation.by_subject.nodes)
+        jacobian = self.coordinates.jacobian(point)
         if order == 2:
-            slopes, bend = self._matrix(result.gradient[self.span]), np.zeros_like(hessian)
-            same_column = self.columns[:, None] == self.columns
-            bend[self.span, self.span] = (slopes + slopes.T)[self.rows[:, None], self.rows] * same_column
-            hessian = jacobian.T @ hessian @ jacobian + bend.take(self.free, 0).take(self.free, 1)
-        return Local(float(result.value), result.gradient @ jacobian, hessian, result)
+            hessian = jacobian.T @ evaluation.totals.hessian @ jacobian + self.coordinates.bending(gradient)
+        return Local(value, gradient @ jacobian, hessian, evaluation)
 
-    def climb(self, rule: Any, point: np.ndarray) -> tuple[np.ndarray, Local, np.ndarray]:
-        """The maximum under one rule, the curvature there, and which SDs are zero.
+    def _follow(self, point: np.ndarray, value: float, nodes: Nodes) -> None:
+        if value <= self._highest - self.noise:
+            return
+        self._adaptations = 0 if value > self._highest + self.noise else self._adaptations + 1
+        if self._adaptations < MAX_ADAPTATIONS:
+            self.nodes = nodes
+        self.latest = point
+        self._highest = max(self._highest, value)
 
-        Newton's method converges quadratically, so its last step needs no evaluation. Near a boundary it is
-        slower, and may be at a saddle, so it must go on.
-        """
-        self.best, self.adaptations = -np.inf, 0
-        for tolerance in (min(0.0025 * np.sqrt(self.likelihood.subjects), 0.3), 1e-3):
-            point, here = maximise(lambda x: self.local(rule, 2, x), point, tolerance, 150, noise=self.noise)
-            inverse, curved = _inverse(-here.hessian)
-            if curved and (np.abs(point) > 4 * np.sqrt(np.diag(inverse)))[self.signless].all():
-                break
+    def climb(self, rule: Rule) -> _Top:
+        self._highest = -np.inf
+        self._adaptations = 0
+        signless = self.coordinates.signless
+        tolerance = min(NEGLIGIBLE_STEP * np.sqrt(self.likelihood.subjects), LONGEST_NEGLIGIBLE_STEP)
+        point, here = self._newton(rule, self.point, tolerance)
+        inverse, is_curved = inverse_where_curved(-here.hessian)
+        if not is_curved or (np.abs(point) <= NEAR_BOUNDARY * np.sqrt(np.diag(inverse)))[signless].any():
+            point, here = self._newton(rule, point, BOUNDARY_STEP)
+            inverse, _ = inverse_where_curved(-here.hessian)
+
         step = inverse @ here.gradient
-        point = point + step
-        zero = self.signless & (np.abs(point) * np.sqrt(np.abs(np.diag(here.hessian))) < MAX_MOVE)
-        return point, here._replace(value=here.value + here.gradient @ step / 2), zero
+        self.point = point = point + step
+        zero = signless & (np.abs(point) * np.sqrt(np.abs(np.diag(here.hessian))) < MAX_MOVE)
+        value = here.value + here.gradient @ step / 2
+        return _Top(point, value, here, self._covariance(point, here, zero), zero)
 
-    def covariance(self, point: np.ndarray, here: Local, singular: bool) -> np.ndarray:
+    def _newton(
+        self, rule: Rule, start: np.ndarray, tolerance: float
+    ) -> tuple[np.ndarray, Local[Evaluation]]:
+        try:
+            return maximise(
+                lambda x: self.evaluate(rule, 2, x), start, tolerance, MAX_STEPS, noise=self.noise
+            )
+        except Stalled:  # a finer rule can go on from here
+            self.point = self.latest
+            raise
+
+    def compare(self, top: _Top, finer: Rule) -> _Gap:
+        there = self.evaluate(finer, 1, top.point)
+        if not np.isfinite(there.value):
+            raise FitError("the likelihood is not finite under a finer quadrature rule")
+        step = ascent_step(there.gradient, top.near.hessian)
+        move = float(np.sqrt(there.gradient @ step))
+        curvature_changes = np.abs(there.extra.totals.probe - top.near.extra.totals.probe)
+        se_changes = curvature_changes * top.covariance.diagonal()[self.likelihood.probed] / 2
+
+        subjects = self.likelihood.subjects
+        is_far = move > max(SAME_CURVATURE * np.sqrt(subjects), MAX_MOVE)
+        same_value = abs(there.value - top.value) < MAX_VALUE_CHANGE * max(1, subjects / VALUE_SUBJECTS)
+        return _Gap(
+            there,
+            step,
+            move,
+            changes_curvature=is_far or se_changes.max(initial=0) > MAX_SE_CHANGE,
+            is_negligible=move < MAX_MOVE and same_value,
+        )
+
+    def _covariance(self, point: np.ndarray, here: Local[Evaluation], zero: np.ndarray) -> np.ndarray:
         """At a singular matrix the information about its own entries, if there is some, gives wider and
         better intervals than the factor's, which takes the singularity as known."""
-        free = self.free[:, None], self.free
-        inverse, full_rank = _inverse(-here.extra.hessian[free])
-        if full_rank:
-            covariance = np.zeros((len(self.fixed),) * 2)
+        hessian = np.asarray(here.extra.totals.hessian)
+        free = self.coordinates.free[:, None], self.coordinates.free
+        inverse, is_curved = inverse_where_curved(-hessian[free])
+        if is_curved:
+            covariance = np.zeros_like(hessian)
             covariance[free] = inverse
             return covariance
-        if not singular:
+        if not zero.any():
             raise FitError("the information matrix is singular: these data do not identify every parameter")
-        jacobian = self._jacobian(self._expanded(point)[1])
-        return jacobian @ _inverse(-here.hessian)[0] @ jacobian.T
+        jacobian = self.coordinates.jacobian(point)
+        return jacobian @ inverse_where_curved(-here.hessian)[0] @ jacobian.T
 
-    def settled(
-        self, covariance: np.ndarray, point: np.ndarray, rules: Sequence, singular: bool
-    ) -> np.ndarray:
+    def settled_covariance(self, top: _Top, rules: Sequence[Rule]) -> np.ndarray:
         """The covariance under ever finer rules, until the SEs stop changing."""
+        covariance = top.covariance
         with suppress(FitError):  # a nearly flat direction may lose its curvature
             for rule in rules:
-                before, covariance = covariance, self.covariance(point, self.local(rule, 2, point), singular)
-                if np.allclose(np.diag(covariance), np.diag(before), rtol=2 * MAX_SE_CHANGE, atol=0):
+                before = covariance
+                here = self.evaluate(rule, 2, top.point)
+                if not np.isfinite(here.value):
+                    break
+                covariance = self._covariance(top.point, here, top.zero)
+                if np.allclose(covariance.diagonal(), before.diagonal(), rtol=2 * MAX_SE_CHANGE, atol=0):
                     break
         return covariance
-
-
-@cache
-def _triangle(entries: int) -> tuple[np.ndarray, ...]:
-    return np.tril_indices(int(np.sqrt(2 * entries)))
-
-
-@cache
-def _jacobian_pattern(entries: int) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
-    """d(LL')[a, b] / dL[c, d] is L[b, d] if a = c, plus L[a, d] if b = c: the masks and flat places."""
-    c, d = _triangle(entries)
-    a, b, size = c[:, None], d[:, None], c[-1] + 1
-    return (1.0 * (a == c), b * size + d), (1.0 * (b == c), a * size + d)
-
-
-def _inverse(information: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The inverse over the directions of positive curvature, and whether that is all of them."""
-    if (inverse := solve_positive(information, np.eye(len(information)))) is not None:
-        return inverse, True
-    curvature, directions = np.linalg.eigh(information)
-    curved = curvature > 1e-11 * curvature[-1]
-    return directions[:, curved] / curvature[curved] @ directions[:, curved].T, bool(curved.all())

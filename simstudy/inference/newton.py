@@ -2,28 +2,127 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
 from simstudy.contract import FitError
 
+Extra = TypeVar("Extra")
+
+SMALLEST_PIVOT = 1e-4  # beside the largest, in a Cholesky factor that is safe to solve with
+FLAT = 1e-11  # a curvature this small beside the largest is none
+LEAST_CURVATURE = 1e-12  # beside the largest; keeps a step along a flat direction finite
+SUFFICIENT_GAIN = 1e-4  # the share of the promised gain that a step must deliver
+ROUNDING = 1e-13  # of a function's value, as a share
+SHORTENING = 3
+MAX_SHORTENINGS = 30
+# These apply where the value is only good to within some noise.
+PATIENCE = 4  # steps without progress, or shortenings of a step that is lost in the noise
+LEAST_GAIN = 1e-6  # as a share of the noise; progress is this, or a squared distance down to `NEARER`
+NEARER = 0.9
+LOST_IN_NOISE = 0.01  # a promised gain, as a share of the noise
+
 
 class Stalled(FitError):
     """The function's value and its gradient disagree."""
 
 
-class Local(NamedTuple):
+class Local(NamedTuple, Generic[Extra]):
     """A function's value and derivatives at one point, and whatever else came out of computing them."""
 
     value: float
     gradient: np.ndarray
     hessian: np.ndarray
-    extra: Any = None
+    extra: Extra
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.value + self.gradient.sum() + self.hessian.sum())
 
 
-def solve_positive(matrix: np.ndarray, right: np.ndarray) -> np.ndarray | None:
+def maximise(
+    evaluate: Callable[[np.ndarray], Local[Extra]],
+    start: np.ndarray,
+    tolerance: float = 1e-4,
+    max_steps: int = 200,
+    max_move: float = 2.0,
+    noise: float = 0.0,
+) -> tuple[np.ndarray, Local[Extra]]:
+    """The maximum, and the function there. Parameters should be of order one.
+
+    It stops when the next step would move no combination of parameters by more than `tolerance` SEs.
+    """
+    point, here = start, evaluate(start)
+    if not here.is_finite:
+        raise FitError("the likelihood is not finite at the starting values")
+    highest, nearest, idle = -np.inf, np.inf, 0
+    for _ in range(max_steps):
+        step = ascent_step(here.gradient, here.hessian)
+        squared_distance = here.gradient @ step
+        if squared_distance < tolerance**2:
+            return point, here
+
+        progressed = here.value > highest + LEAST_GAIN * noise or squared_distance < NEARER * nearest
+        idle = 0 if progressed else idle + 1
+        if noise and idle > PATIENCE:
+            raise Stalled("the search goes round in circles")
+        highest = max(highest, here.value)
+        nearest = min(nearest, squared_distance)
+
+        step *= min(1.0, max_move / np.abs(step).max())
+        point, here = _line_search(evaluate, point, here, step, squared_distance, noise)
+    raise FitError(f"no convergence in {max_steps} Newton steps")
+
+
+def _line_search(
+    evaluate: Callable[[np.ndarray], Local[Extra]],
+    point: np.ndarray,
+    here: Local[Extra],
+    step: np.ndarray,
+    squared_distance: float,
+    noise: float,
+) -> tuple[np.ndarray, Local[Extra]]:
+    """Shorten the step until it gains enough, or halves the gradient and loses no more than the noise."""
+    for tries in range(1, MAX_SHORTENINGS + 1):
+        there = evaluate(point + step)
+        gain = there.value - here.value if there.is_finite else -np.inf
+        promised = here.gradient @ step
+        if gain >= SUFFICIENT_GAIN * promised - ROUNDING * abs(here.value):
+            return point + step, there
+        if (
+            gain > -noise
+            and there.gradient @ ascent_step(there.gradient, here.hessian) < squared_distance / 4
+        ):
+            return point + step, there
+        if tries >= PATIENCE and promised < LOST_IN_NOISE * noise:
+            break
+        step = step / SHORTENING
+    raise Stalled("no step raises the likelihood, yet its gradient is not zero")
+
+
+def ascent_step(gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """Newton's step, with any curvature of the wrong sign reversed so that the step climbs."""
+    step = _solve_positive(-hessian, gradient)
+    if step is not None:
+        return step
+    curvature, directions = np.linalg.eigh(-hessian)
+    floor = LEAST_CURVATURE * np.abs(curvature).max() + np.finfo(float).tiny
+    return directions @ (gradient @ directions / np.maximum(np.abs(curvature), floor))
+
+
+def inverse_where_curved(information: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The inverse over the directions of positive curvature, and whether that is all of them."""
+    inverse = _solve_positive(information, np.eye(len(information)))
+    if inverse is not None:
+        return inverse, True
+    curvature, directions = np.linalg.eigh(information)
+    curved = curvature > FLAT * curvature[-1]
+    return directions[:, curved] / curvature[curved] @ directions[:, curved].T, bool(curved.all())
+
+
+def _solve_positive(matrix: np.ndarray, right: np.ndarray) -> np.ndarray | None:
     """The solution, if the matrix is positive definite and far from singular.
 
     LAPACK is called directly, since NumPy's checks cost more than so small a system does.
@@ -32,59 +131,4 @@ def solve_positive(matrix: np.ndarray, right: np.ndarray) -> np.ndarray | None:
         return right
     factor, solution, failed = dposv(matrix, right)
     pivots = factor.diagonal().tolist()
-    return solution if not failed and min(pivots) > 1e-4 * max(pivots) else None
-
-
-def ascent_step(gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-    """Newton's step, with any curvature of the wrong sign reversed so that the step climbs."""
-    if (step := solve_positive(-hessian, gradient)) is not None:
-        return step
-    curvature, directions = np.linalg.eigh(-hessian)
-    curvature = np.maximum(np.abs(curvature), 1e-12 * np.abs(curvature).max() + 1e-300)
-    return directions @ (gradient @ directions / curvature)
-
-
-def maximise(
-    evaluate: Callable[[np.ndarray], Local],
-    start: np.ndarray,
-    tolerance: float = 1e-4,
-    max_steps: int = 200,
-    max_move: float = 2.0,
-    noise: float = 0.0,
-) -> tuple[np.ndarray, Local]:
-    """The maximum, and the function there. Parameters should be of order one.
-
-    It stops when the next step would move no combination of parameters by more than `tolerance` SEs.
-    Where the value is only good to within `noise`, a step also counts as progress if it halves the gradient.
-    """
-    point, here = start, evaluate(start)
-    if not _finite(here):
-        raise FitError("the likelihood is not finite at the starting values")
-    highest, nearest, idle = -np.inf, np.inf, 0
-    for _ in range(max_steps):
-        step = ascent_step(here.gradient, here.hessian)
-        distance = here.gradient @ step
-        if distance < tolerance**2:
-            return point, here
-        idle = 0 if here.value > highest + noise / 1e6 or distance < 0.9 * nearest else idle + 1
-        highest, nearest = max(highest, here.value), min(nearest, distance)
-        if noise and idle > 4:
-            raise Stalled("the search goes round in circles")
-        step *= min(1.0, max_move / np.abs(step).max())
-        rounding = 1e-13 * abs(here.value)
-        for shortenings in range(30):
-            there = evaluate(point + step)
-            gain = there.value - here.value if _finite(there) else -np.inf
-            if gain >= 1e-4 * (here.gradient @ step) - rounding:
-                break
-            if gain > -noise and there.gradient @ ascent_step(there.gradient, here.hessian) < distance / 4:
-                break
-            if shortenings == 29 or (shortenings >= 3 and here.gradient @ step < noise / 100):
-                raise Stalled("no step raises the likelihood, yet its gradient is not zero")
-            step /= 3
-        point, here = point + step, there
-    raise FitError(f"no convergence in {max_steps} Newton steps")
-
-
-def _finite(local: Local) -> bool:
-    return math.isfinite(local.value + local.gradient.sum() + local.hessian.sum())
+    return solution if not failed and min(pivots) > SMALLEST_PIVOT * max(pivots) else None

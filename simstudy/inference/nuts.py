@@ -3,9 +3,9 @@
 The whole sampler is one compiled function of the data, so a thousand fits compile once.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,31 +14,40 @@ from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.distributions.constraints import real
-from numpyro.infer.hmc import hmc
+from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
+from simstudy.inference.arrays import Array
 from simstudy.inference.compiled import call
+from simstudy.inference.settings import Sampling
+
+Arguments = TypeVar("Arguments", contravariant=True)
+Sites = Mapping[str, np.ndarray]
 
 #: Thinning and target acceptance when the first attempt fails the diagnostics.
-_RETRIES = ((2, 0.95), (6, 0.99))
+RETRIES = ((2, 0.95), (6, 0.99))
+OLD_METRIC_SHARE = 0.1  # in a retry's metric, which keeps it positive definite
+LEAST_CURVATURE = 1e-12
+# These are in units of the posterior's SDs, as the metric gives them.
+START_SD = 0.5
+FIRST_STEP = 0.5
+MAX_TREE_DEPTH = 8
 
 
-class Model(Protocol):
-    """A hashable NumPyro model with a deterministic site `theta`, on which its likelihood depends."""
+class Model(Hashable, Protocol[Arguments]):
+    """A NumPyro model with a deterministic site `theta`, on which its likelihood depends."""
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
+    def __call__(self, arguments: Arguments, /) -> None: ...
 
-    def prior(self, *arguments: Any, **keywords: Any) -> Any:
+    def prior(self, arguments: Arguments, /) -> jax.Array:
         """The model without its likelihood."""
 
 
 class Chains(NamedTuple):
-    """Draws, by chain."""
-
-    theta: Any
-    log_likelihood: Any
-    diverging: Any
-    position: Any  # unconstrained
+    theta: Annotated[Array, "chains draws parameters"]
+    log_likelihood: Annotated[Array, "chains draws"]
+    diverging: Annotated[Array, "chains draws"]
+    position: Annotated[Array, "chains draws unconstrained"]
 
 
 class Posterior(NamedTuple):
@@ -49,66 +58,68 @@ class Posterior(NamedTuple):
 
 
 def sample(
-    model: Model,
-    arguments: tuple,
-    start: Mapping[str, np.ndarray],
+    model: Model[Arguments],
+    arguments: Arguments,
+    start: Sites,
     information: np.ndarray,
     watched: Callable[[np.ndarray], np.ndarray],
-    settings: Mapping[str, Any],
+    settings: Sampling,
     rng: np.random.Generator,
 ) -> Posterior:
-    """Sample `model(*arguments)`.
+    """Sample `model(arguments)`.
 
     `start` gives its sites, and `information` is the likelihood's curvature there, in `theta`. Diagnostics
     cover `watched(theta)`. A failed attempt is repeated more slowly, with the metric that its draws suggest.
     """
     origin, root = call(_metric, (model,), arguments, start, information)
-    static = (model, settings["warmup"], settings["draws"])
-    for thinning, acceptance in ((1, settings["target_acceptance"]), *_RETRIES):
-        keys = rng.integers(2**32, size=(settings["chains"], 2), dtype=np.uint32)
-        acceptance = max(acceptance, settings["target_acceptance"])
+    static = (model, settings.warmup, settings.draws)
+    for thinning, acceptance in ((1, settings.target_acceptance), *RETRIES):
+        keys = rng.integers(2**32, size=(settings.chains, 2), dtype=np.uint32)
+        acceptance = max(acceptance, settings.target_acceptance)
         tuning = (np.int64(thinning), np.float64(acceptance))
         chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning, cost=thinning)
         ess, diagnostics, faults = _diagnose(watched(chains.theta), chains.diverging, settings)
         if not faults:
             break
         positions = chains.position.reshape(-1, len(origin))
-        origin, root = np.median(positions, 0), np.linalg.cholesky(np.cov(positions.T) + root @ root.T / 10)
+        origin = np.median(positions, axis=0)
+        root = np.linalg.cholesky(np.cov(positions.T) + OLD_METRIC_SHARE * root @ root.T)
     return Posterior(chains, ess, diagnostics | {"thinning": thinning}, faults)
 
 
-def _diagnose(
-    draws: np.ndarray, diverging: np.ndarray, settings: Mapping[str, Any]
-) -> tuple[np.ndarray, dict, list[str]]:
+def _diagnose(draws: np.ndarray, diverging: Array, settings: Sampling) -> tuple[np.ndarray, dict, list[str]]:
     with np.errstate(all="ignore"):
-        r_hat, each = float(split_gelman_rubin(draws).max()), np.abs(effective_sample_size(draws))
+        r_hat = float(split_gelman_rubin(draws).max())
+        each = np.abs(effective_sample_size(draws))
     ess = float(each.min())
     divergences = int(diverging.sum())
-    checks = {
-        f"split R-hat is above {settings['max_r_hat']}": r_hat <= settings["max_r_hat"],
-        f"the effective sample size is below {settings['min_ess']}": ess >= settings["min_ess"],
-        f"over {settings['max_divergent']:.0%} of draws diverged": diverging.mean()
-        <= settings["max_divergent"],
-    }
-    faults = [fault for fault, passed in checks.items() if not passed]
+    faults = []
+    if not r_hat <= settings.max_r_hat:  # NaN fails too
+        faults.append(f"split R-hat is above {settings.max_r_hat}")
+    if not ess >= settings.min_ess:
+        faults.append(f"the effective sample size is below {settings.min_ess}")
+    if diverging.mean() > settings.max_divergent:
+        faults.append(f"over {settings.max_divergent:.0%} of draws diverged")
     return each, {"r_hat": r_hat, "ess": ess, "divergences": divergences}, faults
 
 
-def _unconstrained(model: Model, arguments: tuple, start: Mapping) -> tuple[jax.Array, Callable]:
-    return ravel_pytree(unconstrain_fn(model.prior, arguments, {}, start))
+def _unconstrained(model: Model[Arguments], arguments: Arguments, start: Sites) -> tuple[jax.Array, Callable]:
+    return ravel_pytree(unconstrain_fn(model.prior, (arguments,), {}, start))
 
 
-def _theta(model: Model, arguments: tuple, sites: Mapping) -> jax.Array:
-    return constrain_fn(model.prior, arguments, {}, sites, return_deterministic=True)["theta"]
+def _theta(model: Model[Arguments], arguments: Arguments, sites: Sites) -> jax.Array:
+    return constrain_fn(model.prior, (arguments,), {}, sites, return_deterministic=True)["theta"]
 
 
-def _metric(model: Model, arguments: tuple, start: Mapping, information: jax.Array) -> tuple[jax.Array, ...]:
+def _metric(
+    model: Model[Arguments], arguments: Arguments, start: Sites, information: jax.Array
+) -> tuple[jax.Array, ...]:
     """The unconstrained start, and a square root of the posterior covariance that the curvature implies."""
     origin, unravel = _unconstrained(model, arguments, start)
     jacobian = jax.jacfwd(lambda x: _theta(model, arguments, unravel(x)))(origin)
-    prior = jax.hessian(lambda x: potential_energy(model.prior, arguments, {}, unravel(x)))(origin)
+    prior = jax.hessian(lambda x: potential_energy(model.prior, (arguments,), {}, unravel(x)))(origin)
     # Where a bounded parameter nears its bound the likelihood is flat, and the posterior's scale is one.
-    sites = handlers.trace(handlers.substitute(model.prior, start)).get_trace(*arguments)
+    sites = handlers.trace(handlers.substitute(model.prior, start)).get_trace(arguments)
     bounded = {
         name: jnp.full_like(x, getattr(sites[name]["fn"].support, "base_constraint", None) is not real)
         for name, x in unravel(origin).items()
@@ -116,15 +127,15 @@ def _metric(model: Model, arguments: tuple, start: Mapping, information: jax.Arr
     precision = jacobian.T @ information @ jacobian + prior + jnp.diag(ravel_pytree(bounded)[0])
     scale = 1 / jnp.sqrt(jnp.abs(jnp.diag(precision)))
     curvature, directions = jnp.linalg.eigh(precision * scale * scale[:, None])
-    return origin, scale[:, None] * directions / jnp.sqrt(jnp.maximum(jnp.abs(curvature), 1e-12))
+    return origin, scale[:, None] * directions / jnp.sqrt(jnp.maximum(jnp.abs(curvature), LEAST_CURVATURE))
 
 
 def _run_chains(
-    model: Model,
+    model: Model[Arguments],
     warmup: int,
     draws: int,
-    arguments: tuple,
-    start: Mapping,
+    arguments: Arguments,
+    start: Sites,
     origin: jax.Array,
     root: jax.Array,
     keys: jax.Array,
@@ -134,11 +145,11 @@ def _run_chains(
     unravel = _unconstrained(model, arguments, start)[1]
 
     def potential(density: Callable, whitened: jax.Array) -> jax.Array:
-        return potential_energy(density, arguments, {}, unravel(origin + root @ whitened))
+        return potential_energy(density, (arguments,), {}, unravel(origin + root @ whitened))
 
     initial, transition = hmc(partial(potential, model), algo="NUTS")
 
-    def advance(state: Any, _: None) -> tuple[Any, tuple]:
+    def advance(state: HMCState, _: None) -> tuple[HMCState, tuple]:
         state = jax.lax.fori_loop(0, thinning, lambda _, state: transition(state), state)
         return state, (state.z, state.potential_energy, state.diverging)
 
@@ -150,12 +161,12 @@ def _run_chains(
     def chain(key: jax.Array) -> Chains:
         first, rest = jax.random.split(jax.random.wrap_key_data(key))
         state = initial(
-            jax.random.normal(first, origin.shape) / 2,
+            START_SD * jax.random.normal(first, origin.shape),
             warmup,
-            step_size=0.5,
+            step_size=FIRST_STEP,
             adapt_mass_matrix=False,
             target_accept_prob=acceptance,
-            max_tree_depth=8,
+            max_tree_depth=MAX_TREE_DEPTH,
             rng_key=rest,
         )
         history = jax.lax.scan(advance, state, length=warmup + draws)[1]

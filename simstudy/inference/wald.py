@@ -1,7 +1,8 @@
 """Wald inference: the delta method, intervals on a suitable scale, and joint tests."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import cache
 from statistics import NormalDist
 from typing import Literal
 
@@ -9,44 +10,46 @@ import numpy as np
 
 from simstudy.contract import Estimate
 
-Kind = Literal["coefficient", "positive", "correlation"]
+Scale = Literal["coefficient", "positive", "correlation"]
+
+COMPLEX_STEP = 1e-100
+WIDEST_LOG_INTERVAL = 100.0  # keeps a limit finite
+PERFECT_CORRELATION = 1 - 1e-9
 
 
 def delta_method(
     function: Callable[[np.ndarray], np.ndarray], point: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The value and Jacobian of a NumPy function of rows of points, exactly, by complex steps."""
-    tiny = 1e-100
+    directions = np.eye(len(point) + 1, len(point), k=-1)
     with np.errstate(all="ignore"):
-        values = function(point + 1j * tiny * np.vstack([np.zeros(len(point)), np.eye(len(point))]))
-    return values[0].real, values[1:].imag.T / tiny
+        values = function(point + 1j * COMPLEX_STEP * directions)
+    return values[0].real, values[1:].imag.T / COMPLEX_STEP
 
 
-def wald_estimates(
-    kinds: Mapping[str, Kind], values: np.ndarray, variances: np.ndarray, level: float
-) -> dict[str, Estimate]:
-    """Intervals are on the log scale for what must be positive, and on Fisher's for correlations.
+def wald_estimate(scale: Scale, value: float, variance: float, level: float) -> Estimate:
+    """The interval is on the log scale for what must be positive, and on Fisher's for a correlation.
 
-    An estimate on its boundary has no SE and no interval. One that is undefined is left out.
+    An estimate on its boundary has no SE and no interval.
     """
-    z, estimates = NormalDist().inv_cdf((1 + level) / 2), {}
-    for (name, kind), value, variance in zip(kinds.items(), values.tolist(), variances.tolist(), strict=True):
-        se = math.sqrt(variance) if variance >= 0 else math.nan
-        if math.isnan(value):
-            continue
-        if kind == "coefficient":
-            estimates[name] = Estimate(value, se)
-        elif kind == "positive" and value > 0:
-            factor = math.exp(min(z * se / value, 100))
-            estimates[name] = Estimate(value, se, value / factor, value * factor, math.nan)
-        elif kind == "correlation" and abs(value) < 1 - 1e-9:
-            centre, fisher_se = math.atanh(value), se / (1 - value**2)
-            lower, upper = math.tanh(centre - z * fisher_se), math.tanh(centre + z * fisher_se)
-            p_value = math.erfc(abs(centre) / fisher_se / math.sqrt(2)) if fisher_se else math.nan
-            estimates[name] = Estimate(value, se, lower, upper, p_value)
-        else:
-            estimates[name] = Estimate(float(round(value)))
-    return estimates
+    se = math.sqrt(variance) if variance >= 0 else math.nan
+    if scale == "coefficient":
+        return Estimate(value, se)
+    z = _critical_value(level)
+    if scale == "positive" and value > 0:
+        factor = math.exp(min(z * se / value, WIDEST_LOG_INTERVAL))
+        return Estimate(value, se, value / factor, value * factor, math.nan)
+    if scale == "correlation" and abs(value) < PERFECT_CORRELATION:
+        centre = math.atanh(value)
+        spread = se / (1 - value**2)
+        p_value = math.erfc(abs(centre) / spread / math.sqrt(2)) if spread else math.nan
+        return Estimate(value, se, math.tanh(centre - z * spread), math.tanh(centre + z * spread), p_value)
+    return Estimate(float(round(value)))
+
+
+@cache
+def _critical_value(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def wald_test(values: np.ndarray, covariance: np.ndarray) -> tuple[float, float]:

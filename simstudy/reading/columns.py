@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.data.formulas import MAX_LEVELS, Use, quoted
+from simstudy.data.designs import MAX_LEVELS
+from simstudy.data.formulas import Use, quoted
 from simstudy.data.wording import as_typed, count, first_few
 from simstudy.reading import cells
 from simstudy.reading.codes import refuse_codes

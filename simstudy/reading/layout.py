@@ -76,10 +76,9 @@ class Names:
     def user(self, column: str) -> str:
         return self.outward.get(column, column)
 
-    def parameter(self, name: str) -> str:
-        """`beta[time]` as `beta[year]`."""
-        stem, bracket, terms = name.partition("[")
-        return stem + bracket + self._pattern.sub(lambda match: self.user(match[0]), terms) if terms else name
+    def term(self, term: str) -> str:
+        """`age:time` as `age:year`."""
+        return self._pattern.sub(lambda match: self.user(match[0]), term)
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from simstudy.contract import InputError
-from simstudy.data.formulas import transformed
+from simstudy.data.designs import transformed
 from simstudy.data.wording import as_typed, first_few
 from simstudy.reading import columns
 from simstudy.reading.tables import Tables

@@ -23,7 +23,7 @@ from simstudy.resources import PACKAGE
 from simstudy.sources import Snapshot
 from simstudy.study.shipping import recipe
 
-_STATISTICS = ("ambulatory", "data", "dgp", "estimators", "inference", "models", "reading")
+_STATISTICS = ("ambulatory", "data", "dgp", "estimators", "inference", "joint", "reading")
 _STATISTICS_LIBRARIES = ("formulaic", "jax", "jaxlib", "lifelines", "numpyro", "scipy")
 _CLASS_BOOKKEEPING = {
     "__dict__",

@@ -188,7 +188,16 @@ class Multimarker(BruteForce):
 def parameters(fit):
     """A fit's estimates, with a piecewise baseline's log hazards."""
     values = {name: each.estimate for name, each in fit.estimates.items() if each.estimate is not None}
-    return values | {f"log_hazard[{k}]": np.log(h) for k, h in enumerate(fit.details.get("hazards", ()))}
+    if cuts(fit) is None:
+        return values
+    stated = fit.models[0].values()
+    log_hazards = [stated[each] for each in fit.models[0].model.causes[0].baseline.parameters()]
+    return values | {f"log_hazard[{k}]": log_hazards[k] for k in range(len(cuts(fit)) + 1)}
+
+
+def cuts(fit):
+    """Those of a piecewise baseline, or None."""
+    return np.unique(fit.models[0].knots()[0])[1:-1] if "intervals" in fit.diagnostics else None
 
 
 def derivatives(function, at, steps):

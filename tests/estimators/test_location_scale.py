@@ -1,13 +1,12 @@
 """LMM1-2 and JM1-2 by maximum likelihood."""
 
 import copy
-import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from estimators.cohorts import changed, from_reference, one_marker, resampled
-from estimators.oracles import LocationScale, assert_matches, assert_maximises, pairs, parameters
+from estimators.cohorts import changed, one_marker, reference, resampled
+from estimators.oracles import LocationScale, assert_matches, assert_maximises, cuts, pairs, parameters
 from hypothesis import given
 from hypothesis import strategies as st
 from lifelines import CoxPHFitter
@@ -29,9 +28,9 @@ STRONG = {"truncate": True, "alpha_0": 0.08, "alpha_sigma": 0.25, "event_rate": 
 
 
 @pytest.mark.parametrize("name", ["variability", "variability_strong"])
-def test_jm2_matches_the_reference_fit(reference, name):
-    expected = json.loads((reference / f"{name}.json").read_text())["jm2_maximum_likelihood"]
-    fit = joint_model(from_reference(reference, name))
+def test_jm2_matches_the_reference_fit(name):
+    data, fits = reference(name)
+    fit, expected = joint_model(data), fits["jm2_maximum_likelihood"]
     assert_matches(fit, {name: (x["estimate"], x["se"]) for name, x in expected["parameters"].items()})
     assert fit.log_likelihood == pytest.approx(expected["log_likelihood"], abs=0.05)
 
@@ -42,8 +41,8 @@ def test_the_joint_model_maximises_the_brute_force_likelihood(correlated, settin
     fit = joint_model(data, correlated=correlated)
     at, events = parameters(fit), data.subjects.query("event == 1").event_time
     assert ("rho" in at) == correlated
-    assert fit.details["cuts"] == pytest.approx(np.quantile(events, np.arange(1, 15) / 15))
-    oracle = LocationScale(data, cuts=fit.details["cuts"]).place(at, 7, 31)
+    assert cuts(fit) == pytest.approx(np.quantile(events, np.arange(1, 15) / 15))
+    oracle = LocationScale(data, cuts=cuts(fit)).place(at, 7, 31)
     assert_maximises(fit, oracle, at)
     assert fit.subjects["level"] == pytest.approx(oracle.posterior_mean(at, "level"), abs=0.1)
     assert fit.subjects["sigma"] == pytest.approx(oracle.posterior_mean(at, "log_sigma", np.exp), rel=0.01)
@@ -72,7 +71,7 @@ def test_subjects_with_no_measurement_or_one_are_kept_unless_a_minimum_is_set():
     fit = joint_model(data)
     at = parameters(fit)
     assert fit.diagnostics["n_subjects"] == 300
-    oracle = LocationScale(data, cuts=fit.details["cuts"]).place(at, 7, 31)
+    oracle = LocationScale(data, cuts=cuts(fit)).place(at, 7, 31)
     assert fit.log_likelihood == pytest.approx(oracle(at), abs=0.05)
     enough = (data.visits.groupby("id").sbp.count() >= 3).to_numpy()
     fit = joint_model(data, min_measurements=3)
@@ -85,9 +84,9 @@ def test_tied_event_times_merge_intervals():
     data = changed(data, event_time=4 * np.ceil(data.subject_columns["event_time"] / 4))
     fit = joint_model(data)
     at = parameters(fit)
-    assert fit.diagnostics["intervals"] == len(fit.details["hazards"]) <= 5
+    assert fit.diagnostics["intervals"] == len(cuts(fit)) + 1 <= 5
     assert fit.diagnostics["aic"] == pytest.approx(2 * len(at) - 2 * fit.log_likelihood)
-    assert_maximises(fit, LocationScale(data, cuts=fit.details["cuts"]).place(at, 7, 31), at)
+    assert_maximises(fit, LocationScale(data, cuts=cuts(fit)).place(at, 7, 31), at)
 
 
 @pytest.mark.slow

@@ -1,11 +1,10 @@
 """`full`, `pairwise` and `separate` by maximum likelihood."""
 
 import itertools
-import json
 
 import numpy as np
 import pytest
-from estimators.cohorts import changed, from_reference, markers, only, resampled
+from estimators.cohorts import changed, markers, only, pbc, resampled
 from estimators.oracles import Multimarker, assert_matches, assert_maximises, pairs, parameters
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,11 +29,20 @@ def survival_part(fit):
     return {name for name in fit.estimates if name.startswith(("xi", "theta", "alpha"))}
 
 
-def test_separate_matches_the_r_package_jm(reference):
-    expected = json.loads((reference / "pbc.json").read_text())["R_package_JM_1.5-2"]
-    fit = separate(from_reference(reference, "pbc", "log_bili"), hazard="age")
-    assert_matches(fit, {name: (x["estimate"], x["se"]) for name, x in expected["parameters"].items()})
-    assert fit.log_likelihood == pytest.approx(expected["log_likelihood"], abs=0.05)
+def test_separate_matches_the_r_package_jm():
+    """The estimates and SEs are those of JM 1.5-2."""
+    expected = {
+        "beta[log_bili,Intercept]": (0.791754, 0.0607527),
+        "sigma[log_bili]": (0.563544, 0.00984668),
+        "d[log_bili]": (1.034488, 0.0450193),
+        "xi[log_bili,Intercept]": (4.606870, 0.330481),
+        "xi[log_bili,age]": (-0.0402329, 0.00567139),
+        "theta[log_bili]": (-0.874126, 0.0741405),
+        "alpha[log_bili]": (1.530305, 0.108714),
+    }
+    fit = separate(pbc(), hazard="age")
+    assert_matches(fit, expected)
+    assert fit.log_likelihood == pytest.approx(-2506.1319, abs=0.05)
 
 
 def test_separate_maximises_each_markers_brute_force_likelihood():
@@ -83,7 +91,7 @@ def test_full_maximises_the_brute_force_likelihood(settings, nodes):
 
     shape = "alpha" if "events" in settings else "alpha[y1]"
     slope = np.array([{"theta[y1]": at.get(shape, 1), shape: at["theta[y1]"]}.get(name, 0) for name in at])
-    ratio = fit.details["log_hazard_ratios"]["theta[y1]"]
+    ratio = fit.log_hazard_ratios()["theta[y1]"]
     assert ratio.estimate == pytest.approx(-at.get(shape, 1) * at["theta[y1]"])
     assert ratio.se == pytest.approx(np.sqrt(slope @ covariance @ slope), rel=0.01)
 

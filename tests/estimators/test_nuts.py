@@ -1,10 +1,8 @@
 """Posteriors by NUTS. Unless a test says otherwise, its limits are over four Monte Carlo SEs wide."""
 
-import json
-
 import numpy as np
 import pytest
-from estimators.cohorts import SHORT_CHAINS, SLOPE_MODEL, SLOPES, changed, from_reference, markers, one_marker
+from estimators.cohorts import SHORT_CHAINS, SLOPE_MODEL, SLOPES, changed, markers, one_marker, reference
 from estimators.oracles import assert_matches, pairs
 
 import simstudy
@@ -33,10 +31,11 @@ def data():
     return one_marker(n_subjects=1000, truncate=True).data
 
 
-def test_jm2_agrees_with_jags(reference):
+def test_jm2_agrees_with_jags():
     """With 4000 draws, a false alarm is rarer than 1 in 10,000."""
-    expected = json.loads((reference / "variability.json").read_text())["jm2_jags_posterior"]["parameters"]
-    fits = [pairs(sampled(from_reference(reference, "variability"), seed=seed)) for seed in range(4)]
+    data, theirs = reference("variability")
+    expected = theirs["jm2_jags_posterior"]["parameters"]
+    fits = [pairs(sampled(data, seed=seed)) for seed in range(4)]
     for name, jags in expected.items():
         mean, sd = np.mean([fit[name] for fit in fits], axis=0)
         assert mean == pytest.approx(jags["mean"], abs=0.15 * jags["sd"]), name

@@ -171,7 +171,7 @@ def test_baseline_weibull_agrees_with_lifelines():
         assert_matches(
             fit, expected | {f"alpha[{marker}]": np.exp(log_shape) * np.array([1, se])}, 2e-3, 1e-3
         )
-        ratio = fit.details["log_hazard_ratios"][f"theta[{marker}]"].estimate
+        ratio = fit.log_hazard_ratios()[f"theta[{marker}]"].estimate
         assert ratio == pytest.approx(-np.exp(log_shape) * rows.loc[("lambda_", "y"), "coef"], rel=2e-3)
         total += other.log_likelihood_
     assert fit.log_likelihood == pytest.approx(total, abs=1e-4)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from estimators.cohorts import SLOPE_MODEL, SLOPES, changed, one_marker
-from estimators.oracles import LocationScale, assert_matches, assert_maximises, pairs, parameters
+from estimators.oracles import LocationScale, assert_matches, assert_maximises, cuts, pairs, parameters
 
 from simstudy.contract import as_rows
 from simstudy.estimators.joint import joint_model
@@ -38,7 +38,7 @@ def test_the_joint_model_maximises_the_brute_force_likelihood(settings):
     fit = joint_model(data, **SLOPE_MODEL, **settings)
     at = parameters(fit)
     assert at["alpha_1"] * at["tau_1"] > 0.5
-    oracle = LocationScale(data, cuts=fit.details.get("cuts"), entry=entry, **TERMS).place(at, 5, 25)
+    oracle = LocationScale(data, cuts=cuts(fit), entry=entry, **TERMS).place(at, 5, 25)
     assert fit.diagnostics["n_subjects"] == len(oracle.subjects)
     assert_maximises(fit, oracle, at)
     assert_posterior_means(fit, oracle, at)
@@ -59,13 +59,13 @@ def test_the_fitted_survival_is_the_average_over_subjects_and_effects(settings):
     """Monte Carlo with an SE under 0.0006, so a false alarm is rarer than one in 100,000."""
     data, entry = one_marker(n_subjects=400, **SLOPES).data, settings.get("separation", 0)
     fit = joint_model(data, **SLOPE_MODEL, **settings)
-    at, oracle = parameters(fit), LocationScale(data, cuts=fit.details.get("cuts"), entry=entry, **TERMS)
+    at, oracle = parameters(fit), LocationScale(data, cuts=cuts(fit), entry=entry, **TERMS)
     mean, covariance = oracle.prior(at)
     draws = np.random.default_rng(1).multivariate_normal(np.zeros(3), covariance, (len(mean), 2500))
     risk = np.exp(oracle.log_risk(at, *(draws + mean[:, None]).transpose(2, 0, 1)))
     times = np.array([0.0, 2, 6, 10])
     expected = [np.exp(-cumulative * risk).mean() for cumulative in oracle.baseline(at, entry + times)[1]]
-    assert fit.details["survival"]["sbp"](times) == pytest.approx(expected, abs=0.003)
+    assert fit.models[0].survival(fit.models[0].model.causes[0], times) == pytest.approx(expected, abs=0.003)
 
 
 def test_the_units_of_time_and_of_covariates_change_only_the_scale_of_the_estimates():

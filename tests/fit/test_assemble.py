@@ -219,11 +219,11 @@ def test_users_columns_with_our_names_are_kept_apart():
     assert (own.id.tolist(), own.event.tolist()) == ([1, 2, 3, 4], [1, 0, 1, 0])
     assert own[data.names.inward["event"]].tolist() == [3, 1, 4, 1]
     inward = data.names.inward
-    assert data.names.parameter(f"beta[time:{inward['time']}=full time]") == "beta[year:time=full time]"
+    assert data.names.term(f"time:{inward['time']}=full time") == "year:time=full time"
 
 
 def test_time_in_a_formula_is_the_visit_time_unless_it_is_the_follow_up():
-    assert build(mean="time").names.parameter("beta[time]") == "beta[time]"
+    assert build(mean="time").names.term("time") == "time"
     with pytest.raises(InputError, match=r"time, which is the follow-up time.*visit is year"):
         build(subjects=SUBJECTS.rename(columns={"years": "time"}), event_time=["time"], mean="time")
     both = VISITS.rename(columns={"year": "time"}), SUBJECTS.rename(columns={"years": "time"})

@@ -14,7 +14,7 @@ import pytest
 import simstudy
 from simstudy import Estimate, Fit, FitError, InputError
 from simstudy.cli import main
-from simstudy.cohort_report.survival import kaplan_meier
+from simstudy.data.outcome import KaplanMeier, Outcome
 
 COLUMNS = {"time": "year", "markers": ["sbp"], "event_time": "years", "event": "cvd"}
 TYPED = ["time=year", "markers=[sbp]", "event_time=years", "event=cvd"]
@@ -203,7 +203,8 @@ def test_kaplan_meier_is_that_of_lifelines():
     time, event = np.ceil(rng.exponential(5, 200)), rng.random(200) < 0.6
     at = np.array([0, 0.5, 1, 2.5, 7, time.max()])
     theirs = KaplanMeierFitter(alpha=0.1).fit(time, event, timeline=at)
-    *ours, at_risk = kaplan_meier(time, event, at, 0.9)
+    curve = KaplanMeier(Outcome(0, time, event))
+    ours, at_risk = [curve.survival(at), *curve.limits(at, 0.9)], curve.at_risk(at)
     np.testing.assert_allclose(
         np.transpose(ours), theirs.survival_function_.join(theirs.confidence_interval_)
     )

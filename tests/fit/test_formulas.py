@@ -4,15 +4,8 @@ import pytest
 from formulaic import model_matrix
 
 from simstudy import Cohort, InputError
-from simstudy.data.formulas import (
-    check_terms,
-    rename,
-    subject_design,
-    transformed,
-    uses,
-    variables,
-    visit_design,
-)
+from simstudy.data.designs import check_terms, subject_design, transformed, visit_design
+from simstudy.data.formulas import rename, uses, variables
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +53,50 @@ def test_terms_have_tidy_names(cohort, formula, names):
     design = subject_design(cohort, formula)
     assert design.names == ("Intercept", *names)
     check_terms(design)
+
+
+def with_times(times):
+    return Cohort.unchecked(
+        {"id": np.zeros(1)}, {"time": np.array(times, float)}, np.zeros(len(times), int), []
+    )
+
+
+def test_natural_splines_are_those_of_r_at_other_times_too():
+    """`predict(splines::ns(x, df=3), c(-2, 1.5, 5, 15))` in R 4.2."""
+    expected = [
+        [0.40286380, -0.95680152, 0.55393772],
+        [-0.16744042, 0.55519349, -0.32122845],
+        [0.38273022, 0.45737462, -0.16491545],
+        [-0.65567766, 0.43223443, 1.22344322],
+    ]
+    design = visit_design(with_times([0, 0, 0, 1, 2, 2.5, 4, 7, 11, 12]), "ns(time, df=3)")
+    np.testing.assert_allclose(design.at(with_times([-2, 1.5, 5, 15]))[1:].T, expected, atol=1e-8)
+
+
+def test_a_knot_that_ties_with_the_boundary_still_gives_a_full_basis():
+    design = visit_design(with_times([0] * 9 + [1, 2, 3, 5]), "ns(time, 2)")
+    assert np.linalg.matrix_rank(design.matrix) == 3
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "ns(time, 2) * sex",
+        "bs(age, df=4) + poly(time, 2)",
+        "site + C(stage, 2)",
+        "I(center(age) * scale(time))",
+    ],
+)
+def test_a_design_keeps_its_knots_and_levels_for_other_subjects(cohort, formula):
+    design, columns = visit_design(cohort, formula), cohort.subject_columns
+    few = (columns["sex"] == "m") & (columns["site"] != "west") & (columns["stage"] != 2)
+    np.testing.assert_allclose(design.at(cohort.select(few)), design.matrix[:, few[cohort.visit_subject]])
+
+
+def test_a_level_that_the_design_lacks_is_refused(cohort):
+    design = subject_design(cohort.select(cohort.subject_columns["stage"] < 3), "C(stage)")
+    with pytest.raises(InputError, match=r"stage.*had no level 3"):
+        design.at(cohort)
 
 
 def test_a_baseline_transform_means_the_same_for_visits_and_subjects(cohort):

@@ -11,11 +11,12 @@ from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables
 from simstudy.dgp.from_fit.covariates import covariate_settings, without_rare_levels
 from simstudy.dgp.from_fit.follow_up import censoring_settings, missing_settings, visit_settings
-from simstudy.dgp.from_fit.models import ROW, Source, location_scale_settings, multimarker_settings
+from simstudy.dgp.from_fit.models import Source, Stated, location_scale_settings, multimarker_settings
 from simstudy.dgp.from_fit.summaries import MIN_GROUP
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
 from simstudy.dgp.settings import pilot_rng
+from simstudy.joint.results import SurvivalFit
 
 SOURCES = ("jm1", "jm2", "jm3", "jm4", "full")
 MIN_SUBJECTS = 4 * MIN_GROUP
@@ -46,9 +47,16 @@ def scenario_from_fit(
     `name` is the built-in estimator that gave `fit` on `cohort`, with these `settings`.
     """
     check_source(name, settings)
-    settings = {"mean": "", "scale": "", "hazard": "", **settings}
-    markers = cohort.markers if name == "full" else [settings.get("marker") or cohort.markers[0]]
-    attended, cohort = cohort, _measured(cohort, markers, settings["mean"])
+    assert isinstance(fit, SurvivalFit)
+    (fitted,) = fit.models
+    dgp, notes = generator_settings(cohort, Stated(fitted.model, fitted.values(), fitted.knots()))
+    return {"dgp": dgp, "estimators": _estimators(name, settings, len(fitted.model.markers))}, notes
+
+
+def generator_settings(cohort: Cohort, stated: Stated) -> tuple[dict[str, object], list[str]]:
+    marker, cause = stated.model.markers[0], stated.model.causes[0]  # all have the same formulas
+    markers = [own.name for own in stated.model.markers]
+    attended, cohort = cohort, _measured(cohort, markers, marker.mean)
     if len(markers) == 1:  # then a visit without the marker is no different from a missed visit
         attended = cohort
     times, events = np.array([cohort.outcome(marker) for marker in cohort.markers]).swapaxes(0, 1)
@@ -58,34 +66,28 @@ def scenario_from_fit(
         )
 
     notes: list[str] = []
-    formulas = " + ".join(settings[key] for key in ("mean", "scale", "hazard") if settings[key].strip())
-    source = Source(fit, settings, cohort, without_rare_levels(cohort, formulas, notes), notes)
+    formulas = " + ".join(own for own in (marker.mean, marker.scale, cause.hazard) if own and own.strip())
+    source = Source(stated, cohort, without_rare_levels(cohort, formulas, notes), notes)
     outcomes = 1 if "event_time" in cohort.subject_columns else len(times)
     dgp = {
         "n_subjects": cohort.n_subjects,
-        **(multimarker_settings(source) if name == "full" else location_scale_settings(source)),
+        **(location_scale_settings(source) if marker.is_variable else multimarker_settings(source)),
         **censoring_settings(times[:outcomes].ravel(), events[:outcomes].ravel()),
         **visit_settings(attended, times.min(axis=0)),
         **missing_settings(attended),
         **covariate_settings(source.common, formulas, notes),
     }
-    generator = multimarker if name == "full" else location_scale
+    generator = location_scale if marker.is_variable else multimarker
     generator(pilot_rng(), **deepcopy(dgp))  # Never hand back a scenario that cannot run.
-    estimators = _estimators(name, settings, len(cohort.markers))
-    return {"dgp": {"name": generator.__name__, **dgp}, "estimators": estimators}, list(dict.fromkeys(notes))
+    return {"name": generator.__name__, **dgp}, list(dict.fromkeys(notes))
 
 
 def _measured(cohort: Cohort, markers: Sequence[str], mean: str) -> Cohort:
-    """The cohort with its rows numbered, and only the visits and visit columns that the fit used."""
+    """The cohort with only the visits and visit columns that the fit used."""
     seen = ~np.isnan([cohort.visit_columns[marker] for marker in markers]).all(axis=0)
     used = {"time", *markers, *variables(mean)}
     visit_columns = {name: column[seen] for name, column in cohort.visit_columns.items() if name in used}
-    return Cohort(
-        cohort.subject_columns | {ROW: np.arange(cohort.n_subjects)},
-        visit_columns | {ROW: np.arange(seen.sum())},
-        cohort.visit_subject[seen],
-        markers,
-    )
+    return Cohort.unchecked(cohort.subject_columns, visit_columns, cohort.visit_subject[seen], markers)
 
 
 def _estimators(name: str, settings: Mapping[str, Any], markers: int) -> dict[str, dict[str, Any]]:

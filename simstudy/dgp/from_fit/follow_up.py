@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.data.cohort import Cohort
+from simstudy.data.outcome import KaplanMeier, Outcome
 from simstudy.dgp.from_fit.summaries import (
     MIN_GROUP,
     group_means,
@@ -27,19 +28,14 @@ def censoring_settings(time: np.ndarray, event: np.ndarray) -> dict[str, Any]:
     if len(censored) < MIN_GROUP:
         return settings
 
-    times, counts = np.unique(censored, return_counts=True)
-    # An event that is tied with a censoring comes first.
-    at_risk = len(time) - np.searchsorted(np.sort(time), times)
-    events = np.sort(time[event == 1])
-    at_risk -= np.searchsorted(events, times, "right") - np.searchsorted(events, times)
-    shares = 1 - np.concatenate([[1], np.cumprod(1 - counts / at_risk)])
-
+    # Censoring is the event here. A true event that is tied with it comes first.
+    curve = KaplanMeier(Outcome(0, np.where(event, np.nextafter(time, 0), time), (event == 0) & (time < end)))
     points = []
     for knot in np.unique([*group_means(censored)[1], end]):
-        before, after = np.searchsorted(times, knot), np.searchsorted(times, knot, "right")
-        points.append([rounded(knot), rounded(shares[before], 4)])
-        if counts[before:after].sum() >= MIN_GROUP:
-            points.append([rounded(knot), rounded(shares[after], 4)])
+        before, after = 1 - curve.survival(np.array([np.nextafter(knot, 0), knot]))
+        points.append([rounded(knot), rounded(before, 4)])
+        if (censored == knot).sum() >= MIN_GROUP:
+            points.append([rounded(knot), rounded(after, 4)])
     return settings | {"censoring_curve": points}
 
 

@@ -1,166 +1,176 @@
-"""A fit's estimates as the settings of the generator of the same model."""
+"""A fitted model's values as the settings of the generator of the same model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.contract import Fit
 from simstudy.data.cohort import Cohort
-from simstudy.data.formulas import Design, subject_design, visit_design
+from simstudy.data.designs import Design, subject_design, visit_design
 from simstudy.dgp.events import Piecewise
 from simstudy.dgp.from_fit.summaries import MIN_GROUP, definite, mean_of, rounded
+from simstudy.joint import baselines
+from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Effect, Parameter, Role
+from simstudy.joint.specification import Cause, JointModel, Marker
+from simstudy.joint.standardised import mean_design
 
 #: The generators need positive definite matrices and positive SDs, where a fit may lie on the boundary.
 _SMALLEST_EIGENVALUE = 1e-3
 _SMALLEST_SD = 1e-6
+_SMALLEST_HAZARD = 1e-12  # beside the largest
+
+
+class Stated(NamedTuple):
+    """A model with numbers, in the user's units and the model's notation."""
+
+    model: JointModel
+    values: Mapping[Parameter, float]
+    knots: Sequence[np.ndarray] = ()  # of each cause's baseline
 
 
 @dataclass
 class Source:
-    """A fit, with its cohort and the part of that cohort that has no rare levels."""
+    """A stated model, with its cohort and the part of that cohort that has no rare levels."""
 
-    fit: Fit
-    settings: Mapping[str, Any]
+    stated: Stated
     cohort: Cohort
     common: Cohort
     notes: list[str]
 
-    def value(self, name: str) -> float:
-        """An estimate. One that the model lacks, or leaves undefined at a boundary, is 0."""
-        estimate = self.fit.estimates.get(name)
-        return float(np.nan_to_num(estimate.estimate or 0.0)) if estimate else 0.0
+    def value(self, role: Role, marker: str = "", cause: str = "", term: str = "") -> float:
+        return self._value(Parameter(role, marker, cause, term))
 
-    def coefficients(
-        self,
-        pattern: str,
-        formula: str,
-        design: Callable[[Cohort, str], Design],
-        intercept: float | None = None,
-    ) -> dict[str, float]:
-        """The estimates named `pattern` with each term in place of `*`, for the levels that are kept."""
-        terms, matrix = design(self.cohort, formula)
-        head, _, tail = pattern.rpartition("*")
-        values = [self.value(f"{head}{terms[0]}{tail}") if intercept is None else intercept]
-        values += [self.fit.estimates[f"{head}{term}{tail}"].estimate or 0.0 for term in terms[1:]]
+    def _value(self, parameter: Parameter) -> float:
+        """One that the model lacks, or leaves undefined at a boundary, is 0."""
+        return self.stated.values.get(parameter, 0.0)
+
+    def mean(self, marker: Marker) -> tuple[str, dict[str, float]]:
+        """The whole formula, to which a random slope adds time, and its coefficients."""
+        design = mean_design(self.cohort, marker.mean, marker.random)
+        values = [self.value(Role.MEAN, marker.name, term=term) for term in design.names]
+        return design.formula, self._for_common_levels(design, values)
+
+    def log_sigma(self, marker: Marker) -> dict[str, float]:
+        design = subject_design(self.cohort, marker.scale or "")
+        return self._for_common_levels(
+            design, [self.value(Role.LOG_SIGMA, marker.name, term=t) for t in design.names]
+        )
+
+    def hazard(self, cause: Cause, intercept: float | None = None) -> dict[str, float]:
+        design = subject_design(self.cohort, cause.hazard)
+        if intercept is None:
+            intercept = self.value(Role.LOG_RATE, cause=cause.name, term=INTERCEPT)
+        values = [self.value(Role.COVARIATE, cause=cause.name, term=term) for term in design.names[1:]]
+        return self._for_common_levels(design, [intercept, *values])
+
+    def shape(self, cause: Cause) -> float:
+        return self.value(Role.SHAPE, cause=cause.name, term="shape")
+
+    def _for_common_levels(self, design: Design, values: list[float]) -> dict[str, float]:
+        """The reference level may be gone, so solve for the coefficients that give the same predictor."""
         if self.common is not self.cohort:
-            # The reference level may be gone, so solve for the coefficients that give the same predictor.
-            kept = self.common.visit_columns if design is visit_design else self.common.subject_columns
-            predictor = np.array(values) @ matrix[:, kept[ROW]]
-            terms, matrix = design(self.common, formula)
-            values = np.linalg.lstsq(matrix.T, predictor)[0].tolist()
-        return dict(zip(terms, values, strict=True))
+            predictor = np.array(values) @ design.at(self.common)
+            design = (visit_design if design.by_visit else subject_design)(self.common, design.formula)
+            values = np.linalg.lstsq(design.matrix.T, predictor)[0].tolist()
+        return dict(zip(design.names, values, strict=True))
 
-    def mean_formula(self, time_coefficient: str) -> str:
-        """The fit's whole formula for the mean: a model with slopes adds time to the user's."""
-        formula = self.settings["mean"]
-        if time_coefficient in self.fit.estimates and "time" not in visit_design(self.cohort, formula).names:
-            return f"time + {formula}" if formula.strip() else "time"
-        return formula
-
-    def correlations(self, names: Sequence[str], size: int) -> list[float]:
-        """The named upper triangle of a correlation matrix, moved off the boundary if it is on it."""
-        upper = np.zeros((size, size))
-        upper[np.triu_indices(size, 1)] = [self.value(name) for name in names]
-        fitted = upper + upper.T + np.eye(size)
+    def correlations(self, effects: Sequence[Effect]) -> dict[Parameter, float]:
+        """Those of each pair in turn, moved off the boundary if they are on it."""
+        pairs = [Parameter.of_effects(*pair) for pair in combinations(effects, 2)]
+        upper = np.triu_indices(len(effects), 1)
+        fitted = np.eye(len(effects))
+        fitted[upper] = fitted[upper[::-1]] = [self._value(pair) for pair in pairs]
         matrix = definite(fitted, _SMALLEST_EIGENVALUE)
         if not np.array_equal(matrix, fitted):
             self.notes.append("The fitted correlation matrix is singular, so it is moved slightly towards 0.")
-        return rounded(matrix[np.triu_indices(size, 1)])
+        return dict(zip(pairs, matrix[upper].tolist(), strict=True))
 
 
-#: A column that holds each subject's and each visit's row in the fitted cohort.
-ROW = "\0row"
+def location_scale_settings(source: Source) -> dict[str, object]:
+    """This generator's settings are named as the parameters are."""
+    model = source.stated.model
+    (marker,), (cause,) = model.markers, model.causes
+    terms = [INTERCEPT, TIME] if marker.random else [INTERCEPT]
+    log_rate, baseline = _baseline(source, cause)
+    mean, beta = source.mean(marker)
+    zeta = source.log_sigma(marker)
+    gamma = source.hazard(cause, log_rate)
+    for term in terms:  # a new reference level moves the level and slope, which are in the hazard
+        moved = beta[term] - source.value(Role.MEAN, marker.name, term=term)
+        gamma[INTERCEPT] -= source.value(Role.ASSOCIATION, marker.name, term=term) * moved
+
+    effects = [Effect(marker.name, term) for term in (*terms, SIGMA)]
+    own = [
+        Parameter(role, name, term=term)
+        for role in (Role.EFFECT_SD, Role.ASSOCIATION)
+        for name, term in effects
+    ]
+    values = {each: source.value(*each[:4]) for each in own} | source.correlations(effects)
+    numbers = {"mu_0": beta.pop(INTERCEPT), "mu_sigma": zeta.pop(INTERCEPT)}
+    numbers |= {model.notation.name(parameter): value for parameter, value in values.items()}
+    numbers["tau_0"] = max(numbers["tau_0"], _SMALLEST_SD * np.exp(numbers["mu_sigma"]))
+    numbers["gamma_0"] = gamma.pop(INTERCEPT)
+
+    settings = {"marker": marker.name, **rounded(numbers), **baseline}
+    predictors = (
+        ("mean", mean, "beta", beta),
+        ("scale", marker.scale, "zeta", zeta),
+        ("hazard", cause.hazard, "gamma", gamma),
+    )
+    for setting, formula, symbol, coefficients in predictors:
+        if coefficients:
+            settings |= {setting: formula, symbol: rounded(coefficients)}
+    return settings
 
 
-def location_scale_settings(source: Source) -> dict[str, Any]:
-    value, settings = source.value, source.settings
-    slopes = "tau_1" in source.fit.estimates
-    formulas = {
-        "mean": source.mean_formula("beta[time]"),
-        "scale": settings["scale"],
-        "hazard": settings["hazard"],
-    }
-    log_scale, baseline = _baseline(source)
-    beta = source.coefficients("beta[*]", formulas["mean"], visit_design)
-    zeta = source.coefficients("zeta[*]", formulas["scale"], subject_design, value("mu_sigma"))
-    gamma = source.coefficients("gamma[*]", formulas["hazard"], subject_design, log_scale)
-    # A new reference level moves the level and slope, which are in the hazard.
-    for alpha, term in (("alpha_0", "Intercept"), ("alpha_1", "time")):
-        gamma["Intercept"] -= value(alpha) * (beta.get(term, 0) - value(f"beta[{term}]"))
-
-    rhos = ["rho", "rho_01", "rho_1sigma"] if slopes else ["rho"]
-    numbers = {
-        "mu_0": beta.pop("Intercept"),
-        "tau_0": max(value("tau_0"), _SMALLEST_SD * np.exp(zeta["Intercept"])),
-        "mu_sigma": zeta.pop("Intercept"),
-        **{name: value(name) for name in ("tau_sigma", "tau_1")[: 1 + slopes]},
-        **dict(zip(rhos, source.correlations(rhos, 2 + slopes), strict=True)),
-        **{name: value(name) for name in ("alpha_0", "alpha_sigma", "alpha_1")[: 2 + slopes]},
-        "gamma_0": gamma.pop("Intercept"),
-    }
-    result = {"marker": source.cohort.markers[0], **rounded(numbers), **baseline}
-    for (setting, formula), symbol, terms in zip(
-        formulas.items(), ("beta", "zeta", "gamma"), (beta, zeta, gamma), strict=True
-    ):
-        result |= {setting: formula, symbol: rounded(terms)} if terms else {}
-    return result
-
-
-def _baseline(source: Source) -> tuple[float, dict[str, Any]]:
-    """The hazard's intercept, and the settings for its shape."""
-    if "cuts" not in source.fit.details:
-        return source.value("gamma_0"), {"baseline": "weibull", "shape": rounded(source.value("shape"))}
-    hazards = np.asarray(source.fit.details["hazards"], dtype=float)
-    fitted = Piecewise(source.fit.details["cuts"], np.maximum(hazards / hazards.max(), 1e-12))
+def _baseline(source: Source, cause: Cause) -> tuple[float | None, dict[str, object]]:
+    """The hazard's intercept if the model has none of its own, and the settings for its shape."""
+    if not isinstance(cause.baseline, baselines.Piecewise):
+        return None, {"baseline": "weibull", "shape": rounded(source.shape(cause))}
+    knots = source.stated.knots[0]
+    is_used = np.diff(knots) > 0
+    log_rates = np.array([source.stated.values[each] for each in cause.baseline.parameters()])[is_used]
+    relative = np.maximum(np.exp(log_rates - log_rates.max()), _SMALLEST_HAZARD)
+    fitted = Piecewise(knots[1:][is_used][:-1].tolist(), relative.tolist())
     # A fitted cut may be one subject's event time. Move it to the mean of the nearest few, and keep the
     # cumulative hazard there.
-    time, event = source.cohort.outcome()
+    time, event = source.cohort.outcome(cause.outcome)
     times = time[event == 1]
     nearest = [times[np.argsort(np.abs(times - cut))[:MIN_GROUP]] for cut in fitted.starts[1:]]
     cuts = np.unique(rounded([mean_of(group) for group in nearest]))
     inner = np.diff(np.exp(fitted.log_cumulative(cuts)), prepend=0) / np.diff(cuts, prepend=0)
-    relative = [*np.maximum(inner, 1e-12), fitted.hazards[-1]]
-    return np.log(hazards.max()), {
-        "baseline": "piecewise",
-        "cuts": rounded(cuts),
-        "hazards": rounded(relative),
-    }
+    hazards = [*np.maximum(inner, _SMALLEST_HAZARD), fitted.hazards[-1]]
+    return log_rates.max(), {"baseline": "piecewise", "cuts": rounded(cuts), "hazards": rounded(hazards)}
 
 
-def multimarker_settings(source: Source) -> dict[str, Any]:
-    value, estimates, markers = source.value, source.fit.estimates, list(source.cohort.markers)
-    slopes = f"d[{markers[0]}:time]" in estimates
-    effects = [marker + kind for marker in markers for kind in ("", ":time")[: 1 + slopes]]
-    mean, hazard = source.mean_formula(f"beta[{markers[0]},time]"), source.settings["hazard"]
-    if "xi[Intercept]" in estimates:
-        xi_names, alphas = ["xi[*]"], ["alpha"]
-    else:
-        xi_names, alphas = [f"xi[{m},*]" for m in markers], [f"alpha[{m}]" for m in markers]
+def multimarker_settings(source: Source) -> dict[str, object]:
+    model = source.stated.model
+    markers, causes = [marker.name for marker in model.markers], model.causes
+    cause_of = {link.marker: cause.name for cause in causes for link in cause.links}
+    suffixes = {INTERCEPT: "", TIME: "_slope"} if model.markers[0].random else {INTERCEPT: ""}
+    formulas, betas = zip(*map(source.mean, model.markers), strict=True)
+    sigma = np.array([source.value(Role.ERROR_SD, marker, term=INTERCEPT) for marker in markers])
 
-    sigma = np.array([value(f"sigma[{marker}]") for marker in markers])
-    numbers = {
-        "beta": _by_term([source.coefficients(f"beta[{m},*]", mean, visit_design) for m in markers]),
-        "sigma": sigma,
-    }
-    for suffix, kind in (("", ""), ("_slope", ":time"))[: 1 + slopes]:
-        numbers[f"d{suffix}"] = np.maximum([value(f"d[{m}{kind}]") for m in markers], _SMALLEST_SD * sigma)
-        numbers[f"theta{suffix}"] = [value(f"theta[{marker}{kind}]") for marker in markers]
-    if len(effects) > 1:
-        pairs = [f"rho[{first},{second}]" for first, second in combinations(effects, 2)]
-        numbers["rho"] = source.correlations(pairs, len(effects))
-    numbers["xi"] = _by_term([source.coefficients(name, hazard, subject_design) for name in xi_names])
-    if source.settings["baseline"] == "weibull":
-        numbers["alpha"] = [value(name) for name in alphas]
+    numbers = {"beta": _by_term(betas), "sigma": sigma}
+    for term, suffix in suffixes.items():
+        sds = [source.value(Role.EFFECT_SD, marker, term=term) for marker in markers]
+        numbers[f"d{suffix}"] = np.maximum(sds, _SMALLEST_SD * sigma)
+        numbers[f"theta{suffix}"] = [source.value(Role.ASSOCIATION, m, cause_of[m], term) for m in markers]
+    if correlations := source.correlations([Effect(marker, term) for marker in markers for term in suffixes]):
+        numbers["rho"] = list(correlations.values())
+    numbers["xi"] = _by_term([source.hazard(cause) for cause in causes])
+    is_exponential = isinstance(causes[0].baseline, baselines.Exponential)
+    if not is_exponential:
+        numbers["alpha"] = [source.shape(cause) for cause in causes]
     return {
         "n_markers": len(markers),
         "markers": markers,
-        "events": "one" if len(alphas) == 1 else "each",
-        "baseline": source.settings["baseline"],
-        "mean": mean,
-        "hazard": hazard,
+        "events": "one" if len(causes) == 1 else "each",
+        "baseline": "exponential" if is_exponential else "weibull",
+        "mean": formulas[0],
+        "hazard": causes[0].hazard,
         **rounded(numbers),
         "censoring": "administrative",
     }

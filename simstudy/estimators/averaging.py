@@ -1,0 +1,61 @@
+"""Several models of overlapping markers as one fit: each parameter's mean over the models that have it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from simstudy.data.cohort import Cohort
+from simstudy.joint.fitted import infer
+from simstudy.joint.likelihood.blocks import from_blocks
+from simstudy.joint.maximum import maximise
+from simstudy.joint.parameters import Effect, Parameter, Role
+from simstudy.joint.results import SurvivalFit
+from simstudy.joint.specification import JointModel
+from simstudy.joint.summary import Summary
+
+
+def averaged(data: Cohort, models: Sequence[JointModel], level: float) -> SurvivalFit:
+    """The covariance is the sandwich of equation 24: the sum of subjects' squared influences on the means."""
+    parts = [infer(maximise(data, model), level) for model in models]
+    parameters = list(dict.fromkeys(parameter for part in parts for parameter in part.summary.parameters))
+    row = {parameter: number for number, parameter in enumerate(parameters)}
+    values = np.zeros(len(row))
+    repeats = np.zeros(len(row))
+    influences = np.zeros((len(row), data.n_subjects))
+    columns = defaultdict(list)
+    with np.errstate(invalid="ignore", over="ignore"):  # an estimate on its boundary has no influence
+        for part in parts:
+            maximum = part.solution.maximum
+            gradients = maximum.evaluation.by_subject.gradients
+            assert part.linearised and gradients is not None
+            own_values, jacobian = part.linearised
+            rows = [row[parameter] for parameter in part.summary.parameters]
+            values[rows] += own_values
+            repeats[rows] += 1
+            influences[rows] += jacobian @ maximum.covariance @ from_blocks(gradients, data.n_subjects)
+            for parameter, column in part.subjects().items():
+                columns[parameter].append(column)
+        values /= repeats
+        covariance = influences @ influences.T / np.outer(repeats, repeats)
+
+    subjects = {parameter: np.mean(own, axis=0) for parameter, own in columns.items()}
+    fit = SurvivalFit.of(models[0].notation, [Summary.wald(parameters, values, covariance, level)], subjects)
+    smallest = _smallest_eigenvalue(dict(zip(parameters, values, strict=True)))
+    warnings = list(dict.fromkeys(warning for part in parts for warning in part.warnings))
+    if smallest <= 0 and len(parts) > 1:
+        warnings.append("the averaged correlation matrix is not positive definite")
+    fit.warnings = warnings
+    fit.diagnostics = {"smallest_eigenvalue": smallest}
+    fit.models = parts
+    return fit.without(association for part in parts for association in part.unidentified)
+
+
+def _smallest_eigenvalue(values: dict[Parameter, float]) -> float:
+    effects = [Effect(each.marker, each.term) for each in values if each.role is Role.EFFECT_SD]
+    correlation = np.eye(len(effects))
+    for parameter, value in values.items():
+        if parameter.partner:
+            pair = effects.index(parameter.partner), effects.index(Effect(parameter.marker, parameter.term))
+            correlation[pair] = value
+    return float(np.linalg.eigvalsh(np.nan_to_num(correlation))[0])

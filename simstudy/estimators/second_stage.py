@@ -1,0 +1,101 @@
+"""The second stage of two-stage methods: a regression of the outcome on each subject's features."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simstudy.contract import Estimate, FitError, InputError
+from simstudy.estimators.inputs import Selection
+from simstudy.inference.regression import Regression
+from simstudy.joint.cox import cox_regression, outcome_of, standardised_terms
+from simstudy.joint.parameters import Parameter, ProportionalHazards
+from simstudy.joint.results import SurvivalFit
+from simstudy.joint.specification import Cause
+from simstudy.joint.summary import Summary
+
+if TYPE_CHECKING:
+    from lifelines.fitters import RegressionFitter
+
+#: The arguments of a lifelines regression.
+Options = Mapping[str, Any] | None
+Terms = Mapping[Parameter, np.ndarray]
+NOTATION = ProportionalHazards()
+
+
+def regress(chosen: Selection, cause: Cause, terms: Terms, method: str, options: Options) -> SurvivalFit:
+    if method == "cox":
+        return cox_fit(list(terms), cox_regression(chosen.cohort, cause, terms, NOTATION))
+    return _lifelines(chosen, cause, terms, lifelines_fitter(method, options))
+
+
+def cox_fit(parameters: Sequence[Parameter], regression: Regression) -> SurvivalFit:
+    estimates = map(Estimate, regression.values.tolist(), np.sqrt(regression.covariance.diagonal()).tolist())
+    summary = Summary(parameters, dict(zip(parameters, estimates, strict=True)), regression.covariance)
+    fit = SurvivalFit.of(NOTATION, [summary])
+    fit.diagnostics = {"partial_log_likelihood": regression.log_likelihood}
+    return fit
+
+
+def lifelines_fitter(name: str, options: Options) -> RegressionFitter:
+    import lifelines
+    from lifelines.fitters import RegressionFitter
+
+    classes = {key: kind for key, kind in vars(lifelines).items() if inspect.isclass(kind)}
+    known = [
+        key for key, kind in classes.items() if issubclass(kind, RegressionFitter) and "Varying" not in key
+    ]
+    if name not in known:
+        nearest = difflib.get_close_matches(name, ["cox", *known], 3, 0.3) or ["cox", *known]
+        raise InputError(f"second_stage {name!r} is no lifelines regression. Try {', '.join(nearest)}.")
+    try:
+        return classes[name](**options or {})
+    except (TypeError, ValueError, AssertionError) as error:
+        raise InputError(f"second_stage_settings do not suit {name}: {error}") from None
+
+
+def _lifelines(chosen: Selection, cause: Cause, terms: Terms, fitter: RegressionFitter) -> SurvivalFit:
+    """Coefficients keep their names only if they are, or convert to, log hazard ratios."""
+    import pandas as pd
+    from lifelines import CoxPHFitter, WeibullAFTFitter
+    from lifelines.exceptions import ConvergenceError
+
+    outcome = outcome_of(chosen.cohort, cause, chosen.entry)
+    matrix, to_user = standardised_terms(terms, chosen.cohort.n_subjects, NOTATION)
+    columns = {f"x{index}": parameter for index, parameter in enumerate(terms, 1)}
+    scales = dict(zip(columns, to_user.diagonal()[1:], strict=True))
+    frame = pd.DataFrame(matrix[1:].T, columns=list(columns)).assign(time=outcome.time, event=outcome.cause)
+    entry = {}
+    if outcome.entry and "entry_col" in inspect.signature(fitter.fit).parameters:
+        frame["entry"] = outcome.entry
+        entry = {"entry_col": "entry"}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            summary = fitter.fit(frame, "time", "event", **entry).summary
+    except ConvergenceError as error:
+        raise FitError(f"{type(fitter).__name__} did not converge: {str(error).split('.')[0]}") from None
+
+    estimates, parameters = {}, {}
+    for key, value, se in summary.filter(regex=r"^(se\()?(coef|slope)").iloc[:, :2].itertuples():
+        *part, column = key if isinstance(key, tuple) else (key,)
+        if column not in columns:
+            continue
+        name = NOTATION.name(columns[column])
+        if isinstance(fitter, WeibullAFTFitter):
+            pair = [key, ("rho_", "Intercept")]
+            shape = np.exp(fitter.params_[pair[1]])
+            slopes = -shape * np.array([1, value])
+            se = np.sqrt(slopes @ fitter.variance_matrix_.loc[pair, pair].values @ slopes)
+            value *= -shape
+        if isinstance(fitter, WeibullAFTFitter | CoxPHFitter):
+            parameters[name] = columns[column]
+        else:
+            name = f"{''.join(part).rstrip('_') or 'coefficient'}[{name}]"
+        estimates[name] = Estimate(value * scales[column], se * scales[column])
+    return SurvivalFit(estimates, parameters=parameters)

@@ -1,0 +1,65 @@
+"""What the optimiser needs of a likelihood that is integrated numerically."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from simstudy.inference.arrays import Array, Theta
+
+#: How many derivatives to take.
+Order: TypeAlias = Literal[1, 2]
+#: Where each subject's quadrature nodes go. Only the likelihood reads it; None if they never move.
+Nodes: TypeAlias = Array | None
+
+
+class Rule(NamedTuple):
+    """How many nodes in each dimension of a subject's integral."""
+
+    scores: int  # for each log sigma
+    hazards: int  # for each log cumulative hazard
+
+
+class Totals(NamedTuple):
+    """A log-likelihood and its derivatives, summed over subjects."""
+
+    value: Array
+    gradient: Theta
+    hessian: Annotated[Array, "parameters parameters"] | None  # at order 2
+    probe: Annotated[Array, "probed"]  # the Hessian's diagonal for the `probed` parameters, at either order
+
+
+class BySubject(NamedTuple):
+    """What a pass learned about each subject."""
+
+    nodes: Nodes  # for the next pass
+    effects: Annotated[Array, "effects subjects"]  # posterior means
+    gradients: Annotated[Array, "parameters subjects"] | None = None  # at order 1, and not from every kernel
+
+
+class Evaluation(NamedTuple):
+    totals: Totals
+    by_subject: BySubject
+
+
+class Likelihood(Protocol):
+    @property
+    def subjects(self) -> int: ...
+
+    @property
+    def rules(self) -> Sequence[Rule]:
+        """Ever finer."""
+
+    @property
+    def covariance(self) -> slice:
+        """Where a covariance matrix's lower triangle lies in theta, row by row."""
+
+    @property
+    def signless(self) -> np.ndarray:
+        """The places of other parameters that enter as an SD does: zero is their boundary."""
+
+    @property
+    def probed(self) -> np.ndarray:
+        """The places of the parameters whose curvature is hardest to integrate."""
+
+    def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation: ...

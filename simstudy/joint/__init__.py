@@ -1,0 +1,1 @@
+"""The joint model: its specification, parameters, likelihood and fit. docs/numerics.md states the method."""

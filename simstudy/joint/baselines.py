@@ -1,0 +1,188 @@
+"""Baseline hazards. Each owns its formula, its start and its rescaling.
+
+The formulas run in NumPy for fitted curves, and in JAX for the likelihood, which differentiates them. Time is
+in the fit's own unit. `knots` holds whatever a baseline takes from the data, the entry time included.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.data.outcome import Outcome
+from simstudy.inference.arrays import Array, library
+from simstudy.inference.newton import Local
+from simstudy.inference.regression import Regression, regression_maximum
+from simstudy.joint.parameters import INTERCEPT, Parameter, Role
+
+UNCENSORED_SPREAD = np.pi / np.sqrt(6)  # the SD of log time under a Weibull of shape 1
+HIGHEST_GUESS = 2.0  # of a shape: censoring narrows the times, which would suggest a vast one
+
+
+class BaselineStart(NamedTuple):
+    values: np.ndarray
+    free: np.ndarray  # false for a parameter that these data do not use
+
+
+class Baseline(ABC):
+    """A subclass is a frozen dataclass. Its methods get an outcome whose `cause` is 1 for its own events."""
+
+    @abstractmethod
+    def parameters(self) -> list[Parameter]:
+        """The rates come first. Adding a constant to them must add it to the log hazard."""
+
+    def knots(self, outcome: Outcome) -> np.ndarray:
+        return np.array([outcome.entry])
+
+    @abstractmethod
+    def log_hazard(self, values: Array, knots: Array, time: Array) -> Array: ...
+
+    @abstractmethod
+    def log_cumulative(self, values: Array, knots: Array, time: Array) -> Array:
+        """The log of the hazard's integral from entry to `time`."""
+
+    def log_ratio(self, values: Array, knots: Array, time: Array) -> Array:
+        """Of the hazard to its integral, which is what the likelihood needs."""
+        return self.log_hazard(values, knots, time) - self.log_cumulative(values, knots, time)
+
+    @abstractmethod
+    def start(self, knots: np.ndarray, outcome: Outcome, log_risk: np.ndarray) -> BaselineStart:
+        """Rough values, given the rest of each subject's log hazard."""
+
+    def regression(self, outcome: Outcome, design: np.ndarray, tolerance: float) -> Regression | None:
+        """The values and then the coefficients of known covariates, if there is a quick way to them.
+
+        A joint model starts from this, and otherwise from a Cox regression and `start`.
+        """
+        return None
+
+    @abstractmethod
+    def rescaling(self, unit: float) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix and a shift that give the values for the user's time, which is `unit` times the fit's."""
+
+
+@dataclass(frozen=True)
+class Piecewise(Baseline):
+    """The hazard is `exp(values[k])` for `knots[k] < t <= knots[k + 1]`."""
+
+    intervals: int = 15
+
+    def parameters(self) -> list[Parameter]:
+        return [Parameter(Role.LOCAL_LOG_RATE, term=str(number)) for number in range(self.intervals)]
+
+    def knots(self, outcome: Outcome) -> np.ndarray:
+        """From entry to the last follow-up, cut at quantiles of the event times.
+
+        A cut that would leave an interval with no event is dropped; empty intervals pad the end.
+        """
+        times = np.sort(outcome.time[outcome.cause > 0])
+        # In integers, so that a quantile that falls on an event time equals it in any units.
+        below, remainder = np.divmod((len(times) - 1) * np.arange(1, self.intervals), self.intervals)
+        above = np.minimum(below + 1, len(times) - 1)
+        cuts = times[below] + remainder / self.intervals * (times[above] - times[below])
+        passed = np.searchsorted(times, cuts, side="right")
+        cuts = cuts[(np.diff(passed, prepend=0) > 0) & (passed < len(times))]
+        padding = np.full(self.intervals - len(cuts), outcome.time.max())
+        return np.concatenate([[outcome.entry], cuts, padding])
+
+    def log_hazard(self, values: Array, knots: Array, time: Array) -> Array:
+        inside = (knots[:-1, None] < time) & (time <= knots[1:, None])
+        return values @ library(values).where(inside, 1.0, 0.0)
+
+    def log_cumulative(self, values: Array, knots: Array, time: Array) -> Array:
+        xp = library(values)
+        exposure = xp.clip(time, knots[:-1, None], knots[1:, None]) - knots[:-1, None]
+        return xp.log(xp.exp(values) @ exposure)
+
+    def start(self, knots: np.ndarray, outcome: Outcome, log_risk: np.ndarray) -> BaselineStart:
+        interval = np.searchsorted(knots, outcome.time[outcome.cause > 0]) - 1
+        events = np.bincount(interval, minlength=self.intervals)
+        exposure = np.diff(np.minimum(outcome.time, knots[:, None]) @ np.exp(log_risk))
+        rates = np.divide(events, exposure, out=np.ones(self.intervals), where=events > 0)
+        return BaselineStart(np.log(rates), free=events > 0)
+
+    def rescaling(self, unit: float) -> tuple[np.ndarray, np.ndarray]:
+        return np.eye(self.intervals), np.full(self.intervals, -np.log(unit))
+
+
+@dataclass(frozen=True)
+class Weibull(Baseline):
+    """The cumulative hazard from time 0 is `exp(log_rate) t^shape`."""
+
+    def parameters(self) -> list[Parameter]:
+        return [Parameter(Role.LOG_RATE, term=INTERCEPT), Parameter(Role.SHAPE, term="shape")]
+
+    def knots(self, outcome: Outcome) -> np.ndarray:
+        """No knot where risk starts at 0, which saves the likelihood a term."""
+        return np.array([outcome.entry] if outcome.entry else [])
+
+    def shape(self, values: Array) -> Array:
+        return values[1]
+
+    def log_hazard(self, values: Array, knots: Array, time: Array) -> Array:
+        return self.log_cumulative(values, knots[:0], time) + self.log_ratio(values, knots[:0], time)
+
+    def log_ratio(self, values: Array, knots: Array, time: Array) -> Array:
+        if len(knots):
+            return super().log_ratio(values, knots, time)
+        xp = library(values)
+        return xp.log(self.shape(values)) - xp.log(time)
+
+    def log_cumulative(self, values: Array, knots: Array, time: Array) -> Array:
+        xp = library(values)
+        from_zero = values[0] + self.shape(values) * xp.log(time)
+        if not len(knots):
+            return from_zero
+        share_before_entry = xp.exp(self.shape(values) * xp.log(knots[0] / time))
+        return from_zero + xp.log1p(-share_before_entry)
+
+    def start(self, knots: np.ndarray, outcome: Outcome, log_risk: np.ndarray) -> BaselineStart:
+        values = np.array([0.0, 1.0])[: len(self.parameters())]
+        expected = np.exp(log_risk + self.log_cumulative(values, knots, outcome.time)).sum()
+        values[0] = np.log(outcome.cause.sum() / expected)
+        return BaselineStart(values, free=np.ones(len(values), bool))
+
+    def regression(self, outcome: Outcome, design: np.ndarray, tolerance: float) -> Regression | None:
+        """From time 0, the log cumulative hazard is linear in all the parameters."""
+        entry, time, event = outcome
+        if entry:
+            return None
+        count, knots = len(self.parameters()), self.knots(outcome)
+        offset, *moved = self.log_cumulative(np.eye(count, count + 1, k=1)[:, :, None], knots, time)
+        terms = np.vstack([moved - offset, design])
+        observed, events, log_time = terms @ event, event.sum(), np.log(time)
+        constant = event @ (offset - log_time)
+
+        def evaluate(point: np.ndarray) -> Local[None]:
+            weighted = terms * np.exp(point @ terms + offset)
+            expected = weighted.sum(axis=1)
+            value = point @ observed + constant + events * np.log(self.shape(point)) - expected[0]
+            gradient = observed - expected
+            hessian = -weighted @ terms.T
+            if count > 1:
+                gradient[1] += events / point[1]
+                hessian[1, 1] -= events / point[1] ** 2
+            return Local(value, gradient, hessian, None)
+
+        start = np.zeros(len(terms))
+        start[1:count] = UNCENSORED_SPREAD / max(log_time.std(), UNCENSORED_SPREAD / HIGHEST_GUESS)
+        start[0] = np.log(events / np.exp(start @ terms + offset).sum())
+        return regression_maximum(evaluate, start, tolerance)
+
+    def rescaling(self, unit: float) -> tuple[np.ndarray, np.ndarray]:
+        return np.array([[1, -np.log(unit)], [0, 1]]), np.zeros(2)
+
+
+@dataclass(frozen=True)
+class Exponential(Weibull):
+    """The Weibull of shape 1."""
+
+    def parameters(self) -> list[Parameter]:
+        return super().parameters()[:1]
+
+    def shape(self, values: Array) -> Array:
+        return np.ones(())
+
+    def rescaling(self, unit: float) -> tuple[np.ndarray, np.ndarray]:
+        return np.eye(1), np.array([-np.log(unit)])

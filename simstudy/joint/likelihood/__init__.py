@@ -1,0 +1,1 @@
+"""The joint likelihood in JAX. Equation numbers are those of docs/numerics.md."""

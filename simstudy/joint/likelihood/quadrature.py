@@ -1,0 +1,103 @@
+"""Quadrature rules as data, and loops over their nodes: one compiled function then serves every rule."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Annotated, Generic, NamedTuple, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from simstudy.inference.arrays import Array, PerSubject
+from simstudy.inference.likelihood import Rule
+
+#: Any nest of tuples and lists of arrays.
+Tree = TypeVar("Tree")
+#: A rule for the mean of a function of a standard normal variable. Rows of no weight pad it to one length.
+NodeTable: TypeAlias = Annotated[Array, "MAX_NODES (node, log weight)"]
+
+MAX_NODES = 256
+MAX_HERMITE = 29  # a larger Hermite rule wastes its nodes in the far tails, so the trapezoid rule takes over
+_NO_EXPONENT = -1e300
+
+
+class NodeTables(NamedTuple):
+    scores: NodeTable
+    hazards: NodeTable
+
+
+class Weighted(NamedTuple, Generic[Tree]):
+    """A weight `exp(exponent) * factor`, in two parts because logarithms are slow, and terms to average."""
+
+    exponent: PerSubject
+    factor: PerSubject
+    terms: Tree
+
+    @property
+    def log_weight(self) -> PerSubject:
+        return self.exponent + jnp.log(self.factor)
+
+
+@cache
+def normal_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights for the mean of a function of a standard normal variable."""
+    if size <= MAX_HERMITE:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(size)
+    else:
+        nodes = np.linspace(-1, 1, size) * (3 + np.log(size))
+        weights = np.exp(-(nodes**2) / 2)
+    return nodes, weights / weights.sum()
+
+
+@cache
+def node_tables(rule: Rule) -> NodeTables:
+    tables = np.full((len(rule), MAX_NODES, 2), -np.inf)
+    for table, size in zip(tables, rule, strict=True):
+        nodes, weights = normal_rule(size)
+        table[:size] = np.column_stack([nodes, np.log(weights)])
+    return NodeTables(*tables)
+
+
+def rule_size(table: NodeTable) -> Array:
+    return jnp.isfinite(table[:, 1]).sum()
+
+
+def grid_point(table: NodeTable, dimensions: int, number: Array) -> Iterator[Array]:
+    """Each dimension's node and log weight, for one point of the product rule."""
+    if dimensions == 1:
+        yield table[number]
+        return
+    size = rule_size(table)
+    for dimension in range(dimensions):
+        yield table[number // size**dimension % size]
+
+
+def weighted_means(count: Array, node: Callable[[Array], Weighted[Tree]]) -> Weighted[Tree]:
+    """The nodes' total weight, and their terms' weighted means."""
+    node = jax.jit(node)  # so that it is traced only once
+
+    def add(index: Array, sums: Weighted[Tree]) -> Weighted[Tree]:
+        new = node(index)
+        is_largest = new.exponent > sums.exponent
+        smaller = jnp.exp(-abs(new.exponent - sums.exponent))
+        old = once(jnp.where(is_largest, smaller, 1))
+        mass = once(jnp.where(is_largest, 1, smaller) * new.factor)
+        terms = jax.tree.map(lambda so_far, term: old * so_far + mass * term, sums.terms, new.terms)
+        return Weighted(jnp.maximum(sums.exponent, new.exponent), old * sums.factor + mass, terms)
+
+    shapes = jax.eval_shape(node, count)
+    zero = jnp.zeros(shapes.exponent.shape)
+    empty = Weighted(zero + _NO_EXPONENT, zero, jax.tree.map(jnp.zeros_like, shapes.terms))
+    sums = jax.lax.fori_loop(0, count, add, empty)
+    return sums._replace(terms=jax.tree.map(lambda each: each * (1 / sums.factor), sums.terms))
+
+
+def summed(count: Array, node: Callable[[Array], Tree]) -> Tree:
+    node = jax.jit(node)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(node, count))
+    return jax.lax.fori_loop(0, count, lambda index, sums: jax.tree.map(jnp.add, sums, node(index)), zeros)
+
+
+def once(array: Array) -> Array:
+    """The same array. XLA never repeats a division, so it stores this rather than recompute it."""
+    return array / jnp.where(jnp.isnan(array), array, 1.0)

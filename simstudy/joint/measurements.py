@@ -1,0 +1,57 @@
+"""A marker's visits, reduced once for each subject to a few rows that see the random effects, and a rest."""
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from simstudy.inference.arrays import Array, PerSubject
+
+_SPENT = 1e-11  # a term with this sum of squares left, for each visit, is spanned by the earlier ones
+
+
+class Measurements(NamedTuple):
+    """Equation 7, for one marker. A subject with too few visits has rows of zeros and a negative `df`."""
+
+    observed: Annotated[Array, "effects subjects"]  # Q'y
+    design: Annotated[Array, "terms effects subjects"]  # Q'X
+    loadings: Annotated[Array, "effects effects subjects"]  # R
+    within: Annotated[Array, "1+terms 1+terms subjects"]  # cross-products of what is left of y and X
+    df: PerSubject  # visits less effects
+
+
+def reduce_visits(
+    marker: np.ndarray, design: np.ndarray, random: Sequence[int], subject: np.ndarray, subjects: int
+) -> Measurements:
+    """`design` has a row for each term, the intercept first, and `random` picks Z's among them."""
+    products = _cross_products([marker, *design], subject, subjects)
+    visits = products[1, 1]
+    columns = [1 + term for term in random]
+    rows = []
+    for column in columns:  # a Cholesky factorisation, stopped after Z's columns
+        pivot = products[column, column]
+        row = products[column] / np.sqrt(np.where(pivot > _SPENT * visits, pivot, np.inf))
+        products = products - row[:, None] * row
+        rows.append(row)
+    rotated = np.array(rows)
+    return Measurements(
+        observed=rotated[:, 0],
+        design=rotated[:, 1:].swapaxes(0, 1),
+        loadings=rotated[:, columns],
+        within=products,
+        df=visits - len(rows),
+    )
+
+
+def within_squares(within: Array, beta: Array) -> Array:
+    """The residual sum of squares that the random effects cannot explain."""
+    return within[0, 0] + beta @ (beta @ within[1:, 1:] - 2 * within[0, 1:])
+
+
+def _cross_products(columns: Sequence[np.ndarray], subject: np.ndarray, subjects: int) -> np.ndarray:
+    """`result[a, b, i]` sums `columns[a] * columns[b]` over the visits of subject `i`."""
+    result = np.empty((len(columns), len(columns), subjects))
+    for a, left in enumerate(columns):
+        for b, right in enumerate(columns[: a + 1]):
+            result[a, b] = result[b, a] = np.bincount(subject, left * right, subjects)
+    return result

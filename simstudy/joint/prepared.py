@@ -1,0 +1,121 @@
+"""Each marker and cause of a cohort, standardised once for every model that has it."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.contract import FitError
+from simstudy.data.cohort import Cohort
+from simstudy.data.designs import Design, visit_design
+from simstudy.data.outcome import Outcome
+from simstudy.joint.cox import outcome_of
+from simstudy.joint.measurements import Measurements, reduce_visits
+from simstudy.joint.moments import Rough, rough_fit
+from simstudy.joint.parameters import INTERCEPT
+from simstudy.joint.specification import Cause, JointModel, Marker
+from simstudy.joint.standardised import Standardised, baseline_design, mean_design, standardise
+from simstudy.joint.structure import Structure, Terms, structure_of
+
+NO_ERROR = 1e-10  # a variance within subjects, beside the marker's whole variance
+
+
+class PreparedMarker(NamedTuple):
+    """The user's marker is `centre + sd` times the standardised one."""
+
+    centre: float
+    sd: float
+    mean: Design
+    random_terms: tuple[str, ...]
+    beta_to_user: np.ndarray
+    effects_to_user: np.ndarray
+    scale: Design
+    standardised_scale: Standardised
+    measurements: Measurements
+    rough: Rough
+
+    @property
+    def constant(self) -> float:
+        """What the standardised log-likelihood lacks."""
+        return -self.mean.matrix.shape[1] * (math.log(self.sd) + math.log(2 * math.pi) / 2)
+
+
+class PreparedCause(NamedTuple):
+    """The user's time is `unit` times the outcome's."""
+
+    unit: float
+    outcome: Outcome
+    hazard: Design
+    standardised_hazard: Standardised
+    knots: np.ndarray
+
+    @property
+    def constant(self) -> float:
+        return -self.outcome.cause.sum() * math.log(self.unit)
+
+
+class Prepared(NamedTuple):
+    structure: Structure
+    markers: list[PreparedMarker]
+    subjects: int
+
+
+def prepare(cohort: Cohort, model: JointModel) -> Prepared:
+    markers = [cohort.shared(marker, partial(_marker, cohort, marker)) for marker in model.markers]
+    terms = Terms(
+        mean=tuple(marker.mean.names for marker in markers),
+        random=tuple(marker.random_terms for marker in markers),
+        scale=tuple(marker.scale.names for marker in markers),
+        hazard=tuple(baseline_design(cohort, cause.hazard, "hazard").names[1:] for cause in model.causes),
+    )
+    return Prepared(structure_of(model, terms), markers, cohort.n_subjects)
+
+
+def prepare_cause(cohort: Cohort, cause: Cause, entry: float) -> PreparedCause:
+    def compute() -> PreparedCause:
+        _, time, event = outcome_of(cohort, cause)
+        unit = 2.0 ** round(np.log2(time).mean())  # scaling by a power of two is exact
+        outcome = Outcome(entry / unit, time / unit, event)
+        hazard = baseline_design(cohort, cause.hazard, "hazard")
+        return PreparedCause(unit, outcome, hazard, standardise(hazard.matrix), cause.baseline.knots(outcome))
+
+    return cohort.shared(("cause", cause.outcome, cause.code, cause.hazard, cause.baseline, entry), compute)
+
+
+def _marker(cohort: Cohort, marker: Marker) -> PreparedMarker:
+    is_measured = ~np.isnan(cohort.visit_columns[marker.name])
+    measured = cohort if is_measured.all() else cohort.select(np.ones(cohort.n_subjects, bool), is_measured)
+    values = measured.visit_columns[marker.name]
+    if len(values) < 2 or not np.ptp(values):
+        raise FitError(f"{marker.name} does not vary")
+    centre, sd = values.mean(), values.std()
+
+    mean = mean_design(measured, marker.mean, marker.random)
+    random_terms = visit_design(measured, marker.random).names if marker.random else (INTERCEPT,)
+    random = [mean.names.index(term) for term in random_terms]
+    matrix, to_user = standardise(mean.matrix)
+    measurements = reduce_visits(
+        (values - centre) / sd, matrix, random, measured.visit_subject, cohort.n_subjects
+    )
+    if measurements.df.max() < 1:
+        needed = {1: "two measurements", 2: "three measurements, which a slope needs"}
+        wanted = needed.get(len(random), f"{len(random) + 1} measurements")
+        raise FitError(f"no subject has {wanted} to tell {marker.name}'s errors from its level")
+    rough = rough_fit(measurements)
+    if rough.variance < NO_ERROR:
+        raise FitError(f"{marker.name} does not vary within subjects")
+
+    scale = baseline_design(cohort, marker.scale or "", "scale")
+    return PreparedMarker(
+        centre,
+        sd,
+        mean,
+        random_terms,
+        beta_to_user=sd * to_user,
+        effects_to_user=sd * to_user.take(random, axis=0).take(random, axis=1),
+        scale=scale,
+        standardised_scale=standardise(scale.matrix),
+        measurements=measurements,
+        rough=rough,
+    )

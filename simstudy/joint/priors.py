@@ -1,0 +1,110 @@
+"""The joint model in NumPyro. Its priors are on the parameters as they are reported, in the user's units."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from simstudy.inference.arrays import Array
+from simstudy.inference.likelihood import Nodes
+from simstudy.joint.likelihood.blocks import Data, Kernel, over_blocks
+from simstudy.joint.likelihood.quadrature import NodeTables
+from simstudy.joint.parameters import Role
+from simstudy.joint.structure import Structure
+from simstudy.joint.units import Units, to_theta
+
+PAPER_SCALE = 100.0  # the ARIC paper's SD for a coefficient, and its upper limit for an SD
+# A normal prior with this SD moves the posterior by under 5% of an SE.
+SHARE_OF_ESTIMATE = 0.75
+WIDTH_IN_SES = 30.0
+# A uniform prior ends at this multiple of the estimate plus as many SEs.
+ROOM_ABOVE = 3.0
+
+
+class Priors(NamedTuple):
+    coefficient_sd: Array
+    scale_upper: Array
+
+
+class Arguments(NamedTuple):
+    priors: Priors
+    inverse_units: Units
+    rule: NodeTables
+    data: Data
+    nodes: Nodes
+
+
+@dataclass(frozen=True)
+class Bayesian:
+    """The random effects are integrated out. The first `correlated` of them are correlated."""
+
+    structure: Structure
+    kernel: Kernel
+    correlated: int
+
+    @cached_property
+    def coefficients(self) -> np.ndarray:
+        return np.flatnonzero([parameter.scale == "coefficient" for parameter in self.structure.parameters])
+
+    @cached_property
+    def positives(self) -> np.ndarray:
+        """Other than the random effects' SDs."""
+        return self.structure.places(Role.ERROR_SD, Role.SHAPE)
+
+    def __call__(self, arguments: Arguments) -> None:
+        theta = self.prior(arguments)
+        numpyro.factor("likelihood", _log_likelihood(self.kernel, theta, *arguments[2:]))
+
+    def prior(self, arguments: Arguments) -> jax.Array:
+        priors = arguments.priors
+        coefficients = numpyro.sample("coefficients", dist.Normal(0, priors.coefficient_sd).to_event(1))
+        scales = numpyro.sample("scales", dist.Uniform(0, priors.scale_upper).to_event(1))
+        positives, sds = jnp.split(scales, [len(self.positives)])
+        root = jnp.eye(len(sds))
+        if self.correlated > 1:  # uniform over correlation matrices, so a lone correlation is U(-1, 1)
+            block = numpyro.sample("correlation", dist.LKJCholesky(self.correlated))
+            root = root.at[: self.correlated, : self.correlated].set(block)
+        root = sds[:, None] * root
+
+        lower = np.tril_indices(len(sds))
+        places = np.concatenate([self.coefficients, self.positives, self.structure.pair_places[lower]])
+        values = jnp.concatenate([coefficients, positives, (root @ root.T)[lower]])[np.argsort(places)]
+        return numpyro.deterministic("theta", to_theta(self.structure, arguments.inverse_units, values))
+
+    def scales(self, values: np.ndarray) -> np.ndarray:
+        return np.append(values[self.positives], np.sqrt(values[self.structure.pair_places.diagonal()]))
+
+    def sites(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        sites = {"coefficients": values[self.coefficients], "scales": self.scales(values)}
+        if self.correlated > 1:
+            root = np.linalg.cholesky(
+                values[self.structure.pair_places[: self.correlated, : self.correlated]]
+            )
+            sites["correlation"] = root / np.linalg.norm(root, axis=1, keepdims=True)
+        return sites
+
+    def diffuse_priors(self, values: np.ndarray, se: np.ndarray) -> Priors:
+        """The paper's priors, each widened if the data's units would make it informative.
+
+        On blood pressure in mmHg nothing is widened.
+        """
+        sd = np.maximum(SHARE_OF_ESTIMATE * np.abs(values), WIDTH_IN_SES * se)[self.coefficients]
+        upper = ROOM_ABOVE * self.scales(values + ROOM_ABOVE * se)
+        return Priors(np.maximum(sd, PAPER_SCALE), np.maximum(upper, PAPER_SCALE))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _log_likelihood(kernel: Kernel, theta: jax.Array, rule: NodeTables, data: Data, nodes: Nodes) -> Array:
+    return over_blocks(kernel, 1, rule, theta, data, nodes).totals.value
+
+
+@_log_likelihood.defjvp
+def _own_gradient(kernel: Kernel, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    theta, rule, data, nodes = primals
+    totals = over_blocks(kernel, 1, rule, theta, data, nodes).totals
+    return totals.value, totals.gradient @ tangents[0]

@@ -1,0 +1,108 @@
+"""What the survival estimators return: a `Fit` that knows what each of its parameters means."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from simstudy.contract import Estimate, Fit
+from simstudy.joint.parameters import HAZARD_RATIO_ROLES, Notation, Parameter, ProportionalHazards, Rename
+from simstudy.joint.summary import Summary
+
+if TYPE_CHECKING:  # it loads JAX
+    from simstudy.joint.fitted import FittedModel
+
+#: Each has a value for each subject.
+Columns = Mapping[Parameter, np.ndarray]
+
+
+@dataclass
+class SurvivalFit(Fit):
+    notation: Notation = field(default_factory=ProportionalHazards)
+    #: What the names in `estimates` and `subjects` mean. A joint test has no entry.
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    summaries: Sequence[Summary] = ()
+    #: The mixed or joint models behind the estimates: several, if markers are fitted apart or in pairs.
+    models: Sequence[FittedModel] = ()
+
+    @classmethod
+    def of(
+        cls, notation: Notation, summaries: Sequence[Summary], subjects: Columns | None = None
+    ) -> SurvivalFit:
+        estimates = {
+            parameter: each for summary in summaries for parameter, each in summary.estimates.items()
+        }
+        subjects = subjects or {}
+        names = {parameter: notation.name(parameter) for parameter in (*estimates, *subjects)}
+        return cls(
+            estimates={names[parameter]: each for parameter, each in estimates.items()},
+            subjects={names[parameter]: column for parameter, column in subjects.items()},
+            notation=notation,
+            parameters={name: parameter for parameter, name in names.items()},
+            summaries=summaries,
+        )
+
+    @classmethod
+    def of_model(cls, fitted: FittedModel, subjects: Columns) -> SurvivalFit:
+        fit = cls.of(fitted.model.notation, [fitted.summary], subjects)
+        fit.log_likelihood = fitted.log_likelihood
+        fit.diagnostics = dict(fitted.diagnostics)
+        fit.warnings = list(fitted.warnings)
+        fit.models = [fitted]
+        return fit.without(fitted.unidentified)
+
+    def joined(self, other: SurvivalFit) -> SurvivalFit:
+        """Both fits' results. Their log-likelihoods add up, and the diagnostics are this one's."""
+        values = [own.log_likelihood for own in (self, other) if own.log_likelihood is not None]
+        return replace(
+            self,
+            estimates={**self.estimates, **other.estimates},
+            log_likelihood=sum(values) if values else None,
+            subjects={**self.subjects, **other.subjects},
+            warnings=list(dict.fromkeys([*self.warnings, *other.warnings])),
+            parameters={**self.parameters, **other.parameters},
+            summaries=[*self.summaries, *other.summaries],
+            models=[*self.models, *other.models],
+        )
+
+    def without(self, unidentified: Iterable[Parameter]) -> SurvivalFit:
+        """Leave out associations that the data cannot tell, each with a warning."""
+        lost = {self.notation.name(association): association.quantity for association in unidentified}
+        if not lost:
+            return self
+        warnings = [
+            f"{name} cannot be estimated, as subjects' {quantity} shows no variation of its own"
+            for name, quantity in lost.items()
+        ]
+        estimates = {name: each for name, each in self.estimates.items() if name not in lost}
+        return replace(self, estimates=estimates, warnings=[*self.warnings, *warnings])
+
+    @property
+    def estimated(self) -> dict[str, Parameter]:
+        return {name: self.parameters[name] for name in self.estimates if name in self.parameters}
+
+    def log_hazard_ratios(self) -> dict[str, Estimate]:
+        return {
+            name: self._log_hazard_ratio(name)
+            for name, p in self.estimated.items()
+            if p.role in HAZARD_RATIO_ROLES
+        }
+
+    def _log_hazard_ratio(self, name: str) -> Estimate:
+        if not self.notation.accelerated:
+            return self.estimates[name]
+        parameter = self.parameters[name]
+        return next(own for own in self.summaries if parameter in own.estimates).log_hazard_ratio(parameter)
+
+    def renamed(self, rename: Rename) -> SurvivalFit:
+        """With the user's words for the markers and terms in each name."""
+        names = {name: self.notation.name(parameter, rename) for name, parameter in self.parameters.items()}
+        return replace(
+            self,
+            estimates={names.get(name, name): each for name, each in self.estimates.items()},
+            subjects={names.get(name, name): column for name, column in self.subjects.items()},
+            parameters={names[name]: parameter for name, parameter in self.parameters.items()},
+        )

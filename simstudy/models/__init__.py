@@ -1,1 +1,0 @@
-"""Likelihoods. No pandas, no I/O."""
