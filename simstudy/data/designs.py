@@ -15,6 +15,7 @@ import numpy as np
 
 from simstudy.contract import InputError, suggest
 from simstudy.data.cohort import Cohort
+from simstudy.data.factors import Factor
 from simstudy.data.formulas import Part, first_line, terms_of, variables
 from simstudy.data.splines import natural_basis, quantile_knots
 from simstudy.data.wording import as_typed, first_few
@@ -45,11 +46,6 @@ class Design(NamedTuple):
     def at(self, cohort: Cohort) -> np.ndarray:
         """The same terms for other subjects or visits. A level that this design lacks is refused."""
         return _design(self.formula, cohort, self.by_visit, self.states).matrix
-
-
-class _Factor(NamedTuple):
-    levels: list[str]  # the reference is first
-    codes: np.ndarray
 
 
 def subject_design(cohort: Cohort, formula: str) -> Design:
@@ -93,7 +89,7 @@ def transformed(expression: str, columns: Mapping[str, np.ndarray]) -> np.ndarra
         values = [_evaluate(part, [columns[name] for name in part.columns], []) for part in parts]
     except Exception as error:  # anything that a user's transform raises
         raise InputError(f"cannot use {expression}: {_cause(error)}") from None
-    if len(values) != 1 or isinstance(values[0], _Factor) or len(values[0]) != 1:
+    if len(values) != 1 or isinstance(values[0], Factor) or len(values[0]) != 1:
         raise InputError(f"{expression} must give one column of numbers, as log(sbp) and I(sbp - dbp) do.")
     return next(iter(values[0].values()))
 
@@ -110,7 +106,7 @@ def _design(formula: str, cohort: Cohort, by_visit: bool, states: tuple[list[Sta
         if name not in available:
             raise InputError(f"the formula {formula!r} names no column {name!r}. {suggest(name, available)}")
 
-    def evaluate(part: Part, own_states: list[State]) -> _Factor | dict[str, np.ndarray]:
+    def evaluate(part: Part, own_states: list[State]) -> Factor | dict[str, np.ndarray]:
         # Baseline parts are worked out over subjects, so center(age) means the same in every formula.
         is_baseline = varying.keys().isdisjoint(part.columns)
         columns = [
@@ -121,7 +117,7 @@ def _design(formula: str, cohort: Cohort, by_visit: bool, states: tuple[list[Sta
         except Exception as error:  # anything that a user's transform raises
             raise InputError(f"cannot use {part.label} in the formula {formula!r}: {_cause(error)}") from None
         rows = subject if is_baseline else slice(None)
-        if isinstance(value, _Factor):
+        if isinstance(value, Factor):
             return value._replace(codes=value.codes[rows])
         for name, column in value.items():
             if not np.isfinite(column).all():
@@ -147,16 +143,16 @@ def _design(formula: str, cohort: Cohort, by_visit: bool, states: tuple[list[Sta
 
 
 def _coded(
-    part: Part, value: _Factor | dict[str, np.ndarray], has_margin: bool
+    part: Part, value: Factor | dict[str, np.ndarray], has_margin: bool
 ) -> list[tuple[str, np.ndarray]]:
     """As in R, a factor loses its reference level where the formula also has the term without it."""
-    if not isinstance(value, _Factor):
+    if not isinstance(value, Factor):
         return list(value.items())
     indicators = [(f"{part.label}={level}", value.codes == code) for code, level in enumerate(value.levels)]
     return indicators[1:] if has_margin else indicators
 
 
-def _evaluate(part: Part, columns: list[Column], states: list[State]) -> _Factor | dict[str, np.ndarray]:
+def _evaluate(part: Part, columns: list[Column], states: list[State]) -> Factor | dict[str, np.ndarray]:
     """A factor, or numeric columns by name. Transforms use the `states` that there are, and add the rest."""
     unused = _continued(states)
 
@@ -171,7 +167,7 @@ def _evaluate(part: Part, columns: list[Column], states: list[State]) -> _Factor
         with np.errstate(all="ignore"):
             value = eval(part.code, scope)
         value = getattr(value, "__wrapped__", value)  # formulaic's transforms return proxies
-    if isinstance(value, _Factor):
+    if isinstance(value, Factor):
         return value
     if not isinstance(value, dict) and value.dtype.kind not in "fiub":
         return _factor(value, _state=next(unused))
@@ -213,30 +209,25 @@ def _natural_splines(x: np.ndarray, df: int, *, _state: dict[str, np.ndarray]) -
     return natural_basis(np.asarray(x), _state["knots"])
 
 
-def _factor(column: Column, reference: object = None, *, _state: dict) -> _Factor:
-    if isinstance(column, np.ndarray):
-        distinct, codes = np.unique(column, return_inverse=True)
-    else:
-        distinct, codes = column.categories, np.asarray(column.codes)
-    found = [as_typed(value) for value in distinct.tolist()]
-    in_use = np.flatnonzero(np.bincount(codes)).tolist()
+def _factor(column: Column, reference: object = None, *, _state: dict) -> Factor:
+    found = Factor.of("", column)
+    in_use = found.among(slice(None))
     if not _state:
-        _state["levels"] = _levels(found, in_use, reference)
+        _state["levels"] = _levels(found.levels, in_use.levels, reference)
     levels = _state["levels"]
-    places = np.zeros(len(found), np.int8)
-    for code in in_use:
-        if found[code] not in levels:
-            raise ValueError(f"the fitted data had no level {found[code]}. {suggest(found[code], levels)}")
-        places[code] = levels.index(found[code])
-    return _Factor(levels, places[codes])
+    for level in set(in_use.levels) - set(levels):
+        raise ValueError(f"the fitted data had no level {level}. {suggest(level, levels)}")
+    return Factor(
+        "", levels, np.array([levels.index(level) for level in in_use.levels], np.int8)[in_use.codes]
+    )
 
 
-def _levels(found: list[str], in_use: list[int], reference: object) -> list[str]:
+def _levels(found: list[str], in_use: list[str], reference: object) -> list[str]:
     """Levels that nobody has are left out, but never the reference: the others would change their meaning."""
     first = found[0] if reference is None else as_typed(getattr(reference, "base", reference))
     if first not in found:
         raise ValueError(f"there is no level {first}. {suggest(first, found)}")
-    levels = [first, *(found[code] for code in in_use if found[code] != first)]
+    levels = [first, *(level for level in in_use if level != first)]
     if len(levels) > MAX_LEVELS:
         raise ValueError(f"it has {len(levels)} levels, and a factor may have {MAX_LEVELS}.")
     if len(levels) == 1:

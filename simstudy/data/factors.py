@@ -33,7 +33,7 @@ class Factor(NamedTuple):
         """With this level as the reference."""
         return self._with_levels([code, *(other for other in range(len(self.levels)) if other != code)])
 
-    def among(self, rows: np.ndarray) -> Factor:
+    def among(self, rows: np.ndarray | slice) -> Factor:
         """For these rows, with only the levels that they have."""
         chosen = self._replace(codes=self.codes[rows])
         return chosen._with_levels(np.flatnonzero(np.bincount(chosen.codes)).tolist())
