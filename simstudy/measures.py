@@ -224,7 +224,8 @@ def _measures(rows: dict[str, np.ndarray], cells: _Cells, level: float) -> dict[
         return average(np.where(known, (lower <= target) & (target <= upper), np.nan))
 
     mse = average(error**2)
-    sd = root(cells.variance(deviation), deviation**2)
+    count = cells.count(deviation)
+    sd = root(cells.variance(deviation), deviation**2 * (count / (count - 1))[cells.index])
     model_se = root(cells.mean(se**2), se**2)
     ratio = np.where(sd.value > 0, model_se.value / sd.value, np.nan)
     zero_truth = np.bincount(cells.index, truth == 0, cells.size) > 0

@@ -55,7 +55,7 @@ def _install(stage: Path, folder: Path, kind: str, whole: bool, refuse: bool) ->
     obstacles = list(dict.fromkeys(filter(None, blocked)))
     if obstacles and refuse:
         raise InputError(f"{obstacles[0]} exists, and holds other data. Move it, or choose another out.")
-    move_aside(folder, obstacles, "simstudy did not write them, or they have been edited since")
+    move_aside(folder, obstacles, "edited, or not known to be simstudy's")
     for name in new:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as temporary:

@@ -115,7 +115,7 @@ def write_results(
     with outputs.writing(folder, _KIND) as stage:
         _write_frame(results.estimates, stage / ESTIMATES)
         _write_frame(results.diagnostics, stage / DIAGNOSTICS)
-        write_config(stage, results.config)
+        _write_config(stage, results.config)
         checksums = {name: outputs.checksum(stage / name) for name in (ESTIMATES, DIAGNOSTICS)}
         contents = {"keys": results.keys, "cells": list(cells), "inputs": inputs, "checksums": checksums}
         _write_provenance(stage, results.provenance | contents)
@@ -132,10 +132,16 @@ def _write_frame(frame: pd.DataFrame, path: Path, rows: int = 2**17) -> None:
     pa.default_memory_pool().release_unused()
 
 
-def write_config(folder: Path, config: dict[str, Any]) -> None:
+def write_latest_config(folder: Path, config: dict[str, Any]) -> None:
+    """The configuration of the run that is starting. That of the finished results stays as it is."""
+    with outputs.writing(folder, "latest run") as stage:
+        _write_config(stage / CHUNKS, config)
+
+
+def _write_config(folder: Path, config: dict[str, Any]) -> None:
     folder.mkdir(exist_ok=True)
-    with replacing(folder / CONFIG) as temporary:
-        temporary.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
+    text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    (folder / CONFIG).write_text(text, encoding="utf-8")
 
 
 def read_provenance(folder: Path) -> dict[str, Any]:

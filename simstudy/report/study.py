@@ -35,9 +35,21 @@ def load_libraries(config: Mapping[str, Any]) -> None:
 
 def write_report(view: View, summary: pd.DataFrame, folder: Path) -> None:
     """Write summary.csv, the tables, the figures and the page, in place of the last report's."""
+    _retire_unverified(folder)
     with outputs.writing(folder, _KIND) as stage:
         write_csv(summary, stage / "summary.csv")
         _write_view(view, stage, _write_figures(view, stage, folder))
+
+
+def _retire_unverified(folder: Path) -> None:
+    """A study from 0.1.0 lists its report's files without checksums. Left, some would pass for current."""
+    try:
+        listed = set(json.loads((folder / _RECORD).read_text(encoding="utf-8"))["files"])
+    except (OSError, ValueError, TypeError, KeyError):
+        return
+    present = sorted([*folder.glob("tables/*"), *folder.glob("figures/*")])
+    old = [path for path in present if path.relative_to(folder).as_posix() in listed]
+    outputs.move_aside(folder, [*old, folder / _RECORD], "an earlier release wrote them")
 
 
 def _write_view(view: View, folder: Path, captions: Mapping[str, str]) -> None:

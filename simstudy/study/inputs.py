@@ -49,7 +49,7 @@ class Inputs:
 
     def __init__(self, layout: Layout, folder: str | None, elsewhere: Callable[[str], str | None]) -> None:
         """`folder` is the plug-ins'. `elsewhere` gives the contents of a file that only a cluster has."""
-        self.changed: set[str] = set()  # paths that have made stored fits stale
+        self._changed: dict[str, set[str]] = {}  # by cell: the paths that made its latest fits stale
         self._layout, self._folder, self._elsewhere = layout, folder or os.getcwd(), elsewhere
         self._key, reach = cache(self._stored_path), cache(self._reach)
         self._pinned: dict[str, str | None] = {}
@@ -67,6 +67,11 @@ class Inputs:
         """The files named in the settings of users' plug-ins. None if all plug-ins are built in."""
         paths = (os.path.abspath(self._path(key)) for keys in self._named.values() for key in keys)
         return frozenset(paths) if self._readers else None
+
+    @property
+    def changed(self) -> list[str]:
+        """The files that have changed since the study's cells were last fitted."""
+        return sorted({os.path.abspath(path) for paths in self._changed.values() for path in paths})
 
     @property
     def checksums(self) -> dict[str, str | None]:
@@ -116,7 +121,8 @@ class Inputs:
 
     def differ_from(self, checksums: Mapping[str, str | None]) -> list[str]:
         """The paths of those files that are no longer as given."""
-        return sorted({self._path(key) for key, value in checksums.items() if self._now(key) != value})
+        keys = (key for key, value in checksums.items() if self._now(key) != value)
+        return sorted({os.path.abspath(self._path(key)) for key in keys})
 
     def stale_cells(self, chunks: Sequence[tuple[Record, set[str]]]) -> list[set[str]]:
         """For each stored chunk's record and cells, the cells whose files have changed since."""
@@ -128,7 +134,7 @@ class Inputs:
         return [self._stale(record, cells) for record, cells in chunks]
 
     def _stale(self, record: Record, cells: set[str]) -> set[str]:
-        stale: set[str] = set()
+        changed: dict[str, set[str]] = {cell: set() for cell in cells}
         for owner, stored in record.items():
             use = self._uses[owner]
             own = {cell for cell in cells if any(owner in one.owners for one in self._cells[cell])}
@@ -140,9 +146,10 @@ class Inputs:
                 if self._now(key) == value:
                     use.files[key] = value  # so that this run's record covers all the fits that it uses
                 else:
-                    stale |= reached
-                    self.changed.add(self._path(key))
-        return stale
+                    for cell in reached:
+                        changed[cell].add(self._path(key))
+        self._changed |= changed
+        return {cell for cell, paths in changed.items() if paths}
 
     def learn(self, seen: Seen) -> None:
         """Take in what a worker has read. Stop if that is not what the run's other fits read."""

@@ -14,7 +14,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any, NamedTuple
@@ -108,7 +108,8 @@ class Reads:
         self._began = time.time()
 
     def _judge(self, owner: str, path: str, existed: bool) -> None:
-        whole, stamp = os.path.normpath(os.path.join(self._folder, path)), _stamp(self._folder, path)
+        whole = _joined(self._folder, path)
+        stamp = _stamp(whole)
         if stamp is None and (existed or whole in self._seen.written):  # a temporary file
             self._seen.written.discard(whole)
             if whole not in self._inputs:
@@ -128,9 +129,10 @@ class Reads:
         if (owner, path) in self._in_chunk and (owner, path) not in self._at_import:
             self._seen.reread[owner].add(path)
         self._in_chunk.add((owner, path))
-        listing = os.path.join(os.path.dirname(path), f"*{Path(path).suffix}")
-        if os.path.dirname(whole) in self._listed and listing not in files:
-            files[listing] = contents(os.path.join(self._folder, listing))
+        if self._listed and os.path.dirname(whole) in self._listed:  # then a new file like it would be read
+            listing = os.path.join(os.path.dirname(path), f"*{Path(path).suffix}")
+            if listing not in files:
+                files[listing] = contents(_joined(self._folder, listing))
 
     def _is_made(self, path: str, stamp: tuple | None, existed: bool) -> bool:
         """Whether this replicate made the file. Once might be the user's edit; twice is not."""
@@ -141,17 +143,18 @@ class Reads:
             self._seen.written.add(path)
         return True
 
-    def read(self, file: Any, if_present: bool = False) -> None:
+    def read(self, file: str, if_present: bool = False) -> None:
         if (path := self._users_path(file)) is not None and (self.owner, path) not in self._pending:
             present = os.path.isfile(file)
             if present or not (if_present or os.path.exists(file)):
                 self._pending[self.owner or "", path] = present
 
-    def wrote(self, file: Any) -> None:
+    def wrote(self, file: str) -> None:
         if (path := self._users_path(file)) is not None:
-            self._seen.written.add(os.path.abspath(file))
+            whole = _joined(self._folder, path)
+            self._seen.written.add(whole)
             self._pending[self.owner or "", path] = True
-            if self._inputs.pop(os.path.abspath(file), None):
+            if self._inputs.pop(whole, None):
                 for files in self._seen.files.values():
                     files.pop(path, None)
 
@@ -159,20 +162,25 @@ class Reads:
         if not isinstance(folder, int):
             self._listed.add(os.path.abspath(os.fsdecode(folder or ".")))
 
-    def _users_path(self, file: Any) -> str | None:
+    def _users_path(self, file: str) -> str | None:
         """The path, left relative if it is relative to the study's working folder. None for a library's."""
-        path = os.path.normpath(file)
-        whole = os.path.abspath(path)
+        folder = os.getcwd()
+        whole = _joined(folder, file)
         if whole in self._sources or whole.startswith(self._ignored) or "site-packages" in whole:
             return None
         if whole in sys.path:  # Python looks for its own library in a zip file
             return None
-        return path if os.path.isabs(path) or os.getcwd() == self._folder else whole
+        return _joined("", file) if folder == self._folder else whole
 
 
-def _stamp(folder: str, path: str) -> tuple | None:
+@lru_cache(maxsize=4096)
+def _joined(folder: str, path: str) -> str:
+    return os.path.normpath(os.path.join(folder, path))
+
+
+def _stamp(path: str) -> tuple | None:
     with suppress(OSError, ValueError):
-        found = os.stat(os.path.join(folder, path))
+        found = os.stat(path)
         if S_ISREG(found.st_mode):
             return found.st_mtime, found.st_size, found.st_ino
     return None

@@ -21,7 +21,8 @@ from simstudy.study.chunk import CELL, DEADLINE, GENERATOR
 from simstudy.study.reads import READS
 
 #: A quick generator is tried on more replicates, in case only some of them draw from another source.
-FEWEST, MOST, SECONDS = 2, 20, 0.02
+FEWEST, MOST = 2, 20
+SECONDS = 0.1  # for all of a worker's trials together
 
 
 class Trial(NamedTuple):
@@ -58,8 +59,8 @@ def check(
 
     firsts = []
     for trial in trials:
-        draws, began = [attempt(trial, 1)], time.monotonic()
-        while len(draws) < FEWEST or (len(draws) < MOST and time.monotonic() - began < SECONDS):
+        draws, until = [attempt(trial, 1)], time.monotonic() + SECONDS / len(trials)
+        while len(draws) < FEWEST or (len(draws) < MOST and time.monotonic() < until):
             draws.append(attempt(trial, len(draws) + 1))
         _refuse_fixed_seed(trial, [one for one in draws if one])
         firsts.append(draws)

@@ -99,7 +99,7 @@ class Study:
     def complete(self, folder: Path, replicates: Sequence[int]) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Bring each condition up to its number of replicates, and return the estimates and diagnostics."""
         chunks = store.Chunks(folder)
-        store.write_config(chunks.folder, self.stored_config)  # lets `replay` work on an unfinished study
+        store.write_latest_config(folder, self.stored_config)  # lets `replay` work on an unfinished study
         if (
             self._first_round and self.config["refit"]
         ):  # stored, so that no later run brings the old fits back
@@ -126,8 +126,8 @@ class Study:
         )
 
     def _announce(self, folder: Path, resuming: bool, gaps: list[Gap], others: int) -> None:
-        if self.inputs.changed and gaps:
-            tell(f"Fits that used an earlier {', '.join(sorted(self.inputs.changed)[:5])} are stale.")
+        if changed := self.inputs.changed:
+            tell(f"Changed since the last run: {', '.join(changed[:5])}. Fits that used them are stale.")
         if others and not self.config["prune"]:
             tell(
                 f"{folder} also holds stale results, made with other settings, seeds, code or files. "

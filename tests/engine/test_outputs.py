@@ -38,7 +38,7 @@ def test_no_edited_file_is_lost(project, capsys, command):
     files = [
         path
         for path in project.out.rglob("[!.]*")
-        if path.is_file() and not {"chunks", "superseded"} & set(path.parts)
+        if path.is_file() and "superseded" not in path.parts and not path.match("chunks/*.parquet")
     ]
     edited = {path: path.read_bytes() + b"\n" * number for number, path in enumerate(files, 1)}
     for path, content in edited.items():
@@ -66,6 +66,16 @@ def test_an_edited_table_stays_when_the_report_no_longer_has_it(project):
     (project.out / "tables" / "differences.tex").write_text("edited")
     simstudy.make_report(project.out, differences=False)
     assert [path.read_text() for path in project.out.glob("tables/differences.*")] == ["edited"]
+
+
+def test_the_first_releases_tables_do_not_linger_beside_new_ones(project):
+    project.run()
+    (project.out / outputs.MANIFEST).unlink()
+    (project.out / ".report.json").write_text(json.dumps({"files": ["tables/failures.tex"]}))
+    (project.out / "tables" / "failures.tex").write_text("old")
+    simstudy.make_report(project.out)
+    assert {path.stem for path in project.out.glob("tables/*")} == {"summary"}
+    assert b"old" in contents(project.out / "superseded")
 
 
 def test_nothing_is_written_through_a_link(project):

@@ -11,7 +11,7 @@ from estimators.cohorts import changed, one_marker
 
 import simstudy
 from simstudy import Cohort, InputError
-from simstudy.estimators.two_stage import naive
+from simstudy.estimators.two_stage import naive, true_values
 
 
 @pytest.fixture
@@ -111,6 +111,13 @@ def test_latent_values_are_matched_by_id_or_by_row(cohort):
     for latent in (frame[1:], {"level": level[1:]}):
         with pytest.raises(InputError, match="one row for each"):
             cohort.by_subject(latent)
+
+
+@pytest.mark.xfail(strict=True, reason="true_values does not read `latent` with Cohort.by_subject yet")
+def test_true_values_takes_a_data_frame_in_any_order():
+    sample = one_marker(n_subjects=300)
+    frame = pd.DataFrame({"id": sample.data.subjects["id"], **sample.latent}).sample(frac=1, random_state=1)
+    assert true_values(sample.data, frame).estimates == true_values(sample.data, sample.latent).estimates
 
 
 def test_wrappers_edits_count_in_a_study_and_reach_no_other_estimator():
