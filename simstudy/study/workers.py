@@ -130,7 +130,7 @@ def _idle_worker(setting: Setting) -> _Worker | None:
     """One that read users' files for another command may still hold what was in them, so it is not used."""
     with suppress(IndexError):
         while (worker := _idle[setting.device].pop()).read_for not in (None, setting.command):
-            worker.kill()
+            worker.executor.shutdown(wait=False)
         return worker
     return None
 
