@@ -70,7 +70,8 @@ def _parse(
         return "error"
 
     names = [str(place) for place in range(-1 if row_names else 0, width)]
-    escape = "\\" if row_names else None  # write.table's way with a quotation mark inside a cell
+    is_from_r = row_names or separator == " "
+    escape = "\\" if is_from_r else None  # write.table's way with a quotation mark inside a cell
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(body if body.endswith(b"\n") else body + b"\n"),

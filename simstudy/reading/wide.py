@@ -25,32 +25,43 @@ def one_row_each(table: pd.DataFrame, roles: Mapping[str, Sequence[str]]) -> Lon
     if len(roles.get("replicate", ())) > 1:
         raise InputError("replicate names one column. Put the others in by=[...].")
     data_rows = np.arange(1, len(table) + 1)
-    wide = {role: own for role, own in roles.items() if len(own) > 1 and role not in NAMING}
-    parts = {
-        role: [_words(table[name]) for name in own]
-        for role, own in roles.items()
-        if role in NAMING and (wide or len(own) > 1)
-    }
-    single = {role: own[0] for role, own in roles.items() if role not in wide and role not in parts}
-    made = {}
-    if wide:
-        methods = _methods(roles, wide)
-        for role, own in wide.items():
-            convert = _words if role in WORDS else as_floats
-            made[role] = np.concatenate([convert(table[name]) for name in _in_order(own, methods)])
-        if "replicate" not in roles:
-            made["replicate"] = np.tile(data_rows, len(methods))
-        parts = {role: [np.tile(part, len(methods)) for part in own] for role, own in parts.items()}
-        parts.setdefault("estimator", []).append(np.repeat(np.array(methods, object), len(table)))
-        data_rows = np.tile(data_rows, len(methods))
-        table = table.iloc[data_rows - 1].reset_index(drop=True)
-    made |= {role: _joined(own) for role, own in parts.items()}
-    if not made:
-        return Long(table, single, data_rows)
-    used = {name for role in made for name in roles.get(role, ())} - set(single.values())
-    headings = {role: f"{role}=[{','.join(roles.get(role, ()))}]" for role in made}
-    table = table.drop(columns=list(used)).assign(**{headings[role]: own for role, own in made.items()})
-    return Long(table, single | headings, data_rows)
+    if wide := {role: own for role, own in roles.items() if len(own) > 1 and role not in NAMING}:
+        table, roles = _stacked(table, roles, wide)
+        data_rows = np.resize(data_rows, len(table))
+    single = {role: own[0] for role, own in roles.items()}
+    for role in NAMING:
+        if len(parts := roles.get(role, ())) > 1:
+            single[role] = _heading(role, parts)
+            joined = _joined([_words(table[name]) for name in parts])
+            table = table.drop(columns=list(set(parts) - set(single.values()))).assign(
+                **{single[role]: joined}
+            )
+    return Long(table, single, data_rows)
+
+
+def _stacked(
+    table: pd.DataFrame, roles: Mapping[str, Sequence[str]], wide: Mapping[str, Sequence[str]]
+) -> tuple[pd.DataFrame, dict[str, Sequence[str]]]:
+    """The table once for each method, with one column for each of the `wide` roles."""
+    methods = _methods(roles, wide)
+    rows = np.tile(np.arange(len(table)), len(methods))
+    made = {"estimator": np.repeat(np.array(methods, object), len(table))}
+    for role, columns in wide.items():
+        convert = _words if role in WORDS else as_floats
+        made[role] = np.concatenate([convert(table[name]) for name in _in_order(columns, methods)])
+    if "replicate" not in roles:
+        made["replicate"] = rows + 1
+    headings = {role: _heading(role, wide.get(role, ())) for role in made}
+    new_roles = {**roles, **{role: [heading] for role, heading in headings.items()}}
+    new_roles["estimator"] = [*roles.get("estimator", ()), headings["estimator"]]
+    rest = table.drop(columns=[name for columns in wide.values() for name in columns])
+    stacked = rest.iloc[rows].reset_index(drop=True)
+    return stacked.assign(**{headings[role]: column for role, column in made.items()}), new_roles
+
+
+def _heading(role: str, columns: Sequence[str]) -> str:
+    """The name of a column that is made from these, as the user would have asked for it."""
+    return f"{role}=[{','.join(columns)}]"
 
 
 def as_floats(column: pd.Series) -> np.ndarray:

@@ -238,6 +238,11 @@ def test_write_table_with_its_row_names(tmp_path, separator, quote):
     assert_same(read(tmp_path / "t.txt", hazard="age"), read(TABLE, hazard="age"))
 
 
+def test_write_table_without_row_names(tmp_path):
+    (tmp_path / "t.txt").write_text('"id" "remark" "x"\n1 "said \\"no more\\"" 2.5\n')
+    assert read_table(tmp_path / "t.txt", ["remark", "x"]).to_numpy().tolist() == [['said "no more"', 2.5]]
+
+
 @pytest.mark.parametrize("content", ["id,x\n1,2,5\n2,3,5\n", "id;x\n1;2;\n2;3;\n", "id x\n1 2 5\n1 3 5\n"])
 def test_another_extra_cell_is_not_taken_for_a_row_name(tmp_path, content):
     (tmp_path / "t.csv").write_text(content)

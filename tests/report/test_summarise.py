@@ -177,6 +177,15 @@ def test_a_wide_table_needs_no_replicates_but_an_se_for_each_method():
         summarise(wide.assign(se_b=wide.se_b.mask(wide.index == 2, -1)), **columns)
 
 
+def test_a_wide_table_may_have_a_method_column_too():
+    wide = widened(estimates(link=["log", "logit"]), "{0}_{1}")
+    summary = summarise(wide, estimator="link", estimate=["estimate_a", "estimate_b"], se=["se_a", "se_b"])
+    assert summary["estimator"].tolist() == ["log a", "log b", "logit a", "logit b"]
+    assert summary["mean"].tolist() == pytest.approx(
+        wide.groupby("link")[["estimate_a", "estimate_b"]].mean().stack().tolist()
+    )
+
+
 def test_a_variance_stands_for_the_se_unless_it_is_a_condition():
     frame = estimates().assign(se=np.linspace(0.1, 0.3, 100))
     for name, options in (("v", {"variance": "v"}), ("variance", {})):
