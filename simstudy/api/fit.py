@@ -68,8 +68,7 @@ def fit(
 ) -> CohortFit:
     """Fit estimators to a visits table and a subjects table, or to one long table. Each is a path or a frame.
 
-        fit(visits, subjects, estimators=["naive", "jm2"], id="id", time="year", markers=["sbp"],
-            event_time="years", event="cvd", hazard="age + sex")
+        fit(visits, subjects, id="id", time="year", markers=["sbp"], event_time="years", event="cvd")
 
     `estimators` is a list of names or functions, or a mapping from labels to settings. `options` name the
     columns, give the formulas and resolve untidy data; docs/fit.md lists them. Nothing is written without

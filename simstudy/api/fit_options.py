@@ -63,7 +63,7 @@ def sort_options(
         {key: _checked(key, rest.pop(key), kinds[key]) for key in kinds if key in rest}
         for kinds in (_keys(family), READING)
     )
-    # The built-ins' own formulas are those of the papers' simulations, so each is set even if not given.
+    # An estimator's default formula names simulated columns, so each is set even if not given.
     shared = dict.fromkeys(FORMULAS, "") | {
         key: _formula(key, value) if key in FORMULAS else value for key, value in rest.items()
     }
@@ -105,5 +105,5 @@ def _entries(estimators: object) -> dict[str, dict[str, Any]]:
         listed = estimators if isinstance(estimators, list | tuple) else [estimators]
         estimators = {getattr(own, "__name__", str(own)): own if callable(own) else None for own in listed}
     if not estimators:
-        raise InputError("estimators is empty. Name some, as in 'estimators=[naive,jm2]'.")
+        raise InputError("estimators is empty. Name some from `simstudy list estimators`, or leave it out.")
     return {str(label): as_entry(given, f"estimators.{label}") for label, given in estimators.items()}

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import pandas as pd
 
 from simstudy import measures, store
+from simstudy.config.files import read_yaml
 from simstudy.contract import InputError
-from simstudy.reading.files import read_table
-from simstudy.report.comparison import SCENARIOS
 from simstudy.report.options import read_options, refuse_unknown
-from simstudy.report.reproduction import Reproduction, Studies, write_reproduction
 from simstudy.report.study import write_report
 from simstudy.report.terminal import view_text
 from simstudy.report.view import View
+from simstudy.resources import resource
 
 Tell = Callable[[str], object]
 
@@ -42,12 +42,12 @@ def make_report(
         )
     read_options(options)
     folder = Path(folder).expanduser()
-    if (folder / "comparison.csv").is_file() and not (folder / store.PROVENANCE).exists():
+    if remake := _collection_in(folder):
         if options or reference or out:
             raise InputError(
-                f"the papers' tables take no options. Name one of the study folders in {folder}."
+                f"a report on several studies takes no options. Name one of the study folders in {folder}."
             )
-        return _remake_reproduction(folder, tell)
+        return remake(folder, tell)
     results = store.read_results(folder)
     config = results.config | ({} if reference is None else {"reference": reference})
     command = {"report_command": store.provenance()["command"]} if options or reference else {}
@@ -61,21 +61,13 @@ def make_report(
     return summary
 
 
-def _remake_reproduction(folder: Path, tell: Tell | None) -> pd.DataFrame:
-    compared = set(read_table(folder / "comparison.csv", ["table"])["table"])
-    numbers = [number for number in SCENARIOS if number in compared]
-    names = dict.fromkeys(SCENARIOS[number] for number in numbers)
-    studies = {name: (store.read_results(folder / name), make_report(folder / name)) for name in names}
-    return publish_reproduction(studies, numbers, folder, tell).cells
-
-
-def publish_reproduction(
-    studies: Studies, numbers: Sequence[int], folder: Path, tell: Tell | None
-) -> Reproduction:
-    written = write_reproduction(studies, numbers, folder)
-    if tell:
-        tell(f"{written.shown}\n\nWrote tables/, comparison.csv, figures/ and report.html in {folder}")
-    return written
+def _collection_in(folder: Path) -> Callable[[Path, Tell | None], pd.DataFrame] | None:
+    """If the folder holds several studies, the function that remakes its report."""
+    if not (folder / store.PROVENANCE).exists():
+        for mark, remake in read_yaml(resource("conf", "collections.yaml")).items():
+            if (folder / mark).is_file():
+                return resolve_name(remake)
+    return None
 
 
 def checked_view(results: store.Results, options: Mapping[str, Any]) -> tuple[pd.DataFrame, View]:

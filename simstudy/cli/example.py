@@ -7,9 +7,9 @@ lipids.csv, one long table with three markers; and ambulatory.csv, a trial's 24-
 import shlex
 from pathlib import Path
 
-from simstudy.api.example import example
 from simstudy.config.overrides import parse_options
 from simstudy.config.settings import check_settings
+from simstudy.examples import example
 
 
 def main(arguments: list[str]) -> None:

@@ -15,9 +15,9 @@ Example: simstudy reproduce tables=2 n_measurements=4 inference=nuts replicates=
 
 from typing import Any
 
-from simstudy.api.reproduce import plan_tables, run_tables
 from simstudy.config.overrides import parse_options, partition, split_argument
 from simstudy.contract import InputError
+from simstudy.papers.reproduce import plan_tables, run_tables
 
 _CHOICES = {
     "tables": ("table", "tables"),

@@ -9,11 +9,11 @@ import pytest
 from report.made_up import stored, typeset
 
 from simstudy import InputError, make_report, reproduce
-from simstudy.api.reproduce import plan_tables
 from simstudy.cli import main
 from simstudy.measures import summarise
-from simstudy.report.comparison import SCENARIOS, published_cells
-from simstudy.report.reproduction import write_reproduction
+from simstudy.papers.comparison import SCENARIOS, published_cells
+from simstudy.papers.reproduce import plan_tables
+from simstudy.papers.reproduction import write_reproduction
 from simstudy.store import Results
 
 KEY = "dgp.n_measurements"
@@ -42,8 +42,8 @@ def study(frame):
 
 @pytest.fixture
 def no_figure(monkeypatch):
-    monkeypatch.setattr("simstudy.report.figures.published.draw_comparison", lambda *_: None)
-    monkeypatch.setattr("simstudy.report.reproduction.write_page", lambda *_: None)
+    monkeypatch.setattr("simstudy.papers.figure.draw_comparison", lambda *_: None)
+    monkeypatch.setattr("simstudy.papers.reproduction.write_page", lambda *_: None)
 
 
 def test_the_published_figures_are_the_shared_ones(reference):
@@ -155,7 +155,7 @@ def test_only_the_whole_reproduction_goes_to_results(tmp_path, monkeypatch, keys
 def test_a_missed_criterion_is_an_error_only_at_full_size(tmp_path, monkeypatch, no_figure, capsys):
     published = published_cells()
     monkeypatch.setattr(
-        "simstudy.report.comparison.published_cells",
+        "simstudy.papers.comparison.published_cells",
         lambda: published.assign(published=published["published"] / 2),
     )
     main([*SMALL, "replicates=100", f"out={tmp_path}"])

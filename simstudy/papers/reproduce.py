@@ -9,16 +9,18 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from simstudy.api.report import Tell, publish_reproduction
+from simstudy import store
+from simstudy.api.report import Tell, make_report
 from simstudy.api.run import checked_plan, run_plan
 from simstudy.config.overrides import split_argument
 from simstudy.config.scenario import Scenario
 from simstudy.contract import InputError
+from simstudy.papers.comparison import SCENARIOS, published_cells
+from simstudy.papers.reproduction import Reproduction, Studies, write_reproduction
+from simstudy.papers.tables import ESTIMATORS
 from simstudy.plan import Plan
-from simstudy.report.comparison import SCENARIOS, published_cells
+from simstudy.reading.files import read_table
 from simstudy.report.options import as_names, refuse_unknown
-from simstudy.report.papers import ESTIMATORS
-from simstudy.report.reproduction import Reproduction
 
 Choice = Sequence[int | str] | int | str | None
 _VISIT_COUNTS = ("4", "7", "10")
@@ -74,7 +76,23 @@ def reproduce(
 def run_tables(planned: Planned, progress: bool, tell: Tell | None) -> Reproduction:
     studies = {scenario: run_plan(plan, progress) for scenario, plan in planned.plans.items()}
     pairs = {scenario: (study, study.summary) for scenario, study in studies.items()}
-    return publish_reproduction(pairs, planned.numbers, planned.folder, tell)
+    return _publish(pairs, planned.numbers, planned.folder, tell)
+
+
+def remake(folder: Path, tell: Tell | None) -> pd.DataFrame:
+    """What `report` does for the folder of a reproduction. conf/collections.yaml names it."""
+    compared = set(read_table(folder / "comparison.csv", ["table"])["table"])
+    numbers = [number for number in SCENARIOS if number in compared]
+    names = dict.fromkeys(SCENARIOS[number] for number in numbers)
+    studies = {name: (store.read_results(folder / name), make_report(folder / name)) for name in names}
+    return _publish(studies, numbers, folder, tell).cells
+
+
+def _publish(studies: Studies, numbers: Sequence[int], folder: Path, tell: Tell | None) -> Reproduction:
+    written = write_reproduction(studies, numbers, folder)
+    if tell:
+        tell(f"{written.shown}\n\nWrote tables/, comparison.csv, figures/ and report.html in {folder}")
+    return written
 
 
 def plan_tables(

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from simstudy import outputs
-from simstudy.report import comparison, design, papers
+from simstudy.papers import comparison
+from simstudy.papers.tables import paper_summary, paper_table, paper_view
+from simstudy.report import design
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.formats import to_terminal
 from simstudy.report.page import Block, Code, Picture, write_page
@@ -26,11 +28,11 @@ class Reproduction(NamedTuple):
 
 
 def write_reproduction(studies: Studies, numbers: Sequence[int], folder: Path) -> Reproduction:
-    from simstudy.report.figures import published
+    from simstudy.papers import figure  # late, as it loads matplotlib
 
-    views = {number: papers.paper_view(number, *studies[comparison.SCENARIOS[number]]) for number in numbers}
-    tables = {f"table{number}": papers.paper_table(number, view) for number, view in views.items()}
-    summaries = {number: papers.paper_summary(number, view) for number, view in views.items()}
+    views = {number: paper_view(number, *studies[comparison.SCENARIOS[number]]) for number in numbers}
+    tables = {f"table{number}": paper_table(number, view) for number, view in views.items()}
+    summaries = {number: paper_summary(number, view) for number, view in views.items()}
     cells = comparison.compare(summaries)
     # Tables 4 and 5 show the same fits.
     fits = {number: view.fit_counts for number, view in views.items() if number != 5 or 4 not in views}
@@ -39,9 +41,9 @@ def write_reproduction(studies: Studies, numbers: Sequence[int], folder: Path) -
     with outputs.writing(folder, "reproduction") as stage:
         write_tables(tables, stage)
         write_csv(cells, stage / "comparison.csv")
-        published.draw_comparison(cells, stage / "figures" / "comparison")
+        figure.draw_comparison(cells, stage / "figures" / "comparison")
         sections: dict[str, list[Block]] = {
-            "Verdict": [Code(verdict), Picture(stage / "figures" / "comparison.png", published.CAPTION)],
+            "Verdict": [Code(verdict), Picture(stage / "figures" / "comparison.png", figure.CAPTION)],
             "Tables": [*tables.values(), f"Each study's own report is in its folder: {', '.join(studies)}."],
             "Remaking this report": design.provenance(views[numbers[0]])[:-1],
         }

@@ -1,0 +1,1 @@
+"""The published tables: their studies, their layouts, and our figures beside theirs."""
