@@ -1,5 +1,6 @@
 """Users' tables to a checked cohort. Whatever is left out is counted in a note."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -15,10 +16,10 @@ from simstudy.reading.columns import Column
 from simstudy.reading.files import Reading, Source
 from simstudy.reading.layout import Layout, Names, free_names, names_and_levels
 from simstudy.reading.markers import read_marker
-from simstudy.reading.repeats import without_copies
+from simstudy.reading.repeats import without_carried, without_copies
 from simstudy.reading.roles import Roles, all_of
 from simstudy.reading.tables import take
-from simstudy.reading.time_checks import check_clock, check_origin
+from simstudy.reading.time_checks import check_clock, check_ends_are_not_ages, check_origin
 from simstudy.reading.timeline import read_times
 
 
@@ -65,21 +66,17 @@ class _Assembly:
         )
         self.reasons = np.full(len(tables.ids), "", dtype=object)
         self.kept = np.ones(len(tables.ids), bool)
-        self.used = np.any([~np.isnan(values) for values in self.markers.values()], axis=0)
+        self.used = self._is_measured()
 
     def finish(self) -> Assembled:
         if self.roles.timed:
             check_origin(self.tables, self.timeline)
         self._drop_incomplete()
         all_of([self._check_follow_up, self._check_late_visits])
-        if self.roles.timed:
-            self.notes += check_clock(self.tables, self.timeline, self.kept, self.events)
         all_of([partial(self._check_not_empty, name) for name in (*self.layout.markers, *self.layout.event)])
+        self._check_clock()
         renamed = free_names([*self.roles.covariates, *self.layout.markers], self.layout.markers)
-        rows = self._rows_in_order()
-        compared = [self.layout.id, *[self.layout.time] * self.roles.timed, *self.markers]
-        rows = without_copies(self.tables, rows, self.time, self._visit_values(), compared)
-        cohort = self._cohort(rows, renamed)
+        cohort = self._cohort(self._without_repeats(self._rows_in_order()), renamed)
         self._describe(cohort, renamed)
         outward = {new: old for old, new in renamed.items()}
         if self.layout.time != "time" and ("time" in renamed or set(self.roles.time_names) - {"time"}):
@@ -201,13 +198,34 @@ class _Assembly:
         self.notes.append(f"{'Kept' if layout.after_event == 'keep' else 'Left out'} {what}")
         if layout.after_event == "drop":
             self.markers = {name: np.where(late[name], np.nan, self.markers[name]) for name in self.markers}
-            self.used &= np.any([~np.isnan(values) for values in self.markers.values()], axis=0)
+            self.used &= self._is_measured()
 
     def _check_not_empty(self, name: str) -> None:
         if name in self.markers and np.isnan(self.markers[name][self.used]).all():
             raise InputError(f"column {name} has no measurements that can be used. {' '.join(self.notes)}")
         if name in self.events and not self.events[name][self.kept].any():
             raise InputError(f"column {name} has no events. If another value marks one, set event_value.")
+
+    def _check_clock(self) -> None:
+        if self.roles.timed:
+            self.notes += check_clock(self.tables, self.timeline, self.kept, self.events)
+        for (name, end), (entry, age) in itertools.product(self.ends.items(), self.baseline.items()):
+            if isinstance(age, np.ndarray):
+                check_ends_are_not_ages(self.layout, name, end[self.kept], entry, age[self.kept])
+
+    def _without_repeats(self, rows: np.ndarray) -> np.ndarray:
+        compared = [self.layout.id, *[self.layout.time] * self.roles.timed, *self.markers]
+        rows = without_copies(self.tables, rows, self.time, self._visit_values(), compared)
+        if not self.timeline.intervals:
+            return rows
+        self.markers = {
+            name: without_carried(self.tables, rows, name, own) for name, own in self.markers.items()
+        }
+        return rows[self._is_measured()[rows]]
+
+    def _is_measured(self) -> np.ndarray:
+        """Which visits have a value of some marker."""
+        return np.any([~np.isnan(values) for values in self.markers.values()], axis=0)
 
     def _rows_in_order(self) -> np.ndarray:
         """The visits that are used, by subject and then time."""

@@ -1,6 +1,5 @@
 """Cells of text to numbers and dates. What could be read in two ways is refused, never guessed."""
 
-import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
@@ -20,7 +19,6 @@ SPREADSHEET_ERRORS = (
 )
 #: As R, Stata, SAS, pandas, databases and spreadsheets write a missing value.
 MISSING = ("", ".", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "NaT")
-MISSING_TEXTS = (*MISSING, *SPREADSHEET_ERRORS)
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 SPACERS = " '’\u00a0\u202f"  # which separate thousands, as the other mark does
 OTHER_MARK = {".": ",", ",": "."}
@@ -33,7 +31,7 @@ def trimmed(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
         codes = pa.chunked_array(cells).combine_chunks().dictionary_encode()
         composed = [unicodedata.normalize("NFC", word) for word in codes.dictionary.to_pylist()]
         cells = pa.array(composed, cells.type).take(codes.indices)
-    is_missing = pc.is_in(cells, pa.array([*MISSING_TEXTS, *missing], cells.type))
+    is_missing = pc.is_in(cells, pa.array([*MISSING, *SPREADSHEET_ERRORS, *missing], cells.type))
     return pc.if_else(is_missing, None, cells) if pc.any(is_missing).as_py() else cells
 
 
@@ -111,6 +109,11 @@ def factor(column: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(np.append(places, -1)[coded.codes], levels.astype(object))
 
 
+def words(column: pd.Series) -> np.ndarray:
+    """Each value's name in `factor`, and NaN where it is missing."""
+    return np.asarray(factor(column), object)
+
+
 def uncategorised(column: pd.Series) -> pd.Series:
     """A categorical column as its values."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
@@ -138,9 +141,7 @@ def holds_dates(column: pd.Series) -> bool:
     if column.dtype.kind in "fiubmM":
         return column.dtype.kind == "M"
     sample = column.dropna().head(100).astype(str)
-    return 2 * sum(bool(re.search(r"\w+[-/. ]\w+[-/., ]+\d|\d[a-zA-Z]{3}\d", cell)) for cell in sample) > len(
-        sample
-    )
+    return bool(sample.str.contains(r"\w+[-/. ]\w+[-/., ]+\d|\d[a-zA-Z]{3}\d").mean() > 0.5)
 
 
 def dates(column: pd.Series, date_format: str | None = None, ids: pd.Series | None = None) -> pd.Series:

@@ -10,12 +10,15 @@ from simstudy.contract import InputError
 from simstudy.data.wording import as_typed, count, first_few
 
 LONG_CODES = (777, 888, 997, 998, 999, 999.9, 7777, 8888, 9997, 9998, 9999, 88888, 99999, 999999)
-USUAL_CODES = (-9, 99, -99, *LONG_CODES, *(-code for code in LONG_CODES))
+USUAL_CODES = (-9, 88, -88, 99, -99, *LONG_CODES, *(-code for code in LONG_CODES))
+YES_NO_UNKNOWN = ([0, 1, 9], [1, 2, 9])  # elsewhere, 9 is too likely to be real
 MIN_VALUES = 20  # fewer do not show what is usual
 MIN_DISTINCT = 10  # fewer make a scale or a set of doses, whose steps may be of any size
-MIN_SUBJECTS = 3  # by chance, two may share an outlying value
+MIN_REPEATS = 3  # by chance, two may share an outlying value
 MAX_CODES = 3  # at one end, as for "refused", "not known" and "not asked"
+REACH = 3  # times the others' range, which not even a long tail jumps
 FAR = 1.5  # interquartile ranges; a value put in for a detection limit lies closer
+STRAYS = 0.002  # the share of values that may be typing errors, as far out as a code
 CLEAR_OF_ZERO = 0.4  # the first percentile over the median: 0.7 for a pressure, near 0 for a count or a cost
 TRUE_ZEROS = 0.15  # more than this share are a group of their own, such as the untreated
 
@@ -25,6 +28,10 @@ class Tally(NamedTuple):
 
     values: np.ndarray
     counts: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Tally":
+        return cls(*np.unique(values[~np.isnan(values)], return_counts=True))
 
     def where(self, kept: np.ndarray) -> "Tally":
         return Tally(self.values[kept], self.counts[kept])
@@ -37,20 +44,33 @@ class Tally(NamedTuple):
         return len(self.values) >= MIN_DISTINCT and self.counts.sum() >= MIN_VALUES
 
 
-def refuse_codes(name: str, values: np.ndarray, ids: pd.Series) -> None:
-    def is_repeated(value: float) -> bool:
-        return ids[values == value].nunique() >= MIN_SUBJECTS
+def refuse_codes(name: str, values: np.ndarray, ids: pd.Series, by_subject: bool) -> None:
+    """With `by_subject`, as for a covariate, a value in several of one subject's rows counts once."""
 
-    tally = Tally(*np.unique(values[~np.isnan(values)], return_counts=True))
+    def is_repeated(value: float) -> bool:
+        holders = ids[values == value]
+        return (holders.nunique() if by_subject else len(holders)) >= MIN_REPEATS
+
+    tally = Tally.of(values)
     codes: list[float] = []
     while found := sorted(set(_suspects(tally, is_repeated))):  # one code can hide another
         codes += found
         tally = tally.where(~np.isin(tally.values, found))
+    _refuse(name, values, ids, codes)
+
+
+def refuse_codes_among_times(name: str, values: np.ndarray, ids: pd.Series) -> None:
+    """Only the usual codes, since a schedule of visits or the end of a study makes heaps and gaps."""
+    if np.fmin.reduce(values) in USUAL_CODES or np.fmax.reduce(values) in USUAL_CODES:  # saves a sort
+        _refuse(name, values, ids, _usual_codes_out_of_reach(Tally.of(values)))
+
+
+def _refuse(name: str, values: np.ndarray, ids: pd.Series, codes: list[float]) -> None:
     if codes:
         wrong, listed = np.isin(values, codes), ",".join(map(as_typed, sorted(codes)))
         raise InputError(
             f"column {name} has {listed} in {count(wrong.sum(), 'row')} (id {first_few(ids[wrong])}), though "
-            f"its other values run from {tally.values[0]:g} to {tally.values[-1]:g}. Set "
+            f"its other values run from {np.nanmin(values[~wrong]):g} to {np.nanmax(values[~wrong]):g}. Set "
             f"'missing.{name}=[{listed}]' to read them as missing, or 'confirmed=[{name}]' if they are real."
         )
 
@@ -63,16 +83,18 @@ def _suspects(tally: Tally, is_repeated: Callable[[float], bool]) -> Iterator[fl
         yield from filter(is_repeated, _far_above(tally))
         mirrored = Tally(-tally.values[::-1], tally.counts[::-1])
         yield from filter(is_repeated, (0 - value for value in _far_above(mirrored)))
+    elif tally.values.tolist() in YES_NO_UNKNOWN:
+        yield 9.0
 
 
 def _usual_codes_out_of_reach(tally: Tally) -> list[float]:
-    """Even once: three times the others' range beyond them, or negative where they are not."""
+    """Even once: far beyond the others, or negative where they are not."""
     coded = np.isin(tally.values, USUAL_CODES)
     rest, codes = tally.where(~coded), tally.values[coded]
     if rest.counts.sum() < MIN_VALUES:
         return []
     low, high = rest.values[[0, -1]]
-    reach = 3 * (high - low)
+    reach = REACH * (high - low)
     return codes[(codes > high + reach) | (codes < (0 if low >= 0 else low - reach))].tolist()
 
 
@@ -103,16 +125,14 @@ def _below_a_positive_quantity(tally: Tally) -> Iterator[float]:
 
 def _far_above(tally: Tally) -> list[float]:
     """The highest repeated values, if the gap below them is wide and longer than the others' whole tail."""
-    repeated = np.flatnonzero(tally.counts >= MIN_SUBJECTS)
+    repeated = np.flatnonzero(tally.counts >= MIN_REPEATS)
     for size in range(1, min(MAX_CODES, len(repeated)) + 1):
         top = repeated[-size:]
         rest = Tally(np.delete(tally.values, top), np.delete(tally.counts, top))
-        if not rest.is_measurement():
+        if not rest.is_measurement() or tally.counts[top].sum() > rest.counts.sum():
             break
-        strays = tally.counts[top].sum() // 5  # a few typing errors may lie as far out
-        if strays > 0.2 * rest.counts.sum():
-            break
-        edge_share = 1 - min(strays / rest.counts.sum(), 0.002)
+        strays = tally.counts[top].sum() // 5  # a code is much more frequent than the errors beside it
+        edge_share = 1 - min(strays / rest.counts.sum(), STRAYS)
         lower, upper, tail_start, edge = rest.quantiles(0.25, 0.75, 0.9, edge_share)
         if lower < upper and tally.values[top[0]] - edge > max(FAR * (upper - lower), edge - tail_start):
             return tally.values[top].tolist()

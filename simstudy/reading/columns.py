@@ -16,8 +16,12 @@ from simstudy.reading.codes import refuse_codes
 
 #: The codings that say which value is the event, as (censored, event).
 EVENT_CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
-#: A label with one of these on the code 1 shows that 0 is the event, as in CDISC's CNSR.
-NO_EVENT = re.compile(r"(?i)censor|\b(alive|living|surviv(ed|or)|no event|event.free)\b")
+#: Words that show, in the label of the code 1, that 0 may be the event. "Not dead" does, "not censored" not.
+NO_EVENT = re.compile(
+    r"(?i)(?<!no[nt].)\b(censor\w*|alive|living|surviv(ed|or)|event.free)\b|^not? (?!censor|alive)"
+)
+#: So do these names of the column. CDISC's CNSR is 0 for an event, but many a `censor` is 1 for one.
+NO_EVENT_COLUMNS = ("cnsr", "censored", "alive", "survived")
 
 
 Column: TypeAlias = np.ndarray | pd.Categorical
@@ -49,28 +53,20 @@ def subject_ids(column: pd.Series) -> pd.Series:
     return words.astype("int64[pyarrow]").astype("int64")
 
 
-def quantity(column: pd.Series, ids: pd.Series, confirmed: bool = False) -> np.ndarray:
-    """A marker or a numeric covariate. A code for a missing value is refused, unless `confirmed` as real."""
-    values = cells.numbers(column, ids)
-    if not confirmed:
-        refuse_codes(str(column.name), values, ids)
-    return values
-
-
 def covariate(column: pd.Series, ids: pd.Series, uses: Sequence[Use], confirmed: bool = False) -> Column:
     """Floats or a factor, as the column and the formulas' `uses` of it say."""
     name, kinds = column.name, {use.kind for use in uses}
     if column.dtype.kind in "mM":
         raise InputError(f"column {name} holds dates or durations. Make a number of it, such as an age.")
     if _stays_numeric(column, uses):
-        return quantity(column, ids, confirmed or kinds == {"factor"})
+        values = cells.numbers(column, ids)
+        if not confirmed and kinds != {"factor"}:
+            refuse_codes(str(name), values, ids, by_subject=True)
+        return values
     factor = cells.factor(column)
     levels = factor.categories.to_series()
-    if (
-        "factor" not in kinds
-        and not cells.labels(column)
-        and 0.5 <= levels.str.match(cells.NUMBER).mean() < 1
-    ):
+    is_mostly_numbers = 0.5 <= levels.str.match(cells.NUMBER).mean() < 1
+    if is_mostly_numbers and "factor" not in kinds and not cells.labels(column):
         try:
             cells.numbers(column, ids)
         except InputError as error:
@@ -128,42 +124,38 @@ def _with_label(code: object, labels: Mapping[object, str]) -> str:
 def event_indicator(column: pd.Series, ids: pd.Series, event_values: Sequence[object]) -> np.ndarray:
     """1 for an event, 0 for censoring and NaN if unknown. `event_values` are codes or labels."""
     places, distinct = pd.factorize(column)
-    codes, labels = distinct.tolist(), cells.labels(column)
-    values = [as_typed(code).strip().casefold() for code in codes]
-    found = first_few(sorted(_with_label(code, labels) for code in codes), 8)
+    labels = cells.labels(column)
+    codes = pd.Series([as_typed(code).strip().casefold() for code in distinct], dtype=object)
+    names = pd.Series([labels.get(code, "").strip().casefold() for code in distinct], dtype=object)
+    found = first_few(sorted(_with_label(code, labels) for code in distinct), 8)
     if event_values:
-        given = [as_typed(value).casefold() for value in event_values]
-        events = {
-            *given,
-            *(as_typed(code).casefold() for own in given for code in cells.codes_labelled(own, labels)),
-        }
-        if not events & set(values):
+        given = {as_typed(value).casefold() for value in event_values}
+        is_event = codes.isin(given) | names.isin(given - set(codes))
+        if not is_event.any():
             raise InputError(
                 f"event_value is {first_few(event_values)}, but column {column.name} holds only {found}."
             )
-    else:
-        named = [labels.get(code, "").strip().casefold() for code in codes]
-        values = named if _usual_event(named) else values  # as in 1 = yes, 2 = no
-        events = _usual_event(values)
-        if not events:
-            usual = max(EVENT_CODINGS, key=lambda coding: len(set(coding) & set(values)))
-            odd = np.array([value not in usual for value in values] + [False])[places]
-            raise InputError(
-                f"column {column.name} holds {found} (id {first_few(ids[odd])}), not just 0/1, TRUE/FALSE or "
-                "yes/no. Say which value is the event with event_value=VALUE; the others then count as "
-                "censored."
-            )
-        if NO_EVENT.search(labels.get(1, "")) and not NO_EVENT.search(labels.get(0, "")):
-            raise InputError(
-                f"column {column.name} holds {found}, so 1 may not be the event. Say which is, with "
-                "event_value=0 or event_value=1."
-            )
-    return np.array([*(float(value in events) for value in values), np.nan])[places]
+        return np.append(is_event, np.nan)[places]
+
+    values = names if names.isin(_likeliest_coding(names)).all() else codes  # as in 1 = yes, 2 = no
+    censored, event = _likeliest_coding(values)
+    if (is_odd := ~values.isin([censored, event])).any():
+        whose = first_few(ids[np.append(is_odd, False)[places]])
+        raise InputError(
+            f"column {column.name} holds {found} (id {whose}), not just 0/1, TRUE/FALSE or yes/no. Say which "
+            "value is the event with event_value=VALUE; the others then count as censored."
+        )
+    is_labelled_so = NO_EVENT.search(labels.get(1, "")) and not NO_EVENT.search(labels.get(0, ""))
+    if is_labelled_so or str(column.name).casefold() in NO_EVENT_COLUMNS:
+        raise InputError(
+            f"column {column.name} holds {found}, so {event} may not be the event. Say which is, with "
+            f"event_value={censored} or event_value={event}."
+        )
+    return np.append(values == event, np.nan)[places]
 
 
-def _usual_event(values: Sequence[str]) -> set[str]:
-    """The value that is the event, if these follow one of the usual codings."""
-    return next(({coding[1]} for coding in EVENT_CODINGS if set(values) <= set(coding)), set())
+def _likeliest_coding(values: pd.Series) -> tuple[str, str]:
+    return max(EVENT_CODINGS, key=lambda coding: values.isin(coding).sum())
 
 
 def censored_codes(column: pd.Series) -> str:

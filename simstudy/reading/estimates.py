@@ -36,8 +36,9 @@ COLUMNS = {
 }
 _IDENTITY = ["replicate", "estimator", "parameter"]
 _TEXTS = (*_IDENTITY, "status", "message")
-_USABLE = ("ok", "true", "yes", "1")
+_USABLE = ("ok", "true", "yes", "1", "converged")
 MAX_CONDITION_LEVELS = 10  # a column called variance with more values than this holds results
+MIN_REPLICATES = 10  # of each condition, where the replicates' numbers do not show the conditions
 Truth = float | Mapping[str, float] | None
 
 
@@ -124,28 +125,23 @@ def _identities(table: pd.DataFrame, roles: Mapping[str, str], data_rows: np.nda
     frame = pd.DataFrame({"replicate": 0, "estimator": "method", "parameter": "theta"}, table.index)
     for role in (role for role in _IDENTITY if role in roles):
         column = table[roles[role]]
-        if role == "parameter":  # a failed fit may name none
-            column = _plain(column, as_text=True).where(column.notna(), "")
-        if (blank := column.isna()).any():
-            rows = first_few(data_rows[blank])
+        if role != "parameter" and column.hasnans:  # a failed fit may name no parameter
+            rows = first_few(data_rows[column.isna()])
             raise InputError(f"column {roles[role]} is empty in data row {rows}. Fill it in.")
-        frame[role] = (
-            column
-            if role == "replicate" and column.dtype.kind in "iu"
-            else _plain(column, role != "replicate")
-        )
+        frame[role] = _plain(column) if role == "replicate" else _text(column, missing="")
     return frame
 
 
-def _plain(column: pd.Series, as_text: bool = False) -> pd.Series:
-    """A column as NumPy numbers or Python text, with whole numbers as integers."""
-    if cells.labels(column):
-        column = pd.Series(cells.factor(column), column.index)
-    if column.dtype.kind in "fiub" and not as_text:
-        whole = column.dtype.kind == "f" and (column % 1 == 0).all() and column.abs().max() < 2**53
-        return column.astype(int) if whole else column
-    codes, values = pd.factorize(column)
-    return pd.Series(np.array([*map(as_typed, values), "NA"], object)[codes], column.index)
+def _plain(column: pd.Series) -> pd.Series:
+    """A column as numbers, with whole ones as integers, or else as text."""
+    if cells.labels(column) or column.dtype.kind not in "fiub":
+        return _text(column, missing="NA")
+    is_whole = column.dtype.kind == "f" and (column % 1 == 0).all() and column.abs().max() < 2**53
+    return column.astype(int) if is_whole else column
+
+
+def _text(column: pd.Series, missing: str) -> pd.Series:
+    return pd.Series(np.where(column.isna(), missing, cells.words(column)), column.index)
 
 
 def _conditions(columns: pd.DataFrame, reserved: Collection[str]) -> pd.DataFrame:
@@ -175,7 +171,7 @@ def _find_conditions(identities: pd.DataFrame, others: pd.DataFrame, truth: str 
             needed.remove(name)
     if not needed:  # the replicates may be numbered straight through the conditions
         by_replicate = codes.iloc[identities["replicate"].argsort(kind="stable")]
-        needed = [name for name in candidates if _in_runs(by_replicate[name], by_replicate[0])]
+        needed = [name for name in candidates if _follows_a_design(by_replicate[name], by_replicate[0])]
     return sorted((name for name in others if name in needed), key=lambda name: name == truth)
 
 
@@ -187,11 +183,16 @@ def _sortable(column: pd.Series) -> pd.Series:
     return column.map({text: rank for rank, text in enumerate(order)})
 
 
-def _in_runs(values: pd.Series, replicates: pd.Series) -> bool:
-    """Whether the values change only between replicates, and hold for ten or more at a time."""
-    changes = values.diff().ne(0)
-    lengths = replicates.groupby(changes.cumsum()).nunique()
-    return bool(not (changes & replicates.diff().eq(0)).any() and lengths.min() >= 10)
+def _follows_a_design(values: pd.Series, replicates: pd.Series) -> bool:
+    """Whether each replicate has one value, and the values come in long runs or in many equal cycles."""
+    if (values.diff().ne(0) & replicates.diff().eq(0)).any():
+        return False
+    sequence = values[~replicates.duplicated()].to_numpy()
+    starts = np.flatnonzero(np.diff(sequence, prepend=-1))
+    if np.diff(starts, append=len(sequence)).min() >= MIN_REPLICATES:
+        return True
+    cycles = starts[sequence[starts] == sequence[0]]
+    return len(cycles) >= MIN_REPLICATES and np.array_equal(sequence[cycles[1] :], sequence[: -cycles[1]])
 
 
 def _refuse_duplicates(frame: pd.DataFrame, unused: list[str], data_rows: np.ndarray) -> None:
@@ -275,12 +276,12 @@ def _statuses(
         "the SE is infinite": np.isinf(frame["se"]),
     }
     if "status" in roles:
-        status = _plain(table[roles["status"]], as_text=True)
+        status = _text(table[roles["status"]], missing="")
         reasons = {f"its {roles['status']} says so": ~status.str.lower().isin(_USABLE), **reasons}
     failed = np.any(list(reasons.values()), axis=0)
     reasons["no SE or interval"] = frame["lower"].isna() & (cell["lower"].transform("count") > 0)
     message = np.array([*reasons, ""], object)[np.argmax([*reasons.values(), np.ones(len(frame))], axis=0)]
     if "message" in roles:
         given = table[roles["message"]]
-        message = np.where(given.isna(), message, _plain(given, as_text=True))
+        message = np.where(given.isna(), message, cells.words(given))
     return np.array(["ok", "failed"], object)[failed.astype(int)], message

@@ -79,6 +79,10 @@ def _chosen(
     frame = _tidy(chosen, text, codes, decimal, table.attrs.get("separator"))
     if frame.empty:
         raise InputError("it has no rows of data.")
+    for name in frame.select_dtypes("number"):  # SPSS may label text such as "01", which is now a number
+        labels[name] = {
+            number: label for code, label in labels[name].items() for number in _as_numbers([code])
+        }
     frame.attrs = {"header": header, "labels": labels}
     return frame.copy(deep=False)  # pandas would otherwise hand out columns that it cached without `attrs`
 
@@ -144,13 +148,14 @@ def _load(source: Source, wanted: Wanted, encoding: str | None) -> pd.DataFrame:
         return read_delimited(path, wanted, encoding or "utf-8")
     except InputError:
         raise
-    except UnicodeError:
-        raise InputError(
-            f"it is not {encoding or 'utf-8'} text. Save it as UTF-8, or name its encoding: encoding=cp1252 "
-            "for most Windows files, encoding=utf-16 for Excel's Unicode text."
-        ) from None
     except Exception as error:  # each library has its own errors for a damaged file
-        raise InputError(f"cannot read it: {str(error).strip().partition(chr(10))[0][:200]}") from None
+        cause = str(error).strip().partition("\n")[0][:200]
+        if isinstance(error, UnicodeError) or "requested encoding" in cause:  # as pyreadstat puts it
+            raise InputError(
+                f"it is not {encoding or 'utf-8'} text. Save it as UTF-8, or name its encoding: "
+                "encoding=cp1252 for most Windows files, encoding=utf-16 for Excel's Unicode text."
+            ) from None
+        raise InputError(f"cannot read it: {cause}") from None
 
 
 def _workbook(path: Path, sheet: str | None, wanted: Wanted) -> pd.DataFrame:
@@ -196,7 +201,7 @@ def _tidy(
     return frame
 
 
-def _as_numbers(texts: Sequence[str]) -> list[float]:
+def _as_numbers(texts: Sequence[object]) -> list[float]:
     return pd.to_numeric(pd.Series(texts, dtype=object), errors="coerce").dropna().tolist()
 
 

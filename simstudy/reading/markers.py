@@ -1,21 +1,22 @@
 """A marker's measurements: a column, or a transform of some, such as `log(sbp)`."""
 
-from functools import partial
-
 import numpy as np
 
 from simstudy.contract import InputError
 from simstudy.data.designs import transformed
 from simstudy.data.wording import as_typed, first_few
-from simstudy.reading import columns
+from simstudy.reading import cells, columns
+from simstudy.reading.codes import refuse_codes
 from simstudy.reading.tables import Tables
 
 
 def read_marker(tables: Tables, marker: str) -> np.ndarray:
-    inputs = {}
+    layout, inputs = tables.layout, {}
+    ids = tables.visits[layout.id]
     for name in tables.marker_columns[marker]:
-        confirmed = tables.layout.confirms(name) or tables.layout.confirms(marker)
-        inputs[name] = tables.per_visit(name, partial(columns.quantity, confirmed=confirmed))
+        inputs[name] = cells.numbers(tables.visits[name], ids)
+        if not layout.confirms(name) and not layout.confirms(marker):
+            refuse_codes(name, inputs[name], ids, by_subject=False)
         tables.notes += columns.labels_among_numbers(tables.visits[name])
     if marker in inputs:
         return inputs[marker]

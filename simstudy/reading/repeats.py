@@ -15,6 +15,9 @@ CHANCE = 1e-4  # of so many equal readings, below which they are copies
 CLOSER = 5  # how many times as often readings minutes apart may agree as those years apart
 MEASURED_TWICE = 0.1  # with more differing readings than this for each occasion, they are by design
 EXCESS = 10  # times the expected number of repeats: more than a wrong estimate of chance explains
+#: Real markers, such as the PBC trial's, stay put in up to this multiple of the expected share of rows, plus
+#: a margin. So few carried values would move an SD by only 2%.
+CARRIED_EXCESS, CARRIED_MARGIN = 3, 0.04
 MAX_AGREEMENT = 0.9  # however coarse the scale, two readings can differ
 
 
@@ -44,6 +47,33 @@ def without_copies(
             "copies out, or duplicates=keep if they are separate measurements."
         )
     return rows
+
+
+def without_carried(tables: Tables, rows: np.ndarray, name: str, values: np.ndarray) -> np.ndarray:
+    """A marker of start/stop rows, less any values that were only carried into the next row.
+
+    Splitting follow-up where a covariate changes carries them, and they would pass for a steady marker.
+    """
+    setting, rows = tables.layout.duplicates, rows[~np.isnan(values[rows])]
+    subject, rank = tables.subject[rows], np.unique(values[rows], return_inverse=True)[1]
+    has_next = np.diff(subject) == 0
+    is_same = np.r_[False, has_next & (np.diff(rank) == 0)]
+    # A marker stays put about as often as it moves to one neighbouring value, or returns to its last.
+    subject, rank = subject[~is_same], rank[~is_same]
+    moves_little = _share(np.abs(np.diff(rank))[np.diff(subject) == 0] == 1) / 2
+    returns = _share((rank[2:] == rank[:-2])[subject[2:] == subject[:-2]])
+    allowed = min(CARRIED_EXCESS * max(moves_little, returns) + CARRIED_MARGIN, 1)
+    if setting == "keep" or special.bdtrc(is_same.sum() - 1, has_next.sum(), allowed) > CHANCE:
+        return values
+    carried = np.bincount(rows[is_same], minlength=len(values)) > 0
+    what = f"{count(carried.sum(), 'value')} of {name} equal to the row before (id {tables.whose(carried)})"
+    if setting == "refuse":
+        raise InputError(
+            f"the start/stop rows have {what}, which is more than chance would give. Set duplicates=drop if "
+            "they were carried forward, or duplicates=keep if they are separate measurements."
+        )
+    tables.notes.append(f"Left out {what}.")
+    return np.where(carried, np.nan, values)
 
 
 def _find_copies(new_subject: np.ndarray, new_occasion: np.ndarray, values: Sequence[np.ndarray]) -> Copies:

@@ -58,30 +58,11 @@ def read_statistical(path: Path, wanted: Wanted, encoding: str | None) -> pd.Dat
     """The wanted columns. `attrs` has the whole `header`, and each column's `labels` by code."""
     import pyreadstat
 
-    try:
-        return _read(path, wanted, encoding)
-    except (UnicodeError, pyreadstat.ReadstatError):
-        table = _read(path, wanted, "latin1")  # takes any byte, so only the wanted columns need be sound
-
-    def decoded(value: object) -> object:
-        return value.encode("latin1").decode(encoding or "utf-8") if isinstance(value, str) else value
-
-    labels = {
-        name: {decoded(code): decoded(label) for code, label in own.items()}
-        for name, own in table.attrs["labels"].items()
-    }
-    for name in table.select_dtypes(exclude=["number", "datetime", "timedelta"]):
-        table[name] = table[name].map(decoded)
-    table.attrs["labels"] = labels
-    return table
-
-
-def _read(path: Path, wanted: Wanted, encoding: str | None) -> pd.DataFrame:
-    import pyreadstat
-
     function, clocks = FORMATS[path.suffix.lower()]
     read = getattr(pyreadstat, function)
-    header = read(path, metadataonly=True, encoding=encoding)[1].column_names
+    # A transport file declares no encoding. Its names are ASCII, but their descriptions may be anything.
+    header_encoding = encoding or ("latin1" if function == "read_xport" else None)
+    header = read(path, metadataonly=True, encoding=header_encoding)[1].column_names
     used = [header[place] for place in wanted.used(header)]
     table, about = read(path, usecols=used or header[:1], encoding=encoding, disable_datetime_conversion=True)
     for name in used:

@@ -38,12 +38,10 @@ class Tables:
         )
         self.subjects = pd.DataFrame()
         if subjects is not None:
-            self.subjects = self._read(subjects, [], [*per_subject, *per_visit], reading)
+            self.subjects = self._read(subjects, [*per_subject, *per_visit], reading)
         rest = [name for name in per_subject if name not in self.subjects]
         inputs = [name for marker in layout.markers for name in _inputs(marker)]
-        self.visits = self._read(
-            visits, [], [*layout.markers, *inputs, layout.time, *per_visit, *rest], reading
-        )
+        self.visits = self._read(visits, [*layout.markers, *inputs, layout.time, *per_visit, *rest], reading)
         #: Each marker's columns: its own, or those that it transforms.
         self.marker_columns = {marker: self._marker_columns(marker, visits) for marker in layout.markers}
         self._check_names("missing", [name for name, _ in missing_values(reading.get("missing", ())) if name])
@@ -135,11 +133,9 @@ class Tables:
             raise InputError(f"{describe(source)}: {no_column(absent, self.visits.attrs['header'])}")
         return names
 
-    def _read(
-        self, source: Source, columns: Sequence[str], optional: Sequence[str], reading: Reading
-    ) -> pd.DataFrame:
+    def _read(self, source: Source, optional: Sequence[str], reading: Reading) -> pd.DataFrame:
         name = self.layout.id
-        table = read_table(source, [name, *columns], optional=optional, text=[name], **reading)
+        table = read_table(source, [name], optional=optional, text=[name], **reading)
         try:
             table[name] = subject_ids(table[name])
         except InputError as error:

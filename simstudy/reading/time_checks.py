@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from simstudy.contract import InputError
+from simstudy.reading.intervals import ROUNDING
 from simstudy.reading.layout import DAYS, FIRST_VISIT, Layout
 from simstudy.reading.tables import Tables
 from simstudy.reading.timeline import Timeline
@@ -18,6 +19,8 @@ UNSEEN_GAPS = 3  # a first visit within this many gaps between visits may be par
 STAGGERED = 0.2  # the spread of first visits, over follow-up; a common start only moves the baseline hazard
 EARLY_EVENTS = 0.01  # if more come before anyone's first visit, the cohort was followed from the start
 SMALLEST_UNIT_RATIO = 3.5  # months are 4.3 weeks, and other units differ more
+SHORT_RUN_IN = 0.1  # of follow-up: an origin this small may be the time from screening to entry
+AGE_ROUNDING = 0.1  # an age at entry in whole years may pass the age at exit by this share of it
 CHANCE = 1e-4  # of a pattern under sound times, below which it is refused
 
 
@@ -44,6 +47,43 @@ def check_origin(tables: Tables, timeline: Timeline) -> None:
             f"with {layout.origin} subtracted, a subject's last {name} is typically {gap:.3g} before their "
             f"entry, so it seems to count from entry already. {remedy} if it does"
             f"{history if list(wrong) == [layout.time] else ''}."
+        )
+    if not layout.confirms(layout.time) and not layout.is_relative(layout.time):
+        _check_visits_fit_without_origin(tables, timeline, origin)
+
+
+def _check_visits_fit_without_origin(tables: Tables, timeline: Timeline, origin: np.ndarray) -> None:
+    """A small origin leaves some visits after entry, but as they were given they stop at the follow-up."""
+    layout, first = tables.layout, tables.lowest(timeline.time)
+    end = np.fmax.reduce(list(timeline.ends.values()))
+    known = ~np.isnan(first + end)
+    if not known.any() or np.median(first[known]) >= 0:
+        return
+    last_as_given = (tables.highest(timeline.time) + origin)[known]
+    is_long = np.median(origin[known]) > SHORT_RUN_IN * np.median(end[known])
+    if is_long and _is_cut_short(last_as_given, end[known]):
+        raise InputError(
+            f"with {layout.origin} subtracted, most first visits are before entry; without, each subject's "
+            f"visits stop within their follow-up. So {layout.time} seems to count from entry already. Set "
+            f"'relative=[{layout.time}]' if it does, or 'confirmed=[{layout.time}]' if it does not."
+        )
+
+
+def check_ends_are_not_ages(layout: Layout, name: str, end: np.ndarray, entry: str, age: np.ndarray) -> None:
+    """Refuse follow-up that starts at the covariate `entry`, as an age at exit does at the age at entry."""
+    if layout.confirms(name) or layout.confirms(layout.time):
+        return
+    share = age / end
+    closest = share.max()
+    if (
+        abs(closest - 1) < AGE_ROUNDING
+        and np.median(share) > MUCH_UNSEEN
+        and _is_cut_short(age, end * closest)
+    ):
+        raise InputError(
+            f"subjects are taken to be at risk from time 0, but nobody's {name} comes before their {entry}, "
+            f"which is typically {np.median(share):.0%} of it. If both are ages, count from entry with "
+            f"origin={entry}. If follow-up did start at 0, set 'confirmed=[{name}]'."
         )
 
 
@@ -94,11 +134,7 @@ def _late_entry(layout: Layout, evidence: str) -> InputError:
 def _check_units(layout: Layout, name: str, last: np.ndarray, end: np.ndarray) -> None:
     """Refuse follow-up that cuts the visits short, though they all end long before it."""
     closest = np.max(last / end)
-    if not 0 < closest < 1 / SMALLEST_UNIT_RATIO:
-        return
-    # The chance that nobody's visits come closer to their end, if visits and follow-up were unrelated.
-    as_early = np.searchsorted(np.sort(last), end * closest * (1 + 1e-9), side="right") / len(last)
-    if np.log(as_early).sum() > math.log(CHANCE):
+    if not 0 < closest < 1 / SMALLEST_UNIT_RATIO or not _is_cut_short(last, end * closest):
         return
     short, long = min(
         itertools.combinations(DAYS, 2),
@@ -109,3 +145,12 @@ def _check_units(layout: Layout, name: str, last: np.ndarray, end: np.ndarray) -
         f"{1 / closest:.3g} times their last {layout.time}, so the two seem to be in different units. Give "
         f"both, as in time_unit={long} event_time_unit={short}, or set 'confirmed=[{name}]' if they are not."
     )
+
+
+def _is_cut_short(values: np.ndarray, limits: np.ndarray) -> bool:
+    """Whether each value is within its own limit, which values unrelated to the limits would hardly be."""
+    limits = limits * (1 + ROUNDING)
+    if (values > limits).any():
+        return False
+    within = np.searchsorted(np.sort(values), limits, side="right") / len(values)
+    return bool(np.log(within).sum() < math.log(CHANCE))

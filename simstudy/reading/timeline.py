@@ -9,6 +9,7 @@ import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.reading import columns
+from simstudy.reading.codes import refuse_codes_among_times
 from simstudy.reading.columns import TimeKind
 from simstudy.reading.intervals import Intervals
 from simstudy.reading.layout import DAYS, FIRST_VISIT, Layout
@@ -29,7 +30,10 @@ def read_times(tables: Tables, timed: bool) -> Timeline:
     kinds: dict[tuple[str, str], TimeKind] = {}  # by setting and column
 
     def read(setting: str, column: pd.Series, ids: pd.Series) -> np.ndarray:
-        values, kinds[setting, str(column.name)] = columns.times(column, ids, layout.date_format)
+        name = str(column.name)
+        values, kinds[setting, name] = columns.times(column, ids, layout.date_format)
+        if kinds[setting, name] == "number" and not layout.confirms(name):
+            refuse_codes_among_times(name, values, ids)
         return values
 
     time = tables.per_visit(layout.time, partial(read, "time")) if timed else np.zeros(len(tables.subject))

@@ -32,10 +32,9 @@ def one_row_each(table: pd.DataFrame, roles: Mapping[str, Sequence[str]]) -> Lon
     for role in NAMING:
         if len(parts := roles.get(role, ())) > 1:
             single[role] = _heading(role, parts)
-            joined = _joined([_words(table[name]) for name in parts])
-            table = table.drop(columns=list(set(parts) - set(single.values()))).assign(
-                **{single[role]: joined}
-            )
+            joined = _joined([cells.words(table[name]) for name in parts])
+            table = table.drop(columns=list(set(parts) - set(single.values())))
+            table[single[role]] = joined
     return Long(table, single, data_rows)
 
 
@@ -47,7 +46,7 @@ def _stacked(
     rows = np.tile(np.arange(len(table)), len(methods))
     made = {"estimator": np.repeat(np.array(methods, object), len(table))}
     for role, columns in wide.items():
-        convert = _words if role in WORDS else as_floats
+        convert = cells.words if role in WORDS else as_floats
         made[role] = np.concatenate([convert(table[name]) for name in _in_order(columns, methods)])
     if "replicate" not in roles:
         made["replicate"] = rows + 1
@@ -67,10 +66,6 @@ def _heading(role: str, columns: Sequence[str]) -> str:
 def as_floats(column: pd.Series) -> np.ndarray:
     """Unlike a measurement, an estimate may be infinite."""
     return column.to_numpy(float, na_value=np.nan) if column.dtype.kind == "f" else cells.numbers(column)
-
-
-def _words(column: pd.Series) -> np.ndarray:
-    return np.asarray(cells.factor(column), object)
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -20,6 +20,12 @@ def long_table(n=150, seed=0, readings=1):
     return table.assign(sbp=(table.sbp + rng.normal(0, 4, len(table))).round(1))
 
 
+def start_stop(table):
+    stop = table.groupby("id").time.shift(-1)
+    rows = table.assign(stop=stop.fillna(table.event_time), event=table.event * stop.isna())
+    return rows.drop(columns="event_time")
+
+
 def read(table, subjects=None, hazard="", mean="", missing=(), needs_time=True, **layout):
     formulas = {"hazard": [hazard], "mean": [mean]}
     layout = Layout(**{"markers": ["sbp"]} | layout)

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from fit.made_up_cohort import assert_same, estimates, long_table, read
+from fit.made_up_cohort import assert_same, estimates, long_table, read, start_stop
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simstudy import InputError
 from simstudy.cli import main
+from simstudy.reading import cells
 from simstudy.reading.files import read_table
 
 TABLE = long_table()
@@ -145,9 +146,39 @@ def test_a_labelled_event(labelled, labels, event_value):
     assert_same(read(path, event_value=event_value), read(TABLE))
 
 
-def test_a_code_1_labelled_as_censored_is_not_taken_for_the_event(labelled):
-    with pytest.raises(InputError, match=r"1 \(Censored\), so 1 may not be the event"):
-        read(labelled(event={0: "Death", 1: "Censored"}))
+@pytest.mark.parametrize(
+    "labels",
+    [("Death", "Censored"), ("Not censored", "Censored"), ("Dead", "Not dead"), ("Not alive", "Alive")],
+)
+def test_a_code_1_labelled_as_censored_is_not_taken_for_the_event(labelled, labels):
+    with pytest.raises(InputError, match=rf"1 \({labels[1]}\), so 1 may not be the event"):
+        read(labelled(event=dict(enumerate(labels))))
+    assert_same(read(labelled(event=dict(enumerate(labels[::-1])))), read(TABLE))
+
+
+def test_a_column_that_marks_censoring_is_not_taken_for_the_event():
+    table = TABLE.assign(CNSR=1 - TABLE.event)
+    with pytest.raises(InputError, match=r"1 may not be the event.*event_value=0"):
+        read(table, event=["CNSR"])
+    assert_same(read(table, event=["CNSR"], event_value=[0]), read(TABLE))
+
+
+def test_labelled_text_that_spells_numbers_is_a_factor(tmp_path):
+    labels = {"stage": {f"0{code}": label for code, label in STAGES.items()}}
+    table = TABLE.assign(stage="0" + TABLE.stage.astype(str))
+    pyreadstat.write_sav(table, tmp_path / "t.sav", variable_value_labels=labels)
+    found = estimates(tmp_path / "t.sav", hazard="stage")
+    np.testing.assert_allclose(found, estimates(TABLE, hazard="C(stage)"))
+    assert found.index[-1] == "gamma[stage=awful]"
+
+
+def test_statas_extended_missing_values(tmp_path):
+    table = pd.DataFrame({"id": [1, 2, 3], "x": [1.5, "a", "z"]})
+    labels = {"x": {"a": "refused"}}
+    pyreadstat.write_dta(
+        table, tmp_path / "t.dta", missing_user_values={"x": ["a", "z"]}, variable_value_labels=labels
+    )
+    np.testing.assert_array_equal(read_table(tmp_path / "t.dta", ["id", "x"]).x, [1.5, np.nan, np.nan])
 
 
 def test_the_softwares_own_missing_values_and_single_precision(tmp_path):
@@ -200,6 +231,11 @@ def test_a_transport_file_keeps_its_last_rows(tmp_path, version):
     assert_same(read(tmp_path / "t.xpt", event_time=["end"]), read(TABLE))
 
 
+def in_cp1252(path):
+    path.write_bytes(path.read_bytes().replace(b"ZQrich", "Zürich".encode("cp1252")))
+    return path
+
+
 @pytest.mark.parametrize("suffix", ["dta", "sav", "xpt", "csv"])
 def test_a_column_that_is_not_used_may_hold_anything(tmp_path, suffix):
     table, path = TABLE.assign(town="ZQrich", when=1e15), tmp_path / f"t.{suffix}"
@@ -207,14 +243,19 @@ def test_a_column_that_is_not_used_may_hold_anything(tmp_path, suffix):
         table.to_csv(path)
     else:
         dated = {"when": {"dta": "%td", "sav": "DATE11", "xpt": "DATE9."}[suffix]}
-        titles = {"town": "In ZQrich"}
-        labels = {} if suffix == "xpt" else {"variable_value_labels": {"stage": {1: "ZQrich", 2: "ZQrich"}}}
-        WRITERS[suffix](table, path, variable_format=dated, column_labels=titles, **labels)
-    path.write_bytes(path.read_bytes().replace(b"ZQrich", "Zürich".encode("cp1252")))
-    assert_same(read(path), read(TABLE))
+        titles = {"town": "In ZQrich"} if suffix == "xpt" else None
+        WRITERS[suffix](table, path, variable_format=dated, column_labels=titles)
+    assert_same(read(in_cp1252(path)), read(TABLE))
     with pytest.raises(InputError, match="encoding=cp1252"):
         read_table(path, ["town"])
     assert read_table(path, ["town"], encoding="cp1252").town[0] == "Zürich"
+
+
+def test_labels_in_another_encoding_than_the_file_declares(labelled):
+    path = in_cp1252(labelled(stage={1: "ZQrich"}))
+    with pytest.raises(InputError, match="encoding=cp1252"):
+        read_table(path, ["stage"])
+    assert cells.labels(read_table(path, ["stage"], encoding="cp1252").stage) == {1: "Zürich"}
 
 
 def test_an_open_ended_date_is_refused_until_it_is_declared_missing(tmp_path):
@@ -256,14 +297,8 @@ def test_a_spreadsheets_errors_are_missing(tmp_path):
     assert read(tmp_path / "t.csv").cohort.visits.sbp.tolist() == TABLE.sbp[8:].tolist()
 
 
-def start_stop(table=TABLE):
-    stop = table.groupby("id").time.shift(-1)
-    rows = table.assign(stop=stop.fillna(table.event_time), event=table.event * stop.isna())
-    return rows.drop(columns="event_time")
-
-
 def test_start_stop_rows_in_any_order_and_with_either_kind_of_event_column():
-    rows = start_stop().sample(frac=1, random_state=0)
+    rows = start_stop(TABLE).sample(frac=1, random_state=0)
     assert_same(read(rows, hazard="age", event_time=["stop"]), read(TABLE, hazard="age"))
     assert_same(read(rows.assign(event=TABLE.event), event_time=["stop"]), read(TABLE))
     days = {
@@ -283,7 +318,7 @@ def test_start_stop_rows_in_any_order_and_with_either_kind_of_event_column():
 )
 def test_start_stop_rows_that_the_models_cannot_take(spoil, message):
     with pytest.raises(InputError, match=message):
-        read(spoil(start_stop()), event_time=["stop"])
+        read(spoil(start_stop(TABLE)), event_time=["stop"])
 
 
 @pytest.mark.parametrize("marker", ["log(sbp)", "sqrt(sbp + age)", "sbp/10", "scale(sbp)"])

@@ -202,3 +202,16 @@ def test_labelled_methods_and_conditions_keep_their_names(tmp_path):
         tmp_path / "t.dta", write_index=False
     )
     pd.testing.assert_frame_equal(summarise(tmp_path / "t.dta"), summarise(frame))
+
+
+def test_conditions_that_take_turns_in_a_wide_table_are_not_pooled():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"n": np.tile([50, 50, 100, 100], 12), "rho": np.tile([0, 0.5], 24)})
+    table = table.assign(b_A=rng.normal(size=48), b_B=rng.normal(size=48), flag=rng.integers(0, 2, 48))
+    summary = summarise(table, estimate=["b_A", "b_B"], truth=0)
+    np.testing.assert_allclose(summary.bias, table.groupby(["n", "rho"])[["b_A", "b_B"]].mean().stack())
+
+
+def test_a_status_that_says_converged_is_usable():
+    table = pd.DataFrame({"replicate": [1, 2, 3], "estimate": [1, 2, 9], "fit": ["Converged"] * 2 + ["no"]})
+    assert summarise(table, status="fit", truth=0).bias.tolist() == [1.5]
