@@ -1,7 +1,5 @@
 """Estimates made by other software, as the frame that a study stores."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -13,7 +11,7 @@ from scipy import special
 from simstudy.contract import InputError, suggest
 from simstudy.data.wording import as_typed, first_few
 from simstudy.reading import cells
-from simstudy.reading.files import Reading, Source, describe, read_table
+from simstudy.reading.files import Reading, Source, naming, read_table
 from simstudy.reading.header import name_key
 from simstudy.reading.wide import as_floats, one_row_each
 
@@ -62,13 +60,11 @@ def read_estimates(
     labels = [name for role in ("estimator", "parameter") for name in [*mapped.get(role, ()), *COLUMNS[role]]]
     required = [*(name for own in mapped.values() for name in own), *(by or ())]
     table = read_table(source, required, optional=[*usual, "variance"], others=True, text=labels, **reading)
-    try:
+    with naming(source):
         table, roles, data_rows = one_row_each(table, _find_roles(table, mapped, by or ()))
         frame = _identities(table, roles, data_rows)
         others = table.drop(columns=[name for role, name in roles.items() if role != "truth"])
-        chosen = (
-            list(dict.fromkeys(by)) if by is not None else _find_conditions(frame, others, roles.get("truth"))
-        )
+        chosen = _find_conditions(frame, others, roles.get("truth")) if by is None else [*dict.fromkeys(by)]
         unused = [name for name in others if name not in (*chosen, roles.get("truth"))]
         conditions = _conditions(others[chosen], reserved)
         frame, keys = pd.concat([conditions, frame], axis=1), list(conditions)
@@ -77,14 +73,10 @@ def read_estimates(
         numbers = {role: _numbers(table, roles.get(role)) for role in COLUMNS if role not in _TEXTS}
         frame = frame.assign(**_completed(numbers, level, data_rows))
         frame["truth"] = _truths(frame, truth)
-    except InputError as error:
-        raise InputError(f"{describe(source)}: {error}") from None
     frame["status"], frame["message"] = _statuses(frame, table, roles, numbers)
     frame["seconds"] = numbers["seconds"]
-    frame = frame.sort_values(
-        [*keys, "estimator", "parameter", "replicate"], key=_sortable, ignore_index=True
-    )
-    return External(frame, keys, unused)
+    order = [*keys, "estimator", "parameter", "replicate"]
+    return External(frame.sort_values(order, key=_sortable, ignore_index=True), keys, unused)
 
 
 def _find_roles(

@@ -1,7 +1,8 @@
 """The one reader of users' tables: delimited text, Excel, Parquet, Stata, SAS, SPSS, or a data frame."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict
 
@@ -20,6 +21,7 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Missing: TypeAlias = Sequence[object] | Mapping[str, object] | str | float
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
+DECIMAL_MARKS = {"point": ".", "comma": ","}
 UNREAD = (".rds", ".rda", ".rdata", ".por", ".ods", ".json", ".zip", ".numbers")
 
 
@@ -52,39 +54,35 @@ def read_table(
     `attrs` has the whole `header`, and the value `labels` that `cells.labels` looks up.
     """
     wanted = Wanted(list(dict.fromkeys([*columns, *optional])), others)
-    try:
-        if decimal not in (None, "point", "comma"):
+    with naming(source):
+        if decimal not in (None, *DECIMAL_MARKS):
             raise InputError(f"decimal is {decimal!r}. Set decimal=point or decimal=comma.")
-        return _chosen(_load(source, wanted, encoding), wanted, columns, text, decimal, missing)
-    except InputError as error:
-        raise InputError(f"{describe(source)}: {error}") from None
-
-
-def _chosen(
-    table: pd.DataFrame,
-    wanted: Wanted,
-    required: Sequence[str],
-    text: Collection[str],
-    decimal: str | None,
-    missing: Missing,
-) -> pd.DataFrame:
-    places = wanted.places(table.columns)
-    header = [str(name).strip() for name in table.attrs.get("header", table.columns)]
-    if absent := [name for name in required if name not in places]:
-        raise no_column(absent, header)
-    in_file = table.attrs.get("labels", {})
-    labels = {name: in_file.get(table.columns[place], {}) for name, place in places.items()}
-    chosen = {name: table.iloc[:, place].reset_index(drop=True) for name, place in places.items()}
-    codes = {name: [] if name in text else _codes(missing, name, labels[name]) for name in chosen}
-    frame = _tidy(chosen, text, codes, decimal, table.attrs.get("separator"))
-    if frame.empty:
-        raise InputError("it has no rows of data.")
-    for name in frame.select_dtypes("number"):  # SPSS may label text such as "01", which is now a number
-        labels[name] = {
-            number: label for code, label in labels[name].items() for number in _as_numbers([code])
-        }
+        table = _load(source, wanted, encoding)
+        places = wanted.places(table.columns)
+        header = [str(name).strip() for name in table.attrs.get("header", table.columns)]
+        if absent := [name for name in columns if name not in places]:
+            raise no_column(absent, header)
+        in_file = table.attrs.get("labels", {})
+        labels = {name: in_file.get(table.columns[place], {}) for name, place in places.items()}
+        chosen = {name: table.iloc[:, place].reset_index(drop=True) for name, place in places.items()}
+        codes = {name: [] if name in text else _codes(missing, name, labels[name]) for name in chosen}
+        frame = _tidy(chosen, text, codes, decimal, table.attrs.get("separator"))
+        if frame.empty:
+            raise InputError("it has no rows of data.")
+    for name, own in labels.items():
+        if frame[name].dtype.kind in "fi":  # SPSS may label text such as "01", which is now a number
+            labels[name] = {number: label for code, label in own.items() for number in _as_numbers([code])}
     frame.attrs = {"header": header, "labels": labels}
     return frame.copy(deep=False)  # pandas would otherwise hand out columns that it cached without `attrs`
+
+
+@contextmanager
+def naming(source: Source) -> Iterator[None]:
+    """Put the table's name before any refusal."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{describe(source)}: {error}") from None
 
 
 def no_column(absent: Sequence[str], header: Sequence[str]) -> InputError:
@@ -190,7 +188,7 @@ def _tidy(
     words = {
         name: pa.array(frame[name]) for name in frame if frame[name].dtype == "string" and name not in text
     }
-    mark = {"point": ".", "comma": ","}[decimal] if decimal else cells.decimal_mark(words, separator != ";")
+    mark = DECIMAL_MARKS[decimal] if decimal else cells.decimal_mark(words, separator != ";")
     for name in list(words):
         frame[name] = cells.typed(words.pop(name), mark)
     for name in filter(missing.get, frame):

@@ -1,7 +1,7 @@
 """Which row of a file is its header, and where in it the wanted columns are."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from simstudy.contract import InputError
@@ -45,3 +45,7 @@ class Wanted(NamedTuple):
 def name_key(name: object) -> str:
     """What names have in common that differ only in case or spacing."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def is_among(name: str, names: Iterable[str]) -> bool:
+    return name_key(name) in map(name_key, names)

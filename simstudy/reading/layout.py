@@ -8,7 +8,7 @@ from typing import Literal
 
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
-from simstudy.reading.header import name_key
+from simstudy.reading.header import is_among
 
 Unit = Literal["days", "weeks", "months", "years"]
 DAYS: dict[Unit, float] = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
@@ -46,18 +46,18 @@ class Layout:
         if self.event_time_unit and not self.time_unit:
             raise InputError("event_time_unit needs the visit times' unit too, as in time_unit=years.")
         for name in self.relative:
-            if not self.origin or name_key(name) not in map(name_key, [self.time, *self.event_time]):
+            if not self.origin or not is_among(name, [self.time, *self.event_time]):
                 raise InputError(
                     f"relative has {name}. It lists those of {self.time} and {', '.join(self.event_time)} "
                     "from which origin= is not to be subtracted."
                 )
 
-    def confirms(self, name: str) -> bool:
-        """Whether the user vouches for this column, however odd it looks."""
-        return name_key(name) in map(name_key, self.confirmed)
+    def confirms(self, *names: str) -> bool:
+        """Whether the user vouches for one of these columns, however odd it looks."""
+        return any(is_among(name, self.confirmed) for name in names)
 
     def is_relative(self, name: str) -> bool:
-        return name_key(name) in map(name_key, self.relative)
+        return is_among(name, self.relative)
 
 
 @dataclass(frozen=True)

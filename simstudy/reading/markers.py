@@ -15,7 +15,7 @@ def read_marker(tables: Tables, marker: str) -> np.ndarray:
     ids = tables.visits[layout.id]
     for name in tables.marker_columns[marker]:
         inputs[name] = cells.numbers(tables.visits[name], ids)
-        if not layout.confirms(name) and not layout.confirms(marker):
+        if not layout.confirms(name, marker):
             refuse_codes(name, inputs[name], ids, by_subject=False)
         tables.notes += columns.labels_among_numbers(tables.visits[name])
     if marker in inputs:

@@ -92,11 +92,12 @@ def _find_copies(new_subject: np.ndarray, new_occasion: np.ndarray, values: Sequ
 
     # A subject was copied whole if their readings all come a multiple of some number of times.
     multiple = np.gcd.reduceat(np.bincount(reading), reading[new_subject])
-    pairings = special.gammaln(size + 1) - special.gammaln(size / 2 + 1) - size / 2 * math.log(2)
-    log_all_paired = np.minimum(pairings + size // 2 * math.log(agreement), math.log(agreement))
+    log_pairings = special.gammaln(size + 1) - special.gammaln(size / 2 + 1) - size / 2 * math.log(2)
+    log_all_paired = np.minimum(log_pairings + size // 2 * math.log(agreement), math.log(agreement))
     chance = np.exp(np.bincount(subject[new_occasion], log_all_paired))
-    could = (np.bincount(subject[new_occasion], size == 1) == 0) & (np.bincount(subject, ~is_copy) > 1)
-    subjects_repeat = _beyond_chance(np.bincount(subject)[could], multiple[could] > 1, chance[could])
+    has_lone_reading = np.bincount(subject[new_occasion], size == 1) > 0
+    telling = ~has_lone_reading & (np.bincount(subject, ~is_copy) > 1)
+    subjects_repeat = _beyond_chance(np.bincount(subject)[telling], multiple[telling] > 1, chance[telling])
 
     measures_twice = (~new_occasion & ~is_copy).sum() > MEASURED_TWICE * len(size)
     if measures_twice and subjects_repeat:  # readings that are equal by chance stay

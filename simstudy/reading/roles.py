@@ -9,7 +9,7 @@ from simstudy.contract import InputError
 from simstudy.data.formulas import Use, uses, variables
 from simstudy.data.wording import first_few
 from simstudy.reading.files import Reading, Source
-from simstudy.reading.header import name_key
+from simstudy.reading.header import is_among, name_key
 from simstudy.reading.layout import FIRST_VISIT, Layout
 from simstudy.reading.tables import Tables
 
@@ -42,13 +42,9 @@ class Roles:
         ]
         #: Each covariate's role, which is `mean` only if it has no other.
         self.covariates = {name: role for name, role in roles.items() if name not in self.time_names}
+        asks_for_time = bool(self.time_names or layout.time_varying) or layout.time != "time"
         #: Whether the visits' times are read.
-        self.timed = (
-            needs_time
-            or bool(self.time_names or layout.time_varying)
-            or layout.time != "time"
-            or self._has_time()
-        )
+        self.timed = needs_time or asks_for_time or self._has_time()
         all_of(partial(self._check_role, name, role) for name, role in roles.items())
         self._check_columns()
 
@@ -56,13 +52,9 @@ class Roles:
         return [use for use in self._uses if use.column == name]
 
     def _has_time(self) -> bool:
-        layout = self.layout
-        other_roles = [
-            layout.id,
-            *layout.markers,
-            *(n for n in layout.event_time if n not in self.tables.subjects),
-        ]
-        return "time" in self.tables.visits and "time" not in map(name_key, other_roles)
+        ends = [name for name in self.layout.event_time if name not in self.tables.subjects]
+        other_roles = [self.layout.id, *self.layout.markers, *ends]
+        return "time" in self.tables.visits and not is_among("time", other_roles)
 
     def _check_role(self, name: str, role: str) -> None:
         layout = self.layout
@@ -75,7 +67,7 @@ class Roles:
             own = self.tables.marker_columns
             barred["marker"] = [*own, *(inputs[0] for inputs in own.values() if len(inputs) == 1)]
         for what, names in barred.items():
-            if name_key(name) in map(name_key, names):
+            if is_among(name, names):
                 hint = f" The time of a visit is {layout.time}." if name == "time" else ""
                 raise InputError(
                     f"{role} uses {name}, which is the {what} and so cannot be a covariate.{hint}"

@@ -10,8 +10,8 @@ from simstudy.contract import InputError, suggest
 from simstudy.data.formulas import variables
 from simstudy.data.wording import count, first_few
 from simstudy.reading.columns import Column, subject_ids
-from simstudy.reading.files import Reading, Source, describe, missing_values, no_column, read_table
-from simstudy.reading.header import name_key
+from simstudy.reading.files import Reading, Source, describe, missing_values, naming, no_column, read_table
+from simstudy.reading.header import is_among
 from simstudy.reading.layout import Layout
 
 #: Turns a column, given each row's id, into an array or a Categorical.
@@ -123,7 +123,7 @@ class Tables:
 
     def _check_names(self, setting: str, names: Sequence[str]) -> None:
         for name in names:
-            if name_key(name) not in map(name_key, [*self._header(), *self.layout.markers]):
+            if not is_among(name, [*self._header(), *self.layout.markers]):
                 raise self._no_column(name, f"{setting}=")
 
     def _marker_columns(self, marker: str, source: Source) -> Sequence[str]:
@@ -136,10 +136,8 @@ class Tables:
     def _read(self, source: Source, optional: Sequence[str], reading: Reading) -> pd.DataFrame:
         name = self.layout.id
         table = read_table(source, [name], optional=optional, text=[name], **reading)
-        try:
+        with naming(source):
             table[name] = subject_ids(table[name])
-        except InputError as error:
-            raise InputError(f"{describe(source)}: {error}") from None
         pa.default_memory_pool().release_unused()  # the cells' text took several times the numbers' room
         return table
 

@@ -71,7 +71,7 @@ def _check_visits_fit_without_origin(tables: Tables, timeline: Timeline, origin:
 
 def check_ends_are_not_ages(layout: Layout, name: str, end: np.ndarray, entry: str, age: np.ndarray) -> None:
     """Refuse follow-up that starts at the covariate `entry`, as an age at exit does at the age at entry."""
-    if layout.confirms(name) or layout.confirms(layout.time):
+    if layout.confirms(name, layout.time):
         return
     share = age / end
     closest = share.max()
@@ -97,7 +97,7 @@ def check_clock(
     if not seen.any():
         return []
     for name, end in timeline.ends.items():
-        if not layout.confirms(name) and not layout.confirms(layout.time):
+        if not layout.confirms(name, layout.time):
             _check_units(layout, name, last[seen], end[seen])
     if layout.confirms(layout.time) or not (first[seen] > 0).any():
         return []
