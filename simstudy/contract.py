@@ -8,12 +8,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     import numpy as np
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+#: Whatever a user's generator draws or their estimator keeps: a cohort, a frame, an array.
+Data: TypeAlias = Any
+#: A value as a user set it, in YAML, on the command line or in Python. `kinds.conform` checks it.
+Setting: TypeAlias = Any
+Settings: TypeAlias = dict[str, Setting]
+#: A generator or an estimator. What it returns is checked, and never assumed.
+PluginFunction: TypeAlias = Callable[..., object]
+
+Function = TypeVar("Function", bound=PluginFunction)
 #: parameter, truth, estimate, se, lower, upper, p_value; NaN where there is none.
 Row = tuple[str, float, float, float, float, float, float]
 
@@ -38,9 +46,9 @@ class NonFiniteError(FitError):
 class Sample:
     """One replicate. Estimators get `data`, get `latent` only if they name it, and never get `truth`."""
 
-    data: Any
+    data: Data
     truth: Mapping[str, float] = field(default_factory=dict)
-    latent: Any = None
+    latent: Data = None
 
 
 @dataclass(slots=True)
@@ -75,13 +83,13 @@ class Fit:
     #: entry of `Sample.truth` if the generator gives it, and otherwise the parameter's own.
     targets: Mapping[str, str | None] = field(default_factory=dict)
     #: Anything else that `simstudy fit` or a Python caller may use. A study does not store it.
-    details: Mapping[str, Any] = field(default_factory=dict)
+    details: Mapping[str, Data] = field(default_factory=dict)
 
 
 class Generator(Protocol):
     """`draw(rng, **settings)`: all randomness comes from `rng`."""
 
-    def __call__(self, rng: np.random.Generator, /, **settings: Any) -> Sample: ...
+    def __call__(self, rng: np.random.Generator, /, **settings: Setting) -> Sample: ...
 
 
 class Estimator(Protocol):
@@ -92,7 +100,7 @@ class Estimator(Protocol):
     each call's result or exception.
     """
 
-    def __call__(self, data: Any, /, **settings: Any) -> Mapping[str, Estimate] | Fit: ...
+    def __call__(self, data: Data, /, **settings: Setting) -> Mapping[str, Estimate] | Fit: ...
 
 
 @dataclass(frozen=True)
@@ -143,7 +151,7 @@ def as_fit(result: object, level: float) -> Fit:
     )
 
 
-def remarks_on(result: Any) -> list[str]:
+def remarks_on(result: Data) -> list[str]:
     """A usable result's warnings, and word of any interval lost to a standard error that came out NaN."""
     estimates, remarks = (result.estimates, result.warnings) if isinstance(result, Fit) else (result, ())
     lost = [

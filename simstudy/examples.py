@@ -2,17 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy import outputs
 from simstudy.ambulatory.monitor_export import monitor_export
-from simstudy.contract import Between
+from simstudy.contract import Settings
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
 from simstudy.dgp.settings import Subjects
+from simstudy.kinds import Seed
 
 COVARIATES = {"age": {"mean": 54, "sd": 6}, "sex": {"levels": ["f", "m"], "shares": [0.55, 0.45]}}
 COLUMNS = {"time": "year", "event_time": "years", "event": "cvd"}
@@ -21,7 +21,7 @@ COLUMNS = {"time": "year", "event_time": "years", "event": "cvd"}
 def example(
     out: str | os.PathLike[str] | None = None,
     n_subjects: Subjects = 1500,
-    seed: Annotated[int, Between(0)] = 1,
+    seed: Seed = 1,
 ) -> dict[str, pd.DataFrame]:
     """Four tables, written to `out` as CSV files if it is given.
 
@@ -29,7 +29,7 @@ def example(
     `ambulatory` is a trial's 24-hour recordings, as a monitor exports them.
     """
     rng = np.random.default_rng(seed)
-    design: dict[str, Any] = {
+    design: Settings = {
         "n_subjects": n_subjects,
         "truncate": True,
         "gap_sd": 0.2,

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import pandas as pd
 
@@ -15,6 +15,8 @@ from simstudy.reading.files import Reading, Source
 from simstudy.report.table import Table
 
 FORMULAS = ("mean", "scale", "hazard")  # the settings that name columns, with `marker`
+#: The options that say how to read a file, and their kinds.
+READING = {"encoding": str, "decimal": Literal["point", "comma"] | None, "missing": Sequence[object]}
 
 
 class Request(NamedTuple):

@@ -9,17 +9,16 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from pathlib import PurePath
-from typing import Any
 
-from simstudy.contract import InputError
+from simstudy.contract import Data, InputError, PluginFunction, Setting, Settings
 
 
 @lru_cache(maxsize=256)
-def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def _parameters(function: PluginFunction) -> dict[str, inspect.Parameter]:
     return dict(list(inspect.signature(function).parameters.items())[1:])
 
 
-def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def parameters(function: PluginFunction) -> dict[str, inspect.Parameter]:
     """A plug-in's parameters after the first, which is its `rng` or its `data`."""
     return _parameters(function) if function.__hash__ is not None else _parameters.__wrapped__(function)
 
@@ -28,9 +27,9 @@ def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 class Plugin:
     """A generator or estimator with its checked settings."""
 
-    function: Callable[..., Any]
+    function: PluginFunction
     #: Those that were given, with `level` and `inference` if an estimator names them.
-    settings: dict[str, Any]
+    settings: Settings
     #: The scenario's word on what an estimator's parameters estimate: a number, a truth's name, or None.
     truth: Mapping[str, float | str | None] = field(default_factory=dict)
     #: Files that count as part of its code, though it is not seen to read them.
@@ -50,7 +49,7 @@ class Plugin:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     @property
-    def defaults(self) -> dict[str, Any]:
+    def defaults(self) -> Settings:
         named = parameters(self.function).items()
         return {name: p.default for name, p in named if p.default is not p.empty and name not in SUPPLIED}
 
@@ -70,7 +69,7 @@ class Plugin:
     def needs(self, name: str) -> bool:
         return self.takes(name) and parameters(self.function)[name].default is inspect.Parameter.empty
 
-    def bind(self, data: Any, **supplied: Any) -> partial:
+    def bind(self, data: Data, **supplied: Data) -> partial:
         """An estimator's call, ready to make. It gets those of `supplied` (`rng`, `latent`) that it names.
 
         It has its own copy of the data, so that what it changes no other sees.
@@ -80,11 +79,11 @@ class Plugin:
             arguments = arguments | {name: value for name, value in supplied.items() if self.takes(name)}
         return partial(self.function, deepcopy(data), **arguments)
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> Settings:
         """The settings for one call, which may change them."""
         return deepcopy(self.settings) if self._mutable else self.settings
 
-    def check(self, label: str, *data: Any) -> None:
+    def check(self, label: str, *data: Data) -> None:
         """Run the `checked_by` hook, if any. An estimator's takes one sample's data."""
         hook = getattr(self.function, "check", None)
         if hook is None:
@@ -103,7 +102,7 @@ SUPPLIED = ("rng", "latent")
 class Condition:
     """One point of a sweep."""
 
-    values: dict[str, Any]  # by swept key
+    values: Settings  # by swept key
     seed: int
     generator: Plugin
     estimators: dict[str, Plugin]  # by label
@@ -114,12 +113,12 @@ class Condition:
 
 @dataclass
 class Plan:
-    config: dict[str, Any]  # resolved; see conf/config.yaml
+    config: Settings  # resolved; see conf/config.yaml
     keys: list[str]
     conditions: list[Condition]
 
 
-def plain(value: Any, other: Callable[[Any], Any] | None = None) -> Any:
+def plain(value: Setting, other: Callable[[Data], Setting] | None = None) -> Setting:
     """A value in the types of YAML and JSON. `other` converts the rest; by default they are only named."""
     if value is None or type(value) in (bool, int, float, str):
         return value
@@ -136,7 +135,7 @@ def plain(value: Any, other: Callable[[Any], Any] | None = None) -> Any:
     return str(value) if isinstance(value, PurePath) else f"<{type(value).__name__}>"
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """A value as it would be typed."""
     value = plain(value)
     if isinstance(value, list):

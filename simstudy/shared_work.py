@@ -4,7 +4,9 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
+
+from simstudy.contract import Data
 
 T = TypeVar("T")
 
@@ -34,6 +36,14 @@ class Account:
         self.used: set[_Cost] = set()
         self.done: set[_Cost] = set()
 
+    def __enter__(self) -> "Account":
+        """Be the current account for a while, in a process that is not a worker."""
+        self._outer, Account.current = Account.current, self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        Account.current = self._outer
+
     def settle(self) -> float:
         """The seconds that others spent on the work used since the last call."""
         if not self.used:
@@ -47,7 +57,7 @@ class SharedWork:
     """Results by key, for one unchanging set of data."""
 
     def __init__(self) -> None:
-        self._results: dict[Hashable, tuple[Any, _Cost]] = {}
+        self._results: dict[Hashable, tuple[Data, _Cost]] = {}
 
     def get(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._results:

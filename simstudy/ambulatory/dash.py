@@ -16,7 +16,8 @@ import numpy as np
 from simstudy.ambulatory import polynomials
 from simstudy.contract import Between, InputError, Sample, checked_by
 from simstudy.data.cohort import Cohort
-from simstudy.dgp.settings import Correlation, NonNegative, Positive, Probability, prepared
+from simstudy.dgp.settings import Correlation, NonNegative, Probability, prepared
+from simstudy.kinds import Positive
 
 DIETS = ("control", "fruitveg", "dash")
 GENERATING_VALUES: dict[str, dict[str, float | tuple[float, ...]]] = {

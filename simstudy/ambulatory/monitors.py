@@ -9,11 +9,11 @@ from simstudy.ambulatory import clock
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import Use
+from simstudy.data.joins import rows_of
 from simstudy.data.wording import as_typed, count, first_few
 from simstudy.reading import cells
 from simstudy.reading.columns import EVENT_CODINGS, covariate, subject_ids
 from simstudy.reading.files import Reading, Source, describe, read_table
-from simstudy.reading.tables import rows_of
 
 SIMULATED = "simulated"  # the column with which the generator marks its data
 IMPLAUSIBLE = 4  # times the median: no pressure or pulse, but codes such as 999 are

@@ -1,28 +1,31 @@
 """Fit estimators to a real cohort, and write a scenario that is like it."""
 
+import inspect
 import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from simstudy import global_state
 from simstudy.api import fit_folder
 from simstudy.api.fit_options import sort_options
 from simstudy.config.plugins import require_label
-from simstudy.config.settings import conform
-from simstudy.contract import Between, Fit, InputError, as_fit, describe_failure
+from simstudy.contract import Fit, InputError, Settings, as_fit, describe_failure
 from simstudy.data.cohort import Cohort
 from simstudy.family import Attempt, Family, Request
+from simstudy.kinds import Seed, Share, conform
 from simstudy.plan import Plugin, plain
 from simstudy.reading.assemble import Assembled
 from simstudy.reading.files import Source
 from simstudy.report.files import write_csv
 from simstudy.report.formats import to_terminal
 from simstudy.report.table import Table
+from simstudy.shared_work import Account
 
 SCENARIO_HEADING = (
     "# A cohort like the fitted one. It holds estimates and summaries, and no subject's own data.\n"
@@ -43,7 +46,7 @@ class CohortFit:
     folder: Path | None
     tables: dict[str, Table] = field(default_factory=dict)
     #: With `scenario_from`. None if that fit failed or gives no scenario, and the last note then says why.
-    scenario: dict[str, Any] | None = None
+    scenario: Settings | None = None
 
     def __repr__(self) -> str:
         shown = (
@@ -74,9 +77,11 @@ def fit(
     columns, give the formulas and resolve untidy data; docs/fit.md lists them. Nothing is written without
     `out`. An estimator that fails has a row that says so, and does not stop the others.
     """
-    level = conform("level", level, Annotated[float, Between(0, 1, open=True)])
-    seed, figures = conform("seed", seed, Annotated[int, Between(0)]), conform("figures", figures, bool)
-    chosen = sort_options(estimators, options, level, inference)
+    level = conform("level", level, Share)
+    seed = conform("seed", seed, Seed)
+    figures = conform("figures", figures, bool)
+    named = inspect.signature(fit).parameters.keys() - {"options"}
+    chosen = sort_options(estimators, options, level, inference, sorted(named))
     if conform("device", device, Literal["cpu", "gpu"]) == "gpu":
         chosen.notes.extend(_require_gpu(chosen.estimators))
     if scenario_from is not None:
@@ -129,13 +134,16 @@ def _config(request: Request, **others: object) -> dict[str, object]:
 
 
 def _attempt(label: str, plugin: Plugin, cohort: Cohort, level: float, seed: int) -> Attempt:
-    began = time.perf_counter()
-    try:
-        result = as_fit(plugin.bind(cohort, rng=np.random.default_rng(seed))(), level)
-        status, message = "ok", "; ".join(result.warnings)
-    except Exception as error:  # a fault in one estimator must not lose the others' results
-        result, (status, message) = Fit({}), describe_failure(error)
-    return Attempt(label, result, status, message, time.perf_counter() - began)
+    """As in a study, neither a fit's numbers nor its time depend on which estimators ran before it."""
+    with global_state.generators_kept(), Account() as account:
+        global_state.reset(seed)
+        began = time.perf_counter()
+        try:
+            result = as_fit(plugin.bind(cohort, rng=np.random.default_rng(seed))(), level)
+            status, message = "ok", "; ".join(result.warnings)
+        except Exception as error:  # a fault in one estimator must not lose the others' results
+            result, (status, message) = Fit({}), describe_failure(error)
+        return Attempt(label, result, status, message, time.perf_counter() - began + account.settle())
 
 
 def _write_frames(result: CohortFit, folder: Path) -> None:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -13,7 +12,7 @@ import yaml
 from simstudy import store
 from simstudy.contract import InputError
 from simstudy.outputs import move_aside
-from simstudy.reading.files import locate
+from simstudy.reading.files import Source, locate
 from simstudy.report.formats import spreadsheet_safe
 
 HEADING = "# The settings of `simstudy fit`.\n"
@@ -23,7 +22,7 @@ OUTPUTS = (
 )
 
 
-def check_folder(folder: Path, outputs: Iterable[str], sources: Iterable[Any]) -> None:
+def check_folder(folder: Path, outputs: Iterable[str], sources: Iterable[Source | None]) -> None:
     """Refuse a study's folder, and one where the output would take the place of someone's files."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"out={folder} is a file. Name a folder.")
@@ -40,13 +39,13 @@ def check_folder(folder: Path, outputs: Iterable[str], sources: Iterable[Any]) -
         raise InputError(f"{folder} has a {present[0].name} that `fit` did not write. Choose another out.")
 
 
-def start_folder(folder: Path, outputs: Iterable[str], config: Mapping[str, Any]) -> None:
+def start_folder(folder: Path, outputs: Iterable[str], config: Mapping[str, object]) -> None:
     """Set an earlier fit's files aside, and mark the folder as a fit's."""
     move_aside(folder, _present(folder, outputs)[::-1], "a new fit takes their place")  # the mark goes last
     write_yaml({**config, "provenance": store.provenance()}, folder / store.CONFIG, HEADING)
 
 
-def write_yaml(content: Mapping[str, Any], path: Path, heading: str) -> None:
+def write_yaml(content: Mapping[str, object], path: Path, heading: str) -> None:
     body = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
     path.write_text(heading + body, encoding="utf-8")
 

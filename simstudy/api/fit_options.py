@@ -2,30 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pkgutil import resolve_name
-from typing import Any, Literal, NamedTuple, cast, get_origin, get_type_hints
+from typing import NamedTuple, cast, get_type_hints
 
 from simstudy.config.files import read_yaml
 from simstudy.config.plugins import as_entry, resolve_estimators
-from simstudy.config.settings import conform
-from simstudy.contract import InputError, suggest
-from simstudy.family import FORMULAS, Family
+from simstudy.contract import InputError, Settings
+from simstudy.family import FORMULAS, READING, Family
+from simstudy.kinds import Kind, as_list, conform, refuse_unknown, take_options
 from simstudy.plan import Plugin
 from simstudy.reading.files import Reading
 from simstudy.resources import resource
-
-READING = {"encoding": str, "decimal": Literal["point", "comma"] | None, "missing": Sequence[object]}
-OWN = (
-    "visits",
-    "subjects",
-    "estimators",
-    "out",
-    "level",
-    "inference",
-    "device",
-    "seed",
-    "scenario_from",
-    "figures",
-)
 
 
 class Options(NamedTuple):
@@ -38,16 +24,19 @@ class Options(NamedTuple):
 
 
 def sort_options(
-    estimators: object, options: Mapping[str, object], level: float, inference: object
+    estimators: object, options: Mapping[str, object], level: float, inference: object, named: Iterable[str]
 ) -> Options:
-    """Any option that is not the family's or the files' is set on every estimator that has such a setting."""
+    """Any option that is not the family's or the files' is set on every estimator that has such a setting.
+
+    `named` are the other arguments of `fit`, which a mistyped option may have meant.
+    """
     rest = {key: value for key, value in options.items() if value is not None}
     if "markers" not in rest:
         raise InputError("name the measured columns, as in 'markers=[sbp]'.")
     families = read_yaml(resource("conf", "families.yaml"))
     default: type[Family] = resolve_name(families.pop("default"))
     if estimators is None:
-        estimators = default.default_estimators(len(_checked("markers", rest["markers"], Sequence[str])))
+        estimators = default.default_estimators(len(as_list(rest["markers"])))
     entries = _entries(estimators)
     builtins = {
         label: label if "_target_" in entry else entry.get("name", label) for label, entry in entries.items()
@@ -59,10 +48,8 @@ def sort_options(
             raise InputError(f"{name} fits {family.fits}. Fit it apart from the other estimators.")
         if foreign := sorted(rest.keys() & _keys(default).keys() - _keys(family).keys()):
             raise InputError(f"{name} fits {family.fits}, and takes no {', '.join(foreign)}.")
-    own, reading = (
-        {key: _checked(key, rest.pop(key), kinds[key]) for key in kinds if key in rest}
-        for kinds in (_keys(family), READING)
-    )
+    own = take_options(rest, _keys(family))
+    reading = take_options(rest, READING)
     # An estimator's default formula names simulated columns, so each is set even if not given.
     shared = dict.fromkeys(FORMULAS, "") | {
         key: _formula(key, value) if key in FORMULAS else value for key, value in rest.items()
@@ -72,35 +59,26 @@ def sort_options(
         if plugin.takes("latent"):
             raise InputError(f"{label} needs each subject's true values, which only a simulation has.")
     unused = [key for key in rest if not any(plugin.takes(key) for plugin in plugins.values())]
-    known = [*OWN, *_keys(family), *READING, *FORMULAS]
+    known = [*named, *_keys(family), *READING, *FORMULAS]
     known += [name for plugin in plugins.values() for name in plugin.defaults]
-    if wrong := [f"{key} is not an option. {suggest(key, known)}" for key in unused if key not in FORMULAS]:
-        raise InputError("\n".join(wrong))
+    refuse_unknown("an option", unused, known)
     notes = [
         f"No estimator here has a {key} formula, so {key}= is not used." for key in unused if shared[key]
     ]
     return Options(family, plugins, builtins, own, cast(Reading, reading), notes)
 
 
-def _keys(family: type[Family]) -> dict[str, object]:
-    """The family's own options, and their types."""
+def _keys(family: type[Family]) -> dict[str, Kind]:
+    """The family's own options, and their kinds."""
     return get_type_hints(family.Options, include_extras=True)
-
-
-def _checked(key: str, value: object, kind: object) -> Any:
-    if get_origin(kind) is Sequence:
-        value = (
-            [value] if isinstance(value, str | Mapping) or not isinstance(value, Iterable) else list(value)
-        )
-    return conform(key, value, kind)
 
 
 def _formula(key: str, value: object) -> str:
     """A list of terms is their sum."""
-    return " + ".join(_checked(key, value, Sequence[str]))
+    return " + ".join(conform(key, as_list(value), Sequence[str]))
 
 
-def _entries(estimators: object) -> dict[str, dict[str, Any]]:
+def _entries(estimators: object) -> dict[str, Settings]:
     if not isinstance(estimators, Mapping):
         listed = estimators if isinstance(estimators, list | tuple) else [estimators]
         estimators = {getattr(own, "__name__", str(own)): own if callable(own) else None for own in listed}

@@ -1,11 +1,11 @@
 """Running to a precision: how many replicates each condition needs for a target Monte Carlo SE."""
 
 import math
-from typing import Any
 
 import pandas as pd
 
-from simstudy.contract import InputError, suggest
+from simstudy.contract import InputError, Settings
+from simstudy.kinds import refuse_unknown
 from simstudy.measures import MEASURES, PROPORTIONS
 from simstudy.plan import Plan
 from simstudy.study.progress import tell
@@ -15,12 +15,9 @@ MARGIN = 1.05  # aim a little past the target, as the Monte Carlo SE is itself a
 GROWTH = 10  # the most that one round multiplies a condition's replicates by
 
 
-def check_precision(config: dict[str, Any]) -> None:
+def check_precision(config: Settings) -> None:
     target = config["precision"]
-    if target["measure"] not in MEASURES:
-        raise InputError(
-            f"precision.measure={target['measure']} is unknown. {suggest(target['measure'], MEASURES)}"
-        )
+    refuse_unknown("a measure", [target["measure"]], MEASURES, "precision.measure=")
     if target["mcse"] is None and (target["measure"] != "bias" or target["parameter"] or target["estimator"]):
         raise InputError("precision needs precision.mcse, the largest Monte Carlo SE to allow.")
     if target["mcse"] is not None and target["max_replicates"] < config["replicates"]:
@@ -52,14 +49,12 @@ def replicates_needed(summary: pd.DataFrame, plan: Plan, replicates: list[int]) 
     return None
 
 
-def _worst_mcse(summary: pd.DataFrame, plan: Plan, target: dict[str, Any]) -> list[float]:
+def _worst_mcse(summary: pd.DataFrame, plan: Plan, target: Settings) -> list[float]:
     for column in ("estimator", "parameter"):
         if target[column] is not None:
-            found = summary[column].unique()
-            if target[column] not in found:
-                raise InputError(
-                    f"precision.{column}={target[column]} is unknown. {suggest(target[column], found)}"
-                )
+            refuse_unknown(
+                "in this study", [target[column]], summary[column].unique(), f"precision.{column}="
+            )
             summary = summary[summary[column] == target[column]]
     mcse = summary[f"{target['measure']}_mcse"]
     if target["measure"] in PROPORTIONS:  # at 0% or 100% the usual formula claims perfection

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,21 @@ from simstudy import global_state, outputs, store
 from simstudy.api.run import StudyResults
 from simstudy.config.conditions import make_plan
 from simstudy.config.files import read_yaml
-from simstudy.config.keys import Count
 from simstudy.config.overrides import parse_values, split_argument, unquoted
 from simstudy.config.plugins import require_label
 from simstudy.config.scenario import Scenario
-from simstudy.config.settings import conform
-from simstudy.contract import FitError, InputError, Sample, as_rows, describe_failure, remarks_on
+from simstudy.contract import (
+    Data,
+    FitError,
+    InputError,
+    Sample,
+    Setting,
+    Settings,
+    as_rows,
+    describe_failure,
+    remarks_on,
+)
+from simstudy.kinds import Count, as_list, conform
 from simstudy.plan import Condition, Plan, as_text, plain
 from simstudy.report.files import write_csv
 from simstudy.study.cells import Cell, Layout
@@ -42,7 +50,7 @@ def replay(
     replicate: int,
     estimators: str | Iterable[str] | None = None,
     out: str | Path | None = None,
-    **keys: Any,
+    **keys: Setting,
 ) -> Replay:
     """Rebuild a replicate's data, write them as CSV, and run the estimators on them, where a debugger works.
 
@@ -59,11 +67,7 @@ def replay(
     )
     if replicate > most:
         raise InputError(f"replicate must be from 1 to {most}, not {replicate}.")
-    labels = (
-        [estimators]
-        if isinstance(estimators, str)
-        else list(condition.estimators if estimators is None else estimators)
-    )
+    labels = as_list(estimators) if estimators is not None else list(condition.estimators)
     for label in labels:
         require_label(label, condition.estimators, "estimators")
 
@@ -88,7 +92,7 @@ def replay(
 
 
 def _choose(
-    study: str | Path | StudyResults, typed: dict[str, str], keys: dict[str, Any]
+    study: str | Path | StudyResults, typed: dict[str, str], keys: Settings
 ) -> tuple[Plan, int, Condition]:
     """The plan, and the one condition that has the given values, with its number."""
     if isinstance(study, StudyResults) and study.plan is not None:
@@ -156,7 +160,7 @@ def _write_sample(sample: Sample, folder: Path, refuse: bool) -> list[Path]:
     return files
 
 
-def _as_tables(name: str, data: Any) -> dict[str, pd.DataFrame]:
+def _as_tables(name: str, data: Data) -> dict[str, pd.DataFrame]:
     """A cohort, a frame, an array, or any nesting of these, as named tables."""
     if hasattr(data, "visits") and hasattr(data, "subjects"):
         return {"visits": data.visits, "subjects": data.subjects}

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 import pandas as pd
 
 from simstudy import measures, store
 from simstudy.config.files import read_yaml
-from simstudy.contract import InputError
-from simstudy.report.options import read_options, refuse_unknown
+from simstudy.contract import InputError, Setting
+from simstudy.kinds import refuse_unknown
+from simstudy.report.options import read_options
 from simstudy.report.study import write_report
 from simstudy.report.terminal import view_text
 from simstudy.report.view import View
@@ -29,7 +29,7 @@ def make_report(
     out: str | Path | None = None,
     reference: str | None = None,
     tell: Tell | None = None,
-    **options: Any,
+    **options: Setting,
 ) -> pd.DataFrame:
     """Rewrite the summary, tables, figures and report.html of the study in `folder`, and return the summary.
 
@@ -70,7 +70,7 @@ def _collection_in(folder: Path) -> Callable[[Path, Tell | None], pd.DataFrame] 
     return None
 
 
-def checked_view(results: store.Results, options: Mapping[str, Any]) -> tuple[pd.DataFrame, View]:
+def checked_view(results: store.Results, options: Mapping[str, Setting]) -> tuple[pd.DataFrame, View]:
     """The summary and the report's view of it, refusing options that name something the study lacks."""
     config, estimates = results.config, results.estimates
     reference = config.get("reference")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import pandas as pd
 
@@ -14,6 +13,7 @@ from simstudy import store
 from simstudy.api.precision import check_precision, replicates_needed
 from simstudy.config.conditions import make_plan
 from simstudy.config.scenario import Scenario
+from simstudy.contract import Setting
 from simstudy.measures import summarise
 from simstudy.plan import Plan
 from simstudy.report.options import read_options
@@ -36,7 +36,7 @@ class StudyResults(store.Results):
 
 
 def run(
-    scenario: str | Path | None = None, *overrides: str, progress: bool = True, **keys: Any
+    scenario: str | Path | None = None, *overrides: str, progress: bool = True, **keys: Setting
 ) -> StudyResults:
     """Run a study and return its `estimates`, `summary` and `diagnostics` as data frames.
 
@@ -77,7 +77,7 @@ def run_plan(plan: Plan, progress: bool = True) -> StudyResults:
 
 
 @contextmanager
-def study_folder(config: Mapping[str, Any]) -> Iterator[Path]:
+def study_folder(config: Mapping[str, Setting]) -> Iterator[Path]:
     if config["out"] is None:
         with TemporaryDirectory(prefix="simstudy-") as folder:
             yield Path(folder)

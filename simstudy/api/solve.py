@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -21,8 +20,8 @@ from simstudy.api.power_curve import NEAR, Line, fit_line
 from simstudy.api.run import StudyResults, checked_plan, complete, publish, study_folder
 from simstudy.config.conditions import value_of
 from simstudy.config.scenario import Scenario
-from simstudy.config.settings import conform
-from simstudy.contract import Between, InputError, suggest
+from simstudy.contract import InputError, Setting, suggest
+from simstudy.kinds import Share, conform
 from simstudy.plan import Condition, Plan
 from simstudy.report.files import write_csv
 from simstudy.study.progress import tell
@@ -61,7 +60,7 @@ def solve(
     power: float = 0.8,
     between: Sequence[float] | None = None,
     progress: bool = True,
-    **keys: Any,
+    **keys: Setting,
 ) -> Solution:
     """The value of the setting `vary` at which `estimator` rejects `parameter` = 0 with this `power`.
 
@@ -70,7 +69,7 @@ def solve(
     """
     if not isinstance(scenario, Scenario):
         scenario = Scenario(scenario, overrides, keys)
-    power = conform("power", power, Annotated[float, Between(0, 1, open=True)])
+    power = conform("power", power, Share)
     trials = _Trials(scenario, vary, estimator, parameter, between, progress)
     refitted = bool(scenario.config["refit"])
     with study_folder(scenario.config) as trials.folder:
@@ -106,7 +105,7 @@ class _Trials:
         key: str,
         estimator: str | None,
         parameter: str | None,
-        between: Any,
+        between: Sequence[float] | None,
         progress: bool,
     ) -> None:
         self.scenario, self.key, self.parameter, self.progress = scenario, key, parameter, progress
@@ -196,7 +195,7 @@ def _only_condition(plan: Plan, key: str) -> Condition:
     return plan.conditions[0]
 
 
-def _range(key: str, start: Any, between: Sequence[float] | None) -> tuple[bool, float, float]:
+def _range(key: str, start: Setting, between: Sequence[float] | None) -> tuple[bool, float, float]:
     """Whether the setting is a count, and the ends of the search."""
     if type(start) not in (int, float) or (between is None and start == 0):
         raise InputError(f"{key} is {start!r}, which gives no scale to search on. Give between=[low,high].")

@@ -6,21 +6,22 @@ import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import pandas as pd
 
 from simstudy import store
 from simstudy.api.report import Tell, checked_view, publish
-from simstudy.contract import InputError
+from simstudy.contract import InputError, Setting, Settings
+from simstudy.family import READING
+from simstudy.kinds import Share, as_list, conform, refuse_unknown, take_options
 from simstudy.measures import MEASURES
 from simstudy.plan import plain
 from simstudy.reading.estimates import COLUMNS, Truth, read_estimates
 from simstudy.reading.files import Reading, Source, describe, locate
-from simstudy.report.options import COUNTS, NAMES, flatten, read_options, refuse_unknown
+from simstudy.report.options import COUNTS, KINDS, flatten, read_options
 
 _RESERVED = (*MEASURES, *(f"{name}_mcse" for name in MEASURES), *COUNTS, "measure", "fits", "failed")
-_READING = ("encoding", "decimal", "missing")
 
 
 def summarise(
@@ -33,7 +34,7 @@ def summarise(
     level: float = 0.95,
     out: str | Path | None = None,
     tell: Tell | None = None,
-    **options: Any,
+    **options: Setting,
 ) -> pd.DataFrame:
     """The performance measures of a table of estimates, a file or a data frame. With `out`, its report too.
 
@@ -42,16 +43,15 @@ def summarise(
     read the file (`encoding`, `decimal`, `missing`), or are those of `make_report`.
     """
     options = {"estimator" if name == "method" else name: value for name, value in options.items()}
-    refuse_unknown("an option", options, [*COLUMNS, *_READING, *NAMES, "by", "reference", "level", "out"])
-    if not isinstance(level, float) or not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    names = {role: list(map(str, _listed(options.pop(role)))) for role in COLUMNS if role in options}
+    refuse_unknown("an option", options, [*COLUMNS, *READING, *KINDS, "by", "reference", "level", "out"])
+    level = conform("level", level, Share)
+    names = {role: list(map(str, as_list(options.pop(role)))) for role in COLUMNS if role in options}
     if isinstance(truth, str):
         names["truth"], truth = [truth], None
-    reading = cast(Reading, {name: options.pop(name) for name in _READING if name in options})
+    reading = cast(Reading, take_options(options, READING))
     read_options(options)
     found = read_estimates(
-        source, names, None if by is None else _listed(by), _truth(truth), level, _RESERVED, reading
+        source, names, None if by is None else as_list(by), _truth(truth), level, _RESERVED, reading
     )
     config = {"source": describe(source), "level": level, "reference": reference, "report": _stored(options)}
     results = store.Results(found.estimates, found.keys, config, store.provenance())
@@ -70,11 +70,7 @@ def summarise(
     return summary
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _stored(options: Mapping[str, Any]) -> dict[str, Any]:
+def _stored(options: Mapping[str, Setting]) -> Settings:
     """The options as YAML can store them."""
     checked = vars(read_options(options))
     return {name: plain(checked[name]) for name in options}

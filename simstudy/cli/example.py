@@ -7,13 +7,13 @@ lipids.csv, one long table with three markers; and ambulatory.csv, a trial's 24-
 import shlex
 from pathlib import Path
 
-from simstudy.config.overrides import parse_options
+from simstudy.config.overrides import parse_options, parse_text
 from simstudy.config.settings import check_settings
 from simstudy.examples import example
 
 
 def main(arguments: list[str]) -> None:
-    options = {"out": "example"} | parse_options(arguments, ["out"])
+    options = {"out": "example"} | parse_options(arguments, {"out": parse_text})
     folder = Path(str(options.pop("out")))
     example(folder, **check_settings(example, options, ""))
     files = shlex.join(f"{name}={folder / name}.csv" for name in ("visits", "subjects"))

@@ -44,41 +44,21 @@ output
 keys for poly_lmm.
 """
 
-from typing import Any
-
 from simstudy.api.fit import fit
-from simstudy.config.overrides import parse_options, parse_text, split_argument
-from simstudy.contract import InputError
+from simstudy.config.overrides import Reader, parse_names, parse_options, parse_text, split_argument
+from simstudy.contract import InputError, Settings
 
-TEXT_KEYS = (
-    *(
-        "visits",
-        "subjects",
-        "out",
-        "encoding",
-        "decimal",
-        "confirmed",
-        "relative",
-        "scenario_from",
-        "_target_",
-    ),
-    *("id", "time", "markers", "event_time", "event", "event_value", "origin", "date_format", "time_varying"),
-    *(
-        "mean",
-        "scale",
-        "hazard",
-        "marker",
-        "normal",
-        "show",
-        "group",
-        "period",
-        "control",
-        "first_period",
-        "only_period",
-    ),
-)
-#: Lists that may also be typed without their brackets.
-LISTS = ("markers", "event_value", "time_varying", "confirmed", "relative", "estimators")
+_PATHS = ("visits", "subjects", "out")
+_LISTS = ("markers", "event_value", "time_varying", "confirmed", "relative")
+_TEXTS = ("encoding", "decimal", "date_format", "scenario_from", "_target_", "mean", "scale", "hazard")
+_COLUMNS = ("id", "time", "event_time", "event", "origin", "marker", "normal", "group", "period")
+_LEVELS = ("show", "control", "first_period", "only_period")
+#: None of these is in Hydra's grammar. They may also be an estimator's settings, under `estimators.LABEL`.
+_READERS: dict[str, Reader] = {
+    pattern: parse_text
+    for key in (*_PATHS, *_LISTS, *_TEXTS, *_COLUMNS, *_LEVELS)
+    for pattern in (key, f"*.{key}")
+} | dict.fromkeys(_LISTS, parse_names)
 
 
 def main(arguments: list[str]) -> None:
@@ -96,32 +76,16 @@ def main(arguments: list[str]) -> None:
         raise InputError(result.notes[-1])
 
 
-def _options(arguments: list[str]) -> dict[str, Any]:
-    typed = []
-    arguments, missing = split_missing(arguments)
+def _options(arguments: list[str]) -> Settings:
+    others, missing = [], list[object]()  # one option gathers `missing=` and every `missing.COLUMN=`
     for key, text in map(split_argument, arguments):
-        if key in LISTS and not text.startswith(("[", "{")):
-            text = f"[{text}]"
-        if key in ("visits", "subjects", "out") and not text:
-            raise InputError(f"{key}= needs a path.")
-        typed.append((key, text))
-    # A key comes before the keys under it, so that `estimators.jm2.intervals=5` may stand anywhere.
-    typed.sort(key=lambda pair: pair[0].count("."))
-    return {"out": "results/fit"} | parse_options(map("=".join, typed), TEXT_KEYS) | missing
-
-
-def split_missing(arguments: list[str]) -> tuple[list[str], dict[str, list[object]]]:
-    """The other arguments, and one option that gathers `missing=` and every `missing.COLUMN=`."""
-    others: list[str] = []
-    values: list[object] = []
-    for argument in arguments:
-        key, text = split_argument(argument)
         stem, _, column = key.partition(".")
+        if key in _PATHS and not text:
+            raise InputError(f"{key}= needs a path.")
         if stem != "missing":
-            others.append(argument)
-            continue
-        if text.startswith("{"):
+            others.append(f"{key}={text}")
+        elif text.startswith("{"):
             raise InputError("give each column's missing values apart, as in 'missing.sbp=[0]'.")
-        listed = parse_text(text if text.startswith("[") else f"[{text}]")
-        values += [{column: listed}] if column else listed
-    return others, {"missing": values} if values else {}
+        else:
+            missing += [{column: parse_names(text)}] if column else parse_names(text)
+    return {"out": "results/fit", "missing": missing or None} | parse_options(others, _READERS)

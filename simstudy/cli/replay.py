@@ -11,7 +11,7 @@ This imports the study's plug-ins, so use it only on folders that you trust.
 """
 
 from simstudy.api.replay import replay
-from simstudy.config.overrides import parse_options, partition
+from simstudy.config.overrides import parse_options, parse_text, partition
 from simstudy.contract import InputError
 
 _OWN = ("replicate", "estimator", "estimators", "out")
@@ -20,7 +20,7 @@ _OWN = ("replicate", "estimator", "estimators", "out")
 def main(arguments: list[str]) -> None:
     folder, *rest = arguments or [""]
     own, overrides = partition(rest, _OWN)
-    options = parse_options(own, text_keys=["out"])
+    options = parse_options(own, {"out": parse_text})
     if "replicate" not in options:
         raise InputError("name a folder and a replicate, as in: simstudy replay results/rho replicate=99")
     options.setdefault("estimators", options.pop("estimator", None))

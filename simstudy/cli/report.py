@@ -21,15 +21,17 @@ Remake a study's summary, tables, figures and report.html from its stored estima
 Example: simstudy report results/rho 'measures=[bias,coverage]' 'columns=[measure,estimator]'
 """
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from simstudy.api.report import make_report
-from simstudy.config.overrides import parse_options, split_argument, split_texts
-from simstudy.contract import InputError
+from simstudy.config.overrides import Reader, parse_names, parse_options, split_argument
+from simstudy.contract import InputError, Settings
 
-_LISTS = ("parameters", "estimators", "split", "sections", "rows", "columns", "by")
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys(("out", "reference", "title", "x"), str),
+    **dict.fromkeys(("parameters", "estimators", "split", "sections", "rows", "columns", "by"), parse_names),
+}
 
 
 def main(arguments: list[str]) -> None:
@@ -38,20 +40,15 @@ def main(arguments: list[str]) -> None:
 
 
 def read_arguments(
-    arguments: list[str], usage: str, text_keys: Collection[str] = ()
-) -> tuple[str, dict[str, Any]]:
+    arguments: list[str], usage: str, readers: Mapping[str, Reader] | None = None
+) -> tuple[str, Settings]:
     """The path that comes first, and the options. `report.` before an option is allowed and never needed."""
     path, *rest = arguments or [""]
     if not path or ("=" in path and not Path(path).expanduser().exists()):
         raise InputError(f"the path comes first: {usage} [key=value ...]")
     pairs = [(key.removeprefix("report."), value) for key, value in map(split_argument, rest)]
     labels = {key.removeprefix("labels."): value for key, value in pairs if key.startswith("labels.")}
-    # Names such as beta[y1,time] are not in Hydra's grammar, so lists of names are taken as typed.
-    lists = {
-        key: split_texts(value[1:-1] if value[:1] == "[" else value) for key, value in pairs if key in _LISTS
-    }
-    typed = {key: value for key, value in pairs if key in (*text_keys, "out", "reference", "title", "x")}
-    done = {*lists, *typed, *(f"labels.{name}" for name in labels)}
-    options = parse_options(f"{key}={value}" for key, value in pairs if key not in done)
-    options |= typed | {key: list(filter(None, names)) for key, names in lists.items()}
+    others = [f"{key}={value}" for key, value in pairs if not key.startswith("labels.")]
+    options = parse_options(others, {**_READERS, **(readers or {})})
+    # Labels are not nested, since `labels.n` and `labels.n.20` may both be set.
     return path, options | ({"labels": labels} if labels else {})

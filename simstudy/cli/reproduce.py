@@ -13,10 +13,8 @@ replicates or more, a missed criterion is an error.
 Example: simstudy reproduce tables=2 n_measurements=4 inference=nuts replicates=200 out=results/nuts
 """
 
-from typing import Any
-
-from simstudy.config.overrides import parse_options, partition, split_argument
-from simstudy.contract import InputError
+from simstudy.config.overrides import parse_options, parse_text, partition, split_argument
+from simstudy.contract import InputError, Settings
 from simstudy.papers.reproduce import plan_tables, run_tables
 
 _CHOICES = {
@@ -38,13 +36,13 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"the reproduction missed {written.missed} of its criteria. See MISSED above.")
 
 
-def configuration(arguments: list[str]) -> dict[str, Any]:
+def configuration(arguments: list[str]) -> Settings:
     overrides, choices = _read(arguments)
     return {name: plan.config for name, plan in plan_tables(overrides, {}, **choices).plans.items()}
 
 
-def _read(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
+def _read(arguments: list[str]) -> tuple[list[str], Settings]:
     names = {spelling: name for name, spellings in _CHOICES.items() for spelling in spellings}
     own, overrides = partition(arguments, names)
     renamed = (f"{names[key]}={value}" for key, value in map(split_argument, own))
-    return overrides, parse_options(renamed, text_keys=["out"])
+    return overrides, parse_options(renamed, {"out": parse_text})

@@ -17,11 +17,9 @@ Runs a study. Running into the same `out` again computes only what is missing.
 `simstudy list` shows the scenarios and all settings. A scenario file can run code: use only those you trust.
 """
 
-from typing import Any
-
 from simstudy.config.conditions import make_plan
 from simstudy.config.scenario import Scenario
-from simstudy.contract import InputError
+from simstudy.contract import InputError, Settings
 from simstudy.resources import shipped
 
 
@@ -36,7 +34,7 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"no fit was usable. The first failed with: {results.estimates['message'].iloc[0]}")
 
 
-def configuration(arguments: list[str]) -> dict[str, Any]:
+def configuration(arguments: list[str]) -> Settings:
     return make_plan(read_scenario(arguments, "runs")).config
 
 

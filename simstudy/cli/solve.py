@@ -13,12 +13,11 @@ Other keys are as for `simstudy run`, and must leave a single condition. For exa
   simstudy solve scenario=variability dgp.n_measurements=4 estimator=jm2 parameter=alpha_sigma
 """
 
-from typing import Any
-
 from simstudy.api.solve import solve
 from simstudy.cli.run import read_scenario
 from simstudy.config.conditions import make_plan
-from simstudy.config.overrides import parse_options, partition
+from simstudy.config.overrides import parse_options, parse_text, partition
+from simstudy.contract import Settings
 
 _TEXTS = ("vary", "estimator", "parameter")
 _OWN = (*_TEXTS, "power", "between")
@@ -26,9 +25,9 @@ _OWN = (*_TEXTS, "power", "between")
 
 def main(arguments: list[str]) -> None:
     own, rest = partition(arguments, _OWN)
-    solution = solve(read_scenario(rest, "solved"), **parse_options(own, _TEXTS))
+    solution = solve(read_scenario(rest, "solved"), **parse_options(own, dict.fromkeys(_TEXTS, parse_text)))
     print(f"{solution}\n\nWrote {solution.folder}: solution.csv, and the study of every value tried")
 
 
-def configuration(arguments: list[str]) -> dict[str, Any]:
+def configuration(arguments: list[str]) -> Settings:
     return make_plan(read_scenario(partition(arguments, _OWN)[1], "solved")).config

@@ -20,24 +20,26 @@ Every option of `simstudy report` applies too.
 Example: simstudy summarise estimates.csv truth=0.5 reference=CC out=results/mi
 """
 
-from contextlib import suppress
 from pathlib import Path
 
 from simstudy.api.summarise import summarise
 from simstudy.cli.report import read_arguments
-from simstudy.config.overrides import parse_text
+from simstudy.config.overrides import Reader, parse_text
 from simstudy.reading.estimates import COLUMNS
 from simstudy.reading.files import locate
 
 
 def main(arguments: list[str]) -> None:
-    text_keys = [*COLUMNS, "method", "encoding"]
-    source, options = read_arguments(arguments, "simstudy summarise FILE", text_keys)
-    for key in options.keys() & {*COLUMNS, "method"} - {"truth"}:
-        options[key] = parse_text(options[key])
-    with suppress(
-        KeyError, TypeError, ValueError
-    ):  # otherwise it is a column's name, or one for each parameter
-        options["truth"] = float(options["truth"])
+    readers: dict[str, Reader] = dict.fromkeys([*COLUMNS, "method"], parse_text)
+    readers |= {"encoding": str, "truth": _truth}
+    source, options = read_arguments(arguments, "simstudy summarise FILE", readers)
     options.setdefault("out", Path("results", locate(source)[0].stem))
     summarise(source, tell=print, **options)
+
+
+def _truth(text: str) -> float | str:
+    """A number, or else a column's name."""
+    try:
+        return float(text)
+    except ValueError:
+        return text

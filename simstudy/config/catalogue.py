@@ -2,18 +2,20 @@
 
 import inspect
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from simstudy.config.files import opening_comment, read_yaml
 from simstudy.config.plugins import Resolver
-from simstudy.config.settings import annotation_of, describe
+from simstudy.config.settings import annotation_of
+from simstudy.contract import Settings
+from simstudy.kinds import describe
 from simstudy.plan import SUPPLIED, parameters
 from simstudy.resources import shipped
 
 
 class Entry(NamedTuple):
     documentation: str
-    defaults: dict[str, Any]
+    defaults: Settings
     allowed: dict[str, str]  # each setting's valid values, in words
 
 

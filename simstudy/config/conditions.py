@@ -3,15 +3,14 @@
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sized
-from typing import Any
 
 from simstudy.config.files import named_options
-from simstudy.config.keys import Seed, check_keys
+from simstudy.config.keys import check_keys
 from simstudy.config.overrides import MAX_CONDITIONS, refuse_too_many, split_key
 from simstudy.config.plugins import require_label
 from simstudy.config.scenario import Scenario, split_setting
-from simstudy.config.settings import conform
-from simstudy.contract import InputError
+from simstudy.contract import InputError, Setting, Settings
+from simstudy.kinds import Seed, conform
 from simstudy.plan import Condition, Plan, Plugin, plain
 
 MAX_FITS = 100_000_000
@@ -46,7 +45,7 @@ def make_plan(scenario: Scenario) -> Plan:
     return Plan(_resolved(scenario, keys, conditions[0]), keys, conditions)
 
 
-def _points(scenario: Scenario) -> list[dict[str, Any]]:
+def _points(scenario: Scenario) -> list[Settings]:
     """Each listed condition crossed with the sweep."""
     sweep, listed = scenario.config["sweep"], scenario.config["conditions"] or [{}]
     for key in {key for condition in listed for key in condition} - {LABEL}:
@@ -66,7 +65,7 @@ def _points(scenario: Scenario) -> list[dict[str, Any]]:
 
 
 def _condition(
-    scenario: Scenario, point: dict[str, Any], keys: list[str], plugins: dict[Hashable, Plugin]
+    scenario: Scenario, point: Settings, keys: list[str], plugins: dict[Hashable, Plugin]
 ) -> Condition:
     """`plugins` remembers those already checked, since conditions share most of them."""
     config, resolver = dict(scenario.config), scenario.resolver
@@ -88,10 +87,10 @@ def _condition(
     return condition
 
 
-def value_of(key: str, condition: Condition, config: dict[str, Any]) -> Any:
+def value_of(key: str, condition: Condition, config: Settings) -> Setting:
     """What a key comes to in a condition, whether or not the scenario sets it."""
     place, path = split_setting(key)
-    value: Any = config | {"inference": named_options("inference", config["inference"], "inference")}
+    value: Setting = config | {"inference": named_options("inference", config["inference"], "inference")}
     if place:
         plugin = condition.estimators.get(place[1]) if place[1:] else condition.generator
         entry = config["estimators"].get(place[1], {}) if place[1:] else config["dgp"]
@@ -101,7 +100,7 @@ def value_of(key: str, condition: Condition, config: dict[str, Any]) -> Any:
     return value["name"] if key.endswith("inference") and isinstance(value, Mapping) else value
 
 
-def _frozen(value: Any) -> Hashable:
+def _frozen(value: object) -> Hashable:
     if isinstance(value, dict):
         return dict, *((name, _frozen(item)) for name, item in value.items())
     if isinstance(value, list | tuple):
@@ -111,7 +110,7 @@ def _frozen(value: Any) -> Hashable:
     return value if value is None or isinstance(value, str | int | float) else (object, id(value))
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _texts(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
@@ -119,7 +118,7 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _interpolated(config: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+def _interpolated(config: Settings, keys: list[str]) -> Settings:
     """Those of `keys` that hold a `${other.key}`, resolved."""
     pending = [key for key in keys if any("${" in text for text in _texts(config[key]))]
     if not pending:
@@ -138,12 +137,12 @@ def _interpolated(config: dict[str, Any], keys: list[str]) -> dict[str, Any]:
         raise InputError(f"cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from None
 
 
-def _resolved(scenario: Scenario, keys: list[str], first: Condition) -> dict[str, Any]:
+def _resolved(scenario: Scenario, keys: list[str], first: Condition) -> Settings:
     """The configuration with every default written out. It can itself be run as a scenario."""
     config = dict(scenario.config)
     inference_varies = any("inference" in split_key(key) for key in keys)
 
-    def in_full(place: list[str], entry: dict[str, Any], plugin: Plugin) -> dict[str, Any]:
+    def in_full(place: list[str], entry: Settings, plugin: Plugin) -> Settings:
         prefix = ".".join(place)
         if {prefix, f"{prefix}.name", f"{prefix}._target_"} & set(keys):
             return entry
@@ -162,7 +161,7 @@ def _resolved(scenario: Scenario, keys: list[str], first: Condition) -> dict[str
             name: v for name, v in settings.items() if f"{prefix}.{name}" not in config["sweep"]
         }
 
-    full: dict[str, Any] = {
+    full: Settings = {
         "dgp": in_full(["dgp"], config["dgp"], first.generator),
         "estimators": {
             label: in_full(["estimators", label], entry, first.estimators[label])
@@ -175,7 +174,7 @@ def _resolved(scenario: Scenario, keys: list[str], first: Condition) -> dict[str
     return resolved | {"plugin_folder": scenario.resolver.folder if "_target_" in str(resolved) else None}
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     """Whether YAML can hold this value."""
     if isinstance(value, dict):
         return all(map(_is_plain, value.values()))

@@ -4,17 +4,17 @@ from copy import deepcopy
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from simstudy.contract import InputError, suggest
+from simstudy.contract import InputError, Settings, suggest
+from simstudy.kinds import refuse_unknown
 from simstudy.resources import shipped
 
 _KINDS = {"dgp": "generator", "estimators": "estimator", "inference": "inference", "backend": "back end"}
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> Settings:
     """A file as Hydra reads it: 1e-3 is a number, and a repeated key is an error."""
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
@@ -34,31 +34,30 @@ def opening_comment(path: Path) -> str | None:
     return " ".join(line.lstrip("# ") for line in lines) or None
 
 
-def builtin(group: str, name: Any) -> dict[str, Any]:
+def builtin(group: str, name: object) -> Settings:
     """conf/GROUP/NAME.yaml."""
     return deepcopy(_builtin(group, str(name)))
 
 
 @cache
-def _builtin(group: str, name: str) -> dict[str, Any]:
+def _builtin(group: str, name: str) -> Settings:
     files = shipped("conf", group)
     if name not in files:
         raise InputError(f"there is no {_KINDS[group]} named {name!r}. {suggest(name, files)}")
     return read_yaml(files[name])
 
 
-def named_options(group: str, given: Any, key: str) -> dict[str, Any]:
+def named_options(group: str, given: object, key: str) -> Settings:
     """An `inference` or a `backend` in full, from its name or from a mapping with its `name`."""
     changes = dict(given) if isinstance(given, dict) else {"name": given}
     return changed(builtin(group, changes.get("name")), changes, f"{key}.")
 
 
-def changed(defaults: dict[str, Any], changes: dict[str, Any], prefix: str) -> dict[str, Any]:
+def changed(defaults: Settings, changes: Settings, prefix: str) -> Settings:
     """`defaults` with `changes`, which may neither add a key nor put text where a number was."""
     result = dict(defaults)
+    refuse_unknown("a key", changes, defaults, prefix)
     for name, value in changes.items():
-        if name not in defaults:
-            raise InputError(f"{prefix}{name} is not a key. {suggest(str(name), defaults)}")
         default = defaults[name]
         if isinstance(default, dict):
             if not isinstance(value, dict):

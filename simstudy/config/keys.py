@@ -1,17 +1,14 @@
 """The valid values of the keys in conf/config.yaml."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from simstudy.config.files import changed, named_options, read_yaml
-from simstudy.config.settings import conform
-from simstudy.contract import Between, InputError, suggest
+from simstudy.config.overrides import assign
+from simstudy.contract import Between, InputError, Settings, suggest
+from simstudy.kinds import Count, Kind, Positive, Seed, Share, check_values
 from simstudy.resources import resource
 
-Count = Annotated[int, Between(1, 10_000_000)]
-Positive = Annotated[float, Between(0, open=True)]
-Seed = Annotated[int, Between(0)]
-
-KINDS: dict[str, Any] = {
+KINDS: dict[str, Kind] = {
     "description": str | None,
     "replicates": Count,
     "precision.mcse": Positive | None,
@@ -21,7 +18,7 @@ KINDS: dict[str, Any] = {
     "precision.max_replicates": Count,
     "seed": Seed,
     "common_random_numbers": bool,
-    "level": Annotated[float, Between(0, 1, open=True)],
+    "level": Share,
     "reference": str | None,
     "report": dict,
     "out": str | None,
@@ -38,18 +35,18 @@ KINDS: dict[str, Any] = {
 TEXT_KEYS = {"scenario", *(key for key, kind in KINDS.items() if kind in (str, str | None))}
 
 
-def defaults() -> dict[str, Any]:
+def defaults() -> Settings:
     return read_yaml(resource("conf", "config.yaml"))
 
 
-def unknown_key(key: str, settings: list[str], known: dict[str, Any]) -> InputError:
+def unknown_key(key: str, settings: list[str], known: Settings) -> InputError:
     """`settings` are the plug-ins' keys, since `rho=0` is an easy slip for `dgp.rho=0`."""
     meant = [setting for setting in settings if setting.endswith(f".{key}")]
     remedy = f"Did you mean {meant[0]}?" if meant else suggest(key, [*known, *settings])
     return InputError(f"{key} is not a key. {remedy}")
 
 
-def check_keys(config: dict[str, Any]) -> None:
+def check_keys(config: Settings) -> None:
     """Complete and conform the study's own keys in place. All their faults are reported together."""
     config |= changed({"precision": defaults()["precision"]}, {"precision": config["precision"]}, "")
     if (
@@ -59,14 +56,11 @@ def check_keys(config: dict[str, Any]) -> None:
     ):
         raise InputError("backend.address is a Dask scheduler's. Add backend=dask.")
     config["backend"] = named_options("backend", config["backend"], "backend")
-    faults = []
-    for key, kind in KINDS.items():
-        group, _, name = key.rpartition(".")
-        holder = config[group] if group else config
-        try:
-            if name in holder:
-                holder[name] = conform(key, holder[name], kind)
-        except InputError as error:
-            faults.append(str(error))
-    if faults:
-        raise InputError("\n".join(faults))
+    nested = {
+        f"{group}.{name}": value
+        for group in ("precision", "backend")
+        for name, value in config[group].items()
+    }
+    given = {key: value for key, value in (config | nested).items() if key in KINDS}
+    for key, value in check_values(given, KINDS).items():
+        assign(config, key, value)

@@ -3,30 +3,38 @@
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
-from simstudy.contract import InputError
+from simstudy.contract import InputError, Setting, Settings
+
+if TYPE_CHECKING:
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+#: From a value as it was typed to an option. `str` leaves it as it is.
+Reader = Callable[[str], object]
 
 MAX_CONDITIONS = 100_000
 _GRAMMAR = re.compile(r"[\[{'\"]|(range|choice|interval|glob|sort|shuffle|tag|int|float|str|bool)\(")
 
 
-def parse_options(arguments: Iterable[str], text_keys: Collection[str] = ()) -> dict[str, Any]:
-    """Arguments as a nested dict, with no sweeps: `a=1,2` is the list `[1, 2]`.
+def parse_options(arguments: Iterable[str], readers: Mapping[str, Reader] | None = None) -> Settings:
+    """A command's arguments as a nested dict, with no sweeps: `a=1,2` is the list `[1, 2]`.
 
-    A key is text if it, or its last part, is in `text_keys`. Text in square brackets is a list of texts.
+    `readers` has the keys that are not in Hydra's grammar, or patterns for them such as `*.mean`.
     """
-    options: dict[str, Any] = {}
-    for key, text in map(split_argument, arguments):
-        if key in text_keys or key.rpartition(".")[2] in text_keys:
-            value = parse_text(text)
+    options: Settings = {}
+    # A key comes before the keys under it, so that `a.b=5` may stand on either side of `a=...`.
+    for key, text in sorted(map(split_argument, arguments), key=lambda pair: pair[0].count(".")):
+        own = [read for pattern, read in (readers or {}).items() if fnmatchcase(key, pattern)]
+        if own:
+            assign(options, key, own[0](text))
         else:
             values = parse_values(key, text)
-            value = values[0] if len(values) == 1 else values
-        assign(options, key, value)
+            assign(options, key, values[0] if len(values) == 1 else values)
     return options
 
 
@@ -52,7 +60,7 @@ def split_key(key: str) -> list[str]:
     return re.split(r"\.(?![^\[(]*[\])])", key)
 
 
-def assign(tree: dict[str, Any], key: str, value: Any) -> None:
+def assign(tree: Settings, key: str, value: Setting) -> None:
     """Set a dotted key. Branches on the way are copied, so trees that share them are untouched."""
     head = split_key(key)[0]
     rest = key[len(head) + 1 :]
@@ -71,9 +79,14 @@ def assign(tree: dict[str, Any], key: str, value: Any) -> None:
 
 
 def parse_text(text: str) -> str | list[str]:
-    if text.startswith("[") and text.endswith("]"):
-        return [part for part in split_texts(text[1:-1]) if part]
-    return unquoted(text)
+    """A text or, in square brackets, a list of texts."""
+    return parse_names(text) if text.startswith("[") and text.endswith("]") else unquoted(text)
+
+
+def parse_names(text: str) -> list[str]:
+    """A list of texts, with or without its brackets. Names such as `beta[y1,time]` stay whole."""
+    inside = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    return [part for part in split_texts(inside) if part]
 
 
 def split_texts(text: str) -> list[str]:
@@ -92,7 +105,7 @@ def unquoted(text: str) -> str:
     return text[1:-1] if re.fullmatch(r"""'[^']*'|"[^"]*\"""", text) else text
 
 
-def parse_values(key: str, text: str) -> list[Any]:
+def parse_values(key: str, text: str) -> list[Setting]:
     """The one value that `text` stands for, or the several of a sweep."""
     from hydra.core.override_parser.types import RangeSweep, Transformer
     from hydra.errors import HydraException
@@ -114,13 +127,13 @@ def parse_values(key: str, text: str) -> list[Any]:
 
 
 @cache
-def _parser() -> Any:
+def _parser() -> "OverridesParser":
     from hydra.core.override_parser.overrides_parser import OverridesParser
 
     return OverridesParser.create()
 
 
-def _decimal_range(key: str, *bounds: Any) -> list[float]:
+def _decimal_range(key: str, *bounds: Setting) -> list[float]:
     """Hydra's range, in decimal: in binary, range(-0.5,0.6,0.1) misses 0."""
     start, stop, step = (Decimal(str(bound)) for bound in bounds)
     if step == 0 or not all(map(math.isfinite, bounds)) or (stop - start) / step <= 0:

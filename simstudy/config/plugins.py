@@ -3,19 +3,19 @@
 import glob
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from simstudy.config.files import builtin, named_options
-from simstudy.config.settings import check_settings, conform
-from simstudy.contract import InputError, suggest
+from simstudy.config.settings import check_settings
+from simstudy.contract import InputError, PluginFunction, Setting, Settings, suggest
+from simstudy.kinds import conform
 from simstudy.plan import SUPPLIED, Plugin, parameters
 from simstudy.sources import Importer
 
 
-def as_entry(given: Any, key: str) -> dict[str, Any]:
+def as_entry(given: object, key: str) -> Settings:
     """The long form of an entry, which may be given as a built-in's name or as a function."""
     if isinstance(given, partial) and not given.args:
         return {"_target_": given.func, **given.keywords}
@@ -35,7 +35,9 @@ class Resolver:
         self.folder = str(folder or Path.cwd())
         self._importer = Importer(self.folder)
 
-    def find(self, group: str, entry: Mapping[str, Any], label: str = "") -> tuple[Callable, dict[str, Any]]:
+    def find(
+        self, group: str, entry: Mapping[str, Setting], label: str = ""
+    ) -> tuple[PluginFunction, Settings]:
         """An entry's function, and its settings laid over the built-in's."""
         settings = dict(entry)
         if "_target_" not in settings:
@@ -52,7 +54,7 @@ class Resolver:
             )
         return function, settings
 
-    def generator(self, entry: Mapping[str, Any]) -> Plugin:
+    def generator(self, entry: Mapping[str, Setting]) -> Plugin:
         if not {"name", "_target_"} & set(entry):
             raise InputError("the study has no generator. Give a scenario, or dgp a `name` or a `_target_`.")
         function, settings = self.find("dgp", entry)
@@ -63,7 +65,7 @@ class Resolver:
         plugin.check("dgp")
         return plugin
 
-    def estimator(self, label: str, entry: Mapping[str, Any], level: float, inference: Any) -> Plugin:
+    def estimator(self, label: str, entry: Mapping[str, Setting], level: float, inference: object) -> Plugin:
         prefix = f"estimators.{label}."
         function, settings = self.find("estimators", entry, label)
         truth = conform(f"{prefix}truth", settings.pop("truth", {}), Mapping[str, float | str | None])
@@ -76,7 +78,7 @@ class Resolver:
         checked = check_settings(function, settings, prefix, (*SUPPLIED, *chosen))
         return Plugin(function, checked | chosen, truth, files)
 
-    def _files(self, function: Callable, settings: dict[str, Any], prefix: str) -> tuple[str, ...]:
+    def _files(self, function: PluginFunction, settings: Settings, prefix: str) -> tuple[str, ...]:
         """Take `depends_on` out of the settings, and find the files that it names."""
         if "depends_on" in parameters(function):
             return ()
@@ -101,7 +103,7 @@ def _matching(folder: Path, name: str | os.PathLike) -> list[str]:
     return sorted({str(path) for path in paths if path.is_file() and "__pycache__" not in path.parts})
 
 
-def _inference(study: Any, own: Any, prefix: str) -> dict[str, Any]:
+def _inference(study: object, own: Setting, prefix: str) -> Settings:
     """The study's inference, with an estimator's own changes to it or its own choice instead."""
     shared, own = named_options("inference", study, "inference"), as_entry(own, f"{prefix}inference")
     if own.get("name", shared["name"]) == shared["name"]:
@@ -110,10 +112,10 @@ def _inference(study: Any, own: Any, prefix: str) -> dict[str, Any]:
 
 
 def resolve_estimators(
-    entries: Mapping[str, Any] | Iterable[str],
-    shared: Mapping[str, Any] | None = None,
+    entries: Mapping[str, Setting] | Iterable[str],
+    shared: Mapping[str, Setting] | None = None,
     level: float = 0.95,
-    inference: Any = "ml",
+    inference: object = "ml",
 ) -> dict[str, Plugin]:
     """Checked estimators by label, outside a study.
 

@@ -1,16 +1,15 @@
 """Composes a study's configuration: the defaults, then a scenario file, then overrides."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from simstudy.config import keys
 from simstudy.config.files import builtin, opening_comment, read_yaml
 from simstudy.config.overrides import assign, parse_values, split_argument, split_key, split_texts, unquoted
 from simstudy.config.plugins import Resolver, as_entry, require_label
 from simstudy.config.settings import takes_text
-from simstudy.contract import InputError, suggest
+from simstudy.contract import InputError, PluginFunction, Setting, Settings, suggest
 from simstudy.plan import SUPPLIED, parameters
 from simstudy.resources import resource, shipped
 
@@ -24,7 +23,7 @@ class Scenario:
         self,
         source: str | Path | None,
         arguments: Iterable[str] = (),
-        values: Mapping[str, Any] | None = None,
+        values: Mapping[str, Setting] | None = None,
     ) -> None:
         arguments = list(arguments)
         typed = dict(split_argument(argument) for argument in arguments if not argument.startswith("~"))
@@ -56,7 +55,7 @@ class Scenario:
             self._update({"plugin_folder": str(path.parent / str(content.pop("plugin_folder", None) or ""))})
         self._update({"scenario": path.stem, "description": opening_comment(path), **content})
 
-    def _update(self, values: Mapping[str, Any]) -> None:
+    def _update(self, values: Mapping[str, Setting]) -> None:
         for key in sorted(values, key=_order):
             value = values[key]
             self.set(key, os.fspath(value) if isinstance(value, os.PathLike) else value)
@@ -64,7 +63,7 @@ class Scenario:
     def _override(self, key: str, text: str) -> None:
         key = key.removeprefix("sweep.") if (swept := key.startswith("sweep.")) else key
         if key in keys.TEXT_KEYS:
-            values: list[Any] = [None if text == "null" else unquoted(text)]
+            values: list[Setting] = [None if text == "null" else unquoted(text)]
         elif self._is_text(key) and not text.startswith(("choice(", "${")):
             values = [None if part == "null" else part for part in split_texts(text)]
         else:
@@ -89,12 +88,12 @@ class Scenario:
             return bool(_IDENTITY & set(self.config["dgp"]))
         return place[1] in self.config["estimators"]
 
-    def find(self, config: dict[str, Any], place: list[str]) -> tuple[Any, dict[str, Any]]:
+    def find(self, config: Settings, place: list[str]) -> tuple[PluginFunction, Settings]:
         """The function and settings at ["dgp"] or ["estimators", label]."""
         entry = config["dgp"] if place == ["dgp"] else config["estimators"][place[1]]
         return self.resolver.find(place[0], entry, place[-1])
 
-    def set(self, key: str, value: Any) -> None:
+    def set(self, key: str, value: Setting) -> None:
         """Give a key one value. It replaces the key's entry in the sweep and in the listed conditions."""
         config = self.config
         if split_key(key)[0] not in self.known:
@@ -117,7 +116,7 @@ class Scenario:
             config[key] = str(Path(value).expanduser().resolve())
             self.resolver = Resolver(Path(config[key]))
 
-    def put(self, config: dict[str, Any], key: str, value: Any) -> None:
+    def put(self, config: Settings, key: str, value: Setting) -> None:
         """Set one key of `config`, which may be a shallow copy made for one condition."""
         place, setting = split_setting(key)
         if place[1:] and setting and setting[0] not in _IDENTITY:
@@ -140,7 +139,7 @@ class Scenario:
             value = {**config[key], **value}
         assign(config, key, value)
 
-    def _sweep(self, key: str, values: Any, listed: bool = True) -> None:
+    def _sweep(self, key: str, values: Setting, listed: bool = True) -> None:
         self.require_sweepable(key)
         if isinstance(values, str):
             values = parse_values(key, values)
@@ -157,7 +156,7 @@ class Scenario:
         if head not in ("dgp", "estimators", "inference", "seed") or key == "estimators":
             raise InputError(f"{key} takes one value. Only dgp, estimators, inference and seed can vary.")
 
-    def _choose_estimators(self, chosen: Any) -> None:
+    def _choose_estimators(self, chosen: object) -> None:
         """The study's whole set. One chosen by its label alone keeps the settings it had."""
         earlier = self.config["estimators"]
         if not isinstance(chosen, Mapping):
@@ -207,7 +206,7 @@ class Scenario:
         self.config["sweep"] = {name: v for name, v in self.config["sweep"].items() if not under(name)}
         self._unlist(under)
 
-    def _unlist(self, unwanted: Any) -> None:
+    def _unlist(self, unwanted: Callable[[str], bool]) -> None:
         self.config["conditions"] = [
             {name: value for name, value in condition.items() if not unwanted(name)}
             for condition in self.config["conditions"]
@@ -245,7 +244,7 @@ def _find(source: str, folder: Path) -> Path:
     raise InputError(f"there is no scenario named {source!r}. {suggest(source, named)}")
 
 
-def _order(key: Any) -> tuple[int, int]:
+def _order(key: object) -> tuple[int, int]:
     """Plug-ins are chosen before their settings are read, whatever the order typed."""
     if not isinstance(key, str):
         raise InputError(f"{key!r} is not a key.")
@@ -258,16 +257,16 @@ def _order(key: Any) -> tuple[int, int]:
     return 2, len(setting) if place else len(split_key(key))
 
 
-def _label(estimator: Any) -> str:
+def _label(estimator: object) -> str:
     function = getattr(estimator, "func", estimator)
     return getattr(function, "__name__", type(function).__name__) if callable(function) else str(function)
 
 
-def _mapping(key: str, value: Any) -> dict[str, Any]:
+def _mapping(key: str, value: object) -> Settings:
     """A sweep or a condition, with `dgp: {rho: 0}` read as `dgp.rho: 0`."""
     if not isinstance(value, Mapping):
         raise InputError(f"{key} must map keys to values, as in {{dgp.rho: ...}}, not {value!r:.80}.")
-    flat: dict[str, Any] = {}
+    flat: Settings = {}
     for name, inner in value.items():
         place, setting = split_setting(str(name))
         if isinstance(inner, Mapping) and (name == "estimators" or (place and not setting)):
@@ -277,13 +276,13 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
     return flat
 
 
-def _listed(conditions: Any) -> list[dict[str, Any]]:
+def _listed(conditions: object) -> list[Settings]:
     if not isinstance(conditions, list | tuple):
         raise InputError("conditions must be a list, as in [{dgp.rho: 0}, {dgp.rho: 0.5}].")
     return [_mapping("a condition", condition) for condition in conditions]
 
 
-def _switch_inference(config: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def _switch_inference(config: Settings, new: Settings) -> Settings:
     """The study's inference with changes, less the options that only other kinds have."""
     old = as_entry(config["inference"], "inference")
     config["estimators"] = {  # a stored configuration repeats the study's inference under each estimator

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from simstudy.contract import Fit, InputError
-from simstudy.data.cohort_checks import Columns, Table, align, as_columns, check_columns, link_visits
+from simstudy.data.cohort_checks import Column, Columns, Table, align, as_columns, check_columns, link_visits
 from simstudy.shared_work import SharedWork
 
 if TYPE_CHECKING:
@@ -46,8 +46,8 @@ class Cohort:
     @classmethod
     def unchecked(
         cls,
-        subjects: Mapping[str, Any],
-        visits: Mapping[str, Any],
+        subjects: Mapping[str, Column],
+        visits: Mapping[str, Column],
         visit_subject: np.ndarray,
         markers: Sequence[str],
     ) -> Cohort:
@@ -177,7 +177,7 @@ class _Arrays(NamedTuple):
     work: SharedWork
 
     @classmethod
-    def of(cls, subjects: Mapping[str, Any], visits: Mapping[str, Any], subject: np.ndarray) -> _Arrays:
+    def of(cls, subjects: Mapping[str, Column], visits: Mapping[str, Column], subject: np.ndarray) -> _Arrays:
         return cls(
             _FixedColumns({name: _read_only(column) for name, column in subjects.items()}),
             _FixedColumns({name: _read_only(column) for name, column in visits.items()}),
@@ -211,7 +211,7 @@ def _same(frame: pd.DataFrame, earlier: pd.DataFrame | None) -> bool:
     )
 
 
-def _read_only(column: Any) -> Any:
+def _read_only(column: Column) -> Column:
     if isinstance(column, np.ndarray) and column.flags.writeable:
         column = column.view()
         column.flags.writeable = False

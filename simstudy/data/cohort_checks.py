@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from simstudy.contract import InputError, suggest
+from simstudy.contract import Data, InputError, suggest
+from simstudy.data.joins import rows_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-#: Arrays by name. A factor may be a pandas Categorical.
-Columns: TypeAlias = dict[str, Any]
-Table: TypeAlias = "pd.DataFrame | Mapping[str, Any]"
+#: A column of a user's data: an array of any type, or a pandas Categorical.
+Column: TypeAlias = Data
+Columns: TypeAlias = dict[str, Column]
+Table: TypeAlias = "pd.DataFrame | Mapping[str, Column]"
 
 
 def as_columns(table: Table, name: str) -> Columns:
@@ -34,7 +36,7 @@ def as_columns(table: Table, name: str) -> Columns:
     return {key: _as_array(column) for key, column in frame.items()}
 
 
-def _as_array(column: pd.Series) -> Any:
+def _as_array(column: pd.Series) -> Column:
     if column.dtype == "category":
         return column.array.copy()
     column = column.infer_objects()
@@ -52,7 +54,7 @@ def link_visits(subjects: Columns, visits: Columns) -> tuple[Columns, np.ndarray
         raise InputError("subjects has a row with no id. Give it one, or drop it.")
     if ids.has_duplicates:
         raise InputError(f"subjects has id {ids[ids.duplicated()][0]} twice. Give each subject one row.")
-    subject = ids.get_indexer(owners)
+    subject = rows_of(owners, ids)
     if (subject < 0).any():
         raise InputError(
             f"visits has id {np.asarray(owners)[subject < 0].tolist()[0]!r}, which subjects lacks. "
@@ -72,7 +74,7 @@ def align(table: Table, ids: np.ndarray, name: str) -> Columns:
         import pandas as pd
 
         own = pd.Index(columns["id"])
-        if own.has_duplicates or ((rows := own.get_indexer(ids)) < 0).any():
+        if own.has_duplicates or ((rows := rows_of(ids, own)) < 0).any():
             raise InputError(f"{name} needs exactly one row for each id among the subjects.")
         return {key: column[rows] for key, column in columns.items()}
     for key, column in columns.items():
@@ -127,7 +129,7 @@ def _check_order(subject: np.ndarray, time: np.ndarray | None, size: int) -> Non
         )
 
 
-def _column(columns: Columns, name: str, table: str) -> Any:
+def _column(columns: Columns, name: str, table: str) -> Column:
     if name not in columns:
         raise InputError(f"{table} has no column {name!r}. {suggest(name, columns)}")
     return columns[name]

@@ -2,18 +2,27 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from simstudy.contract import InputError, suggest
-from simstudy.dgp.settings import correlation_root, increasing, one_for_each, score_above
+from simstudy.contract import Between, InputError, Setting, suggest
+from simstudy.data.cohort_checks import Column, Columns
+from simstudy.dgp.settings import (
+    NonNegative,
+    Probability,
+    correlation_root,
+    increasing,
+    one_for_each,
+    score_above,
+)
 from simstudy.dgp.visits import Visits
+from simstudy.kinds import conform
 
 MAX_SCORES = 500
 
 #: From normal scores, one row each, to the covariate's column.
-Law = Callable[[np.ndarray], Any]
+Law = Callable[[np.ndarray], Column]
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ class Covariates:
 
     def __init__(
         self,
-        specs: Mapping[str, Mapping[str, Any]] | None,
+        specs: Mapping[str, Mapping[str, Setting]] | None,
         correlations: Mapping[str, Mapping[str, float]] | None,
         reserved: Collection[str] = (),
     ) -> None:
@@ -61,10 +70,10 @@ class Covariates:
                 first[one.rows] = _around(rng, usual[one.rows], one.icc)
         return Scores(usual, first)
 
-    def baseline(self, scores: Scores) -> dict[str, Any]:
+    def baseline(self, scores: Scores) -> Columns:
         return {name: one.law(scores.first[one.rows]) for name, one in self.by_name.items()}
 
-    def varying(self, rng: np.random.Generator, scores: Scores, visits: Visits) -> dict[str, Any]:
+    def varying(self, rng: np.random.Generator, scores: Scores, visits: Visits) -> Columns:
         """The time-varying covariates at each visit. The first visit has the baseline value."""
         columns = {}
         for name, one in self.by_name.items():
@@ -74,7 +83,7 @@ class Covariates:
                 columns[name] = column + one.trend * visits.time if one.trend else column
         return columns
 
-    def _add(self, name: str, spec: Mapping[str, Any]) -> None:
+    def _add(self, name: str, spec: Mapping[str, Setting]) -> None:
         label = f"covariates.{name}"
         keys = frozenset(spec) - {"icc", "trend"}
         if keys not in _LAWS:
@@ -91,8 +100,8 @@ class Covariates:
             law,
             slice(first, len(self.score_names)),
             is_factor,
-            _number(f"{label}.icc", spec["icc"], 0, 1) if "icc" in spec else None,
-            _number(f"{label}.trend", spec.get("trend", 0)),
+            conform(f"{label}.icc", spec["icc"], Probability) if "icc" in spec else None,
+            conform(f"{label}.trend", spec.get("trend", 0), float),
         )
 
     def _matrix(self, correlations: Mapping[str, Mapping[str, float]]) -> np.ndarray:
@@ -106,7 +115,7 @@ class Covariates:
                 i, j = self.score_names.index(first), self.score_names.index(second)
                 if matrix[i, j] or self.same_covariate(i, j):
                     raise InputError(f"{label}: give each pair once, and only pairs of different covariates")
-                matrix[i, j] = matrix[j, i] = _number(label, value, -1, 1)
+                matrix[i, j] = matrix[j, i] = conform(label, value, Annotated[float, Between(-1, 1)])
         return matrix
 
     def same_covariate(self, i: int, j: int) -> bool:
@@ -118,27 +127,19 @@ def _around(rng: np.random.Generator, usual: np.ndarray, icc: float) -> np.ndarr
     return icc**0.5 * usual + (1 - icc) ** 0.5 * rng.standard_normal(usual.shape)
 
 
-def _number(label: str, value: Any, low: float = -np.inf, high: float = np.inf) -> float:
-    if not isinstance(value, int | float):
-        raise InputError(f"{label} must be a number, not {value!r}")
-    if not low <= value <= high:
-        raise InputError(f"{label} must be between {low} and {high}, not {value}")
-    return float(value)
-
-
-def _list(label: str, value: Any) -> list:
+def _list(label: str, value: Setting) -> list:
     if isinstance(value, str) or not isinstance(value, Sequence) or len(value) < 2:
         raise InputError(f"{label} must be a list of two or more values, not {value!r}")
     return list(value)
 
 
 def _normal(label: str, mean: float, sd: float) -> Law:
-    mean, sd = _number(f"{label}.mean", mean), _number(f"{label}.sd", sd, 0)
+    mean, sd = conform(f"{label}.mean", mean, float), conform(f"{label}.sd", sd, NonNegative)
     return lambda scores: mean + sd * scores[0]
 
 
 def _binary(label: str, probability: float) -> Law:
-    threshold = score_above(_number(f"{label}.probability", probability, 0, 1))
+    threshold = score_above(conform(f"{label}.probability", probability, Probability))
     return lambda scores: (scores[0] > threshold).astype(float)
 
 
@@ -152,7 +153,7 @@ def _interpolated(label: str, percentiles: Sequence[float], values: Sequence[flo
     return lambda scores: np.interp(ndtr(scores[0]), at, quantiles)
 
 
-def _discrete(label: str, levels: Sequence[Any], shares: Sequence[float]) -> Law:
+def _discrete(label: str, levels: Sequence[Setting], shares: Sequence[float]) -> Law:
     """Each level after the first has a score. A subject takes the last level whose score is high enough."""
     levels = _list(f"{label}.levels", levels)
     weights = one_for_each(f"{label}.shares", shares, len(levels), "level")

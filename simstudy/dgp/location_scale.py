@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
-from simstudy.contract import Between, InputError, Sample, checked_by
+from simstudy.contract import Between, InputError, Sample, Setting, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import subject_design, visit_design
 from simstudy.data.formulas import variables
@@ -19,15 +19,15 @@ from simstudy.dgp.settings import (
     Correlation,
     Measurements,
     NonNegative,
-    Positive,
     Probability,
-    Rate,
     Subjects,
     correlation_root,
     pilot_rng,
     prepared,
 )
 from simstudy.dgp.visits import Mechanism, Missingness
+from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Effect, Parameter, ProportionalHazards, Role
+from simstudy.kinds import Positive, Share
 
 
 class LocationScale:
@@ -86,7 +86,7 @@ class LocationScale:
         df = self.settings.error_df
         return rng.standard_normal(size) if df is None else rng.standard_t(df, size) * (1 - 2 / df) ** 0.5
 
-    def _log_risk(self, subjects: Cohort, latent: Mapping[str, Any]) -> np.ndarray:
+    def _log_risk(self, subjects: Cohort, latent: Mapping[str, np.ndarray]) -> np.ndarray:
         s = self.settings
         own = s.alpha_0 * latent["level"] + s.alpha_sigma * latent["sigma"]
         return own + s.alpha_1 * latent.get("slope", self.mean_slope) + self.hazard(subjects)
@@ -108,28 +108,50 @@ class LocationScale:
         return float(np.log(-np.log1p(-s.typical_risk)) - log_cumulative)
 
     def _truth(self) -> dict[str, float]:
-        s, numeric = self.settings, self.population.numeric
-        names = ["mu_0", "tau_0", "tau_1", "alpha_0", "alpha_sigma"]
-        if s.tau_1:
-            names += ["alpha_1", "rho_01"]
-        if s.sigma_law == "lognormal":
-            names += ["mu_sigma", "tau_sigma"]
-            if s.tau_sigma:
-                names += ["rho", "rho_1sigma"] if s.tau_1 else ["rho"]
-        truth = {name: getattr(s, name) for name in names}
+        s, notation = self.settings, ProportionalHazards()
+        values = self._true_effects()
         if s.baseline == "weibull":
-            truth |= {"gamma_0": self.gamma_0, "shape": s.shape}
+            values[Parameter(Role.LOG_RATE, term=INTERCEPT)] = self.gamma_0
+            values[Parameter(Role.SHAPE, term="shape")] = s.shape
+        for role, coefficients in self._true_coefficients().items():
+            values |= {
+                Parameter(role, term=term): value for term, value in coefficients.items() if term != INTERCEPT
+            }
+        values[Parameter(Role.MEAN, term=INTERCEPT)] = s.mu_0
+        return {"mu_0": float(s.mu_0)} | {notation.name(own): float(value) for own, value in values.items()}
 
-        beta, gamma = self.mean.truth(["time", *numeric]), self.hazard.truth(numeric)
+    def _true_effects(self) -> dict[Parameter, float]:
+        """The law of the random effects, and their associations with the event."""
+        s = self.settings
+        level, slope, sigma = (Effect(s.marker, term) for term in (INTERCEPT, TIME, SIGMA))
+        values = {
+            Parameter.of_effects(level, level): s.tau_0,
+            Parameter.of_effects(slope, slope): s.tau_1,
+            Parameter(Role.ASSOCIATION, term=INTERCEPT): s.alpha_0,
+            Parameter(Role.ASSOCIATION, term=SIGMA): s.alpha_sigma,
+        }
+        if s.tau_1:
+            values[Parameter(Role.ASSOCIATION, term=TIME)] = s.alpha_1
+            values[Parameter.of_effects(level, slope)] = s.rho_01
+        if s.sigma_law == "lognormal":
+            values[Parameter(Role.LOG_SIGMA, term=INTERCEPT)] = s.mu_sigma
+            values[Parameter.of_effects(sigma, sigma)] = s.tau_sigma
+            if s.tau_sigma:
+                values[Parameter.of_effects(level, sigma)] = s.rho
+            if s.tau_sigma and s.tau_1:
+                values[Parameter.of_effects(slope, sigma)] = s.rho_1sigma
+        return values
+
+    def _true_coefficients(self) -> dict[Role, dict[str, float]]:
+        s, numeric = self.settings, self.population.numeric
+        beta, gamma = self.mean.truth([TIME, *numeric]), self.hazard.truth(numeric)
         # A level that is not adjusted for x holds beta[x]·x, which the hazard coefficient must take back.
         # If x varies in time, the level holds no fixed multiple of its baseline value.
         unadjusted = {term: gamma[term] - s.alpha_0 * beta[term] for term in gamma if beta.get(term)}
         if self.population.varying.intersection(variables(self.mean.formula)):
             unadjusted |= dict.fromkeys(self.population.varying.intersection(gamma), np.nan)
-        tables = {"beta": beta, "zeta": self.scale.truth(numeric), "gamma": gamma}
-        for symbol, table in (tables | {"gamma_unadjusted": unadjusted}).items():
-            truth |= {f"{symbol}[{term}]": value for term, value in table.items() if term != "Intercept"}
-        return {name: float(value) for name, value in (truth | {"beta[Intercept]": s.mu_0}).items()}
+        zeta = self.scale.truth(numeric)
+        return {Role.MEAN: beta, Role.LOG_SIGMA: zeta, Role.COVARIATE: gamma, Role.UNADJUSTED: unadjusted}
 
 
 def _terms(settings: SimpleNamespace, symbol: str, intercept: str) -> dict[str, float]:
@@ -191,8 +213,8 @@ def location_scale(
     alpha_sigma: float = 0.05,
     alpha_1: float = 0.0,
     gamma_0: float | None = None,
-    event_rate: Rate | None = None,
-    typical_risk: Rate = 0.2,
+    event_rate: Share | None = None,
+    typical_risk: Share = 0.2,
     baseline: Literal["weibull", "piecewise"] = "weibull",
     shape: Positive = 2.0,
     cuts: Sequence[Positive] = (5.0, 10.0, 15.0),
@@ -201,7 +223,7 @@ def location_scale(
     censoring_rate: NonNegative = 0.0,
     censoring_curve: Sequence[Sequence[NonNegative]] | None = None,
     # Covariates
-    covariates: Mapping[str, Mapping[str, Any]] | None = None,
+    covariates: Mapping[str, Mapping[str, Setting]] | None = None,
     covariate_correlations: Mapping[str, Mapping[str, float]] | None = None,
     beta: Mapping[str, float] | None = None,
     zeta: Mapping[str, float] | None = None,

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import combinations
 from types import SimpleNamespace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
-from simstudy.contract import Between, InputError, Sample, checked_by
+from simstudy.contract import Between, InputError, Sample, Setting, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import subject_design, visit_design
 from simstudy.dgp.events import Censoring, Weibull, draw_times, outcome_columns, solve_intercept
@@ -19,9 +19,7 @@ from simstudy.dgp.settings import (
     Correlation,
     Measurements,
     NonNegative,
-    Positive,
     Probability,
-    Rate,
     Subjects,
     correlation_root,
     one_for_each,
@@ -29,6 +27,8 @@ from simstudy.dgp.settings import (
     prepared,
 )
 from simstudy.dgp.visits import Mechanism, Missingness
+from simstudy.joint.parameters import INTERCEPT, TIME, AcceleratedTime, Effect, Parameter, Role
+from simstudy.kinds import Positive, Share
 
 # The paper's values for its three markers. Left as they are, they repeat over any number of markers.
 BETA = {"Intercept": [3.7, 4.0, 5.0], "time": [-1.0, 1.0, 1.0], "male": [0.5, -0.5, -0.5]}
@@ -40,6 +40,7 @@ XI = {"Intercept": 5.0, "male": -0.5}
 COVARIATES = {"male": {"probability": 0.5}}
 #: The paper's correlations are close to singular and extend no further, so more markers default to this.
 RHO_OF_MANY = 0.3
+_NOTATION = AcceleratedTime()
 
 
 class Multimarker:
@@ -64,6 +65,9 @@ class Multimarker:
         if s.event_rate is not None:
             self._solve_intercepts()
         self.truth = self._truth()
+        self.latent_names = [
+            _NOTATION.name(Parameter(Role.SUBJECT, marker, term=term)) for marker, term in self.effects
+        ]
 
     def draw(self, rng: np.random.Generator) -> Sample:
         size = self.settings.n_subjects
@@ -86,7 +90,9 @@ class Multimarker:
             self.population.measured(seen, outcomes, values), dict(self.truth), self._latent(effects)
         )
 
-    def _each_marker(self, name: str, value: Any, paper: Sequence[float] | None = None) -> np.ndarray:
+    def _each_marker(
+        self, name: str, value: float | Sequence[float], paper: Sequence[float] | None = None
+    ) -> np.ndarray:
         if paper is not None and np.array_equal(value, paper):
             return np.resize(paper, len(self.markers))
         return one_for_each(name, value, len(self.markers), "marker")
@@ -98,7 +104,9 @@ class Multimarker:
         if d_slope.any() != d_slope.all():
             raise InputError("d_slope must be positive for every marker, or 0 for all")
         self.step = 2 if d_slope.any() else 1
-        self.effects = [marker + kind for marker in self.markers for kind in ("", ":time")[: self.step]]
+        self.effects = [
+            Effect(marker, term) for marker in self.markers for term in (INTERCEPT, TIME)[: self.step]
+        ]
         self.d = np.ravel([self._each_marker("d", s.d, D), d_slope][: self.step], order="F")
         thetas = [self._each_marker("theta", s.theta, THETA), self._each_marker("theta_slope", s.theta_slope)]
         self.theta = np.ravel(thetas[: self.step], order="F")
@@ -148,37 +156,43 @@ class Multimarker:
         return columns
 
     def _latent(self, effects: np.ndarray) -> dict[str, np.ndarray]:
+        """Each subject's level and slope of each marker: the mean's, plus their random effect."""
         beta, latent = self.mean.coefficients, {}
-        for row, marker in enumerate(self.markers):
-            latent[f"level[{marker}]"] = beta["Intercept"][row] + effects[self.step * row]
-            if self.step == 2:
-                latent[f"slope[{marker}]"] = effects[2 * row + 1] + (
-                    beta["time"][row] if "time" in beta else 0
-                )
+        for row, (name, effect) in enumerate(zip(self.latent_names, self.effects, strict=True)):
+            latent[name] = effects[row] + (beta[effect.term][row // self.step] if effect.term in beta else 0)
         return latent
 
     def _truth(self) -> dict[str, float]:
-        numeric = self.population.numeric
-        truth: dict[str, float] = {}
-        for term, values in self.mean.truth(["time", *numeric]).items():
-            truth |= {f"beta[{marker},{term}]": v for marker, v in zip(self.markers, values, strict=True)}
-        truth |= {f"sigma[{marker}]": value for marker, value in zip(self.markers, self.sigma, strict=True)}
-        for symbol, values in (("d", self.d), ("theta", self.theta)):
-            truth |= {f"{symbol}[{effect}]": v for effect, v in zip(self.effects, values, strict=True)}
+        truth: dict[Parameter, float] = {}
+        for term, values in self.mean.truth([TIME, *self.population.numeric]).items():
+            for marker, value in zip(self.markers, values, strict=True):
+                truth[Parameter(Role.MEAN, marker, term=term)] = value
+        for marker, value in zip(self.markers, self.sigma, strict=True):
+            truth[Parameter(Role.ERROR_SD, marker)] = value
+        for role, values in ((Role.EFFECT_SD, self.d), (Role.ASSOCIATION, self.theta)):
+            for (marker, term), value in zip(self.effects, values, strict=True):
+                truth[Parameter(role, marker, term=term)] = value
         for (i, first), (j, second) in combinations(enumerate(self.effects), 2):
-            truth[f"rho[{first},{second}]"] = self.rho[i, j]
-
-        xi = self.hazard.truth(numeric)
+            truth[Parameter.of_effects(first, second)] = self.rho[i, j]
+        # A single marker's event is both the cohort's and its own, so it has both names.
         if len(self.suffixes) == 1:
-            truth |= {f"xi[{term}]": values[0] for term, values in xi.items()} | {"alpha": self.alpha[0]}
+            truth |= self._true_event(0, cause="")
         if len(self.suffixes) == len(self.markers):
             for row, marker in enumerate(self.markers):
-                truth |= {f"xi[{marker},{term}]": values[row] for term, values in xi.items()}
-                truth[f"alpha[{marker}]"] = self.alpha[row]
-        return {name: float(value) for name, value in truth.items()}
+                truth |= self._true_event(row, cause=marker)
+        return {_NOTATION.name(parameter): float(value) for parameter, value in truth.items()}
+
+    def _true_event(self, row: int, cause: str) -> dict[Parameter, float]:
+        truth = {
+            Parameter(Role.LOG_RATE if term == INTERCEPT else Role.COVARIATE, cause=cause, term=term): values[
+                row
+            ]
+            for term, values in self.hazard.truth(self.population.numeric).items()
+        }
+        return truth | {Parameter(Role.SHAPE, cause=cause): self.alpha[row]}
 
 
-def _correlations(rho: Any, markers: int, step: int) -> np.ndarray:
+def _correlations(rho: Setting, markers: int, step: int) -> np.ndarray:
     """The correlations of all random effects. If `rho` covers only the levels, slopes are independent."""
     if _is_paper(rho) and markers != len(RHO):
         rho = RHO[0] if markers == 2 else RHO_OF_MANY
@@ -198,11 +212,11 @@ def _correlations(rho: Any, markers: int, step: int) -> np.ndarray:
     return upper + upper.T + np.eye(len(upper))
 
 
-def _is_paper(rho: Any) -> bool:
+def _is_paper(rho: Setting) -> bool:
     return isinstance(rho, Sequence) and tuple(rho) == RHO
 
 
-def _upper_triangle(rows: Sequence[Any]) -> np.ndarray:
+def _upper_triangle(rows: Sequence[Setting]) -> np.ndarray:
     if all(np.shape(row) == (len(rows),) for row in rows):
         matrix = np.array(rows, dtype=float)
         if np.allclose(matrix, matrix.T) and np.allclose(np.diag(matrix), 1):
@@ -232,13 +246,13 @@ def multimarker(
     xi: Mapping[str, float | Sequence[float]] = XI,
     baseline: Literal["weibull", "exponential"] = "weibull",
     alpha: Positive | Sequence[Positive] = 0.5,
-    event_rate: Rate | None = None,
+    event_rate: Share | None = None,
     censoring: Literal["second_draw", "administrative", "none"] = "second_draw",
     follow_up: Positive | None = None,
     censoring_rate: NonNegative = 0.0,
     censoring_curve: Sequence[Sequence[NonNegative]] | None = None,
     # Covariates
-    covariates: Mapping[str, Mapping[str, Any]] | None = COVARIATES,
+    covariates: Mapping[str, Mapping[str, Setting]] | None = COVARIATES,
     covariate_correlations: Mapping[str, Mapping[str, float]] | None = None,
     mean: str | None = None,
     hazard: str | None = None,

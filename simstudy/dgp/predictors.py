@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from simstudy.data.formulas import variables
 _LEVEL = re.compile(r"(^|:)([\w.]+)=[^:]*")
 
 
-class Predictor:
+Coefficient = TypeVar("Coefficient", float, np.ndarray)
+
+
+class Predictor(Generic[Coefficient]):
     """`coefficients` maps each term to a number, or to an array with one for each marker or event.
 
     Without a formula, the terms are the coefficients' names.
@@ -24,12 +27,12 @@ class Predictor:
     def __init__(
         self,
         symbol: str,
-        coefficients: Mapping[str, Any],
+        coefficients: Mapping[str, Coefficient],
         formula: str | None,
         design: Callable[[Cohort, str], Design],
     ) -> None:
         self.symbol = symbol
-        self.coefficients = dict(coefficients)
+        self.coefficients: dict[str, Coefficient] = dict(coefficients)
         terms = dict.fromkeys(_LEVEL.sub(r"\1C(\2)", term) for term in coefficients if term != "Intercept")
         self.formula = " + ".join(terms) if formula is None else formula
         self.design = design
@@ -53,7 +56,7 @@ class Predictor:
             if term not in self.coefficients:
                 raise InputError(f"{self.symbol} has no coefficient for {term!r}. Give it one, or 0.")
 
-    def truth(self, candidates: list[str]) -> dict[str, Any]:
+    def truth(self, candidates: list[str]) -> dict[str, Coefficient]:
         """The coefficients, and 0 for those of the candidate columns that play no part."""
         zero = 0 * self.coefficients["Intercept"] + 0.0
         return {name: zero for name in candidates if name not in variables(self.formula)} | self.coefficients

@@ -4,18 +4,16 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from statistics import NormalDist
 from types import SimpleNamespace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar, cast
 
 import numpy as np
 
-from simstudy.contract import Between, InputError
+from simstudy.contract import Between, InputError, Setting
 
 Model = TypeVar("Model")
 
-Positive = Annotated[float, Between(0, open=True)]
 NonNegative = Annotated[float, Between(0)]
 Probability = Annotated[float, Between(0, 1)]
-Rate = Annotated[float, Between(0, 1, open=True)]
 Correlation = Annotated[float, Between(-1, 1, open=True)]
 Subjects = Annotated[int, Between(2, 10_000_000)]
 Measurements = Annotated[int, Between(1, 10_000)]
@@ -26,10 +24,10 @@ MAX_VALUES = 100_000_000
 PILOT_SIZE = 100_000
 
 _MAX_MODELS = 256
-_models: dict[tuple[Callable[..., Any], bytes], Any] = {}
+_models: dict[tuple[Callable[..., object], bytes], object] = {}
 
 
-def prepared(build: Callable[[SimpleNamespace], Model], settings: Mapping[str, Any]) -> Model:
+def prepared(build: Callable[[SimpleNamespace], Model], settings: Mapping[str, Setting]) -> Model:
     """The model for these settings, checked and built once however many replicates use it."""
     named = {name: value for name, value in settings.items() if name != "rng"}
     key = (build, pickle.dumps(named))
@@ -39,10 +37,10 @@ def prepared(build: Callable[[SimpleNamespace], Model], settings: Mapping[str, A
         if len(_models) >= _MAX_MODELS:
             _models.clear()
         _models[key] = build(SimpleNamespace(**named))
-    return _models[key]
+    return cast(Model, _models[key])
 
 
-def _require_finite(name: str, value: Any) -> None:
+def _require_finite(name: str, value: object) -> None:
     if isinstance(value, Mapping):
         for key, item in value.items():
             _require_finite(f"{name}.{key}", item)

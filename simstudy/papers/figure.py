@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,7 +44,7 @@ def draw_comparison(cells: pd.DataFrame, stem: Path) -> None:
         lower.legend(handles, [f"Table {table}" for table in looks], loc="outside lower center", ncols=5)
 
 
-def _differences(figure: SubFigure, cells: pd.DataFrame, looks: dict[int, dict[str, Any]]) -> None:
+def _differences(figure: SubFigure, cells: pd.DataFrame, looks: dict[int, style.Look]) -> None:
     kinds = [(cells[cells["table"] != 5], "z", 4, "Difference in combined SEs")]
     kinds.append((cells[cells["table"] == 5], "percent", 6, "Difference (%)"))
     kinds = [kind for kind in kinds if len(kind[0])]
@@ -58,7 +57,7 @@ def _differences(figure: SubFigure, cells: pd.DataFrame, looks: dict[int, dict[s
         panel.set(ylabel=label, xticks=[], xlabel="In table order")
 
 
-def _scatter(panel: Axes, cells: pd.DataFrame, column: str, looks: dict[int, dict[str, Any]]) -> None:
+def _scatter(panel: Axes, cells: pd.DataFrame, column: str, looks: dict[int, style.Look]) -> None:
     for table, own in cells.groupby("table"):
         panel.plot(own.index, own[column], linestyle="", markersize=2.5, **looks[table])
     for x, y in cells.loc[cells["note"] != "", column].dropna().items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -14,13 +14,14 @@ from simstudy.api.report import Tell, make_report
 from simstudy.api.run import checked_plan, run_plan
 from simstudy.config.overrides import split_argument
 from simstudy.config.scenario import Scenario
-from simstudy.contract import InputError
+from simstudy.contract import InputError, Setting, Settings
+from simstudy.kinds import refuse_unknown
 from simstudy.papers.comparison import SCENARIOS, published_cells
 from simstudy.papers.reproduction import Reproduction, Studies, write_reproduction
 from simstudy.papers.tables import ESTIMATORS
 from simstudy.plan import Plan
 from simstudy.reading.files import read_table
-from simstudy.report.options import as_names, refuse_unknown
+from simstudy.report.options import as_names
 
 Choice = Sequence[int | str] | int | str | None
 _VISIT_COUNTS = ("4", "7", "10")
@@ -61,7 +62,7 @@ def reproduce(
     out: str | Path | None = None,
     progress: bool = True,
     tell: Tell | None = None,
-    **keys: Any,
+    **keys: Setting,
 ) -> pd.DataFrame:
     """Write Tables 1, 2, 4, 5 and 6 and comparison.csv in `out`, and return the comparison.
 
@@ -97,7 +98,7 @@ def _publish(studies: Studies, numbers: Sequence[int], folder: Path, tell: Tell 
 
 def plan_tables(
     overrides: Sequence[str],
-    keys: dict[str, Any],
+    keys: Settings,
     tables: Choice = None,
     scenarios: Choice = None,
     n_measurements: Choice = None,
@@ -123,7 +124,7 @@ def plan_tables(
     return planned
 
 
-def _designs(plans: Mapping[str, Plan]) -> dict[str, dict[str, Any]]:
+def _designs(plans: Mapping[str, Plan]) -> dict[str, Settings]:
     return {
         scenario: {key: value for key, value in plan.config.items() if key not in _HOW_TO_RUN}
         for scenario, plan in plans.items()
@@ -139,12 +140,12 @@ def _holds_every_figure(folder: Path) -> bool:
 
 
 def _plans(
-    methods: Mapping[int, list[str]], counts: Sequence[str], overrides: Sequence[str], keys: dict[str, Any]
+    methods: Mapping[int, list[str]], counts: Sequence[str], overrides: Sequence[str], keys: Settings
 ) -> dict[str, Plan]:
     plans = {}
     for scenario in dict.fromkeys(SCENARIOS[number] for number in methods):
         numbers = [number for number in methods if SCENARIOS[number] == scenario]
-        own: dict[str, Any] = {}
+        own: Settings = {}
         own["estimators"] = list(dict.fromkeys(name for number in numbers for name in methods[number]))
         if numbers[0] <= 2:
             own["sweep"] = {"dgp.n_measurements": [int(count) for count in counts]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -65,7 +65,7 @@ def paper_table(number: int, view: View) -> Table:
     return _aric_table(number, view) if number <= 2 else {4: _table_4, 5: _table_5, 6: _table_6}[number](view)
 
 
-def _visit_counts(view: View) -> Any:
+def _visit_counts(view: View) -> pd.Series | int:
     swept = _KEY in view.keys
     return (
         view.summary[_KEY].astype(str).astype(int) if swept else view.results.config["dgp"]["n_measurements"]
@@ -111,7 +111,7 @@ def _jhs_rows(
     view: View, columns: Sequence[Column], names: Sequence[str] = tuple(_JHS_ROWS)
 ) -> list[list[Cell]]:
     summary = view.summary.to_dict("records")
-    found: dict[tuple[str | None, str], Any] = {
+    found: dict[tuple[str | None, str], dict[str, float]] = {
         (None, row["parameter"]): row for row in summary if not math.isnan(row["truth"])
     }
     found |= {(row["estimator"], row["parameter"]): row for row in summary}

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from simstudy.contract import InputError, suggest
 from simstudy.data.formulas import variables
+from simstudy.data.joins import rows_of
 from simstudy.data.wording import count, first_few
 from simstudy.reading.columns import Column, subject_ids
 from simstudy.reading.files import Reading, Source, describe, missing_values, naming, no_column, read_table
@@ -193,14 +194,6 @@ def _inputs(marker: str) -> Sequence[str]:
         return () if marker.isidentifier() else variables(f"I({marker})")
     except InputError:
         return ()
-
-
-def rows_of(ids: pd.Series, subjects: pd.Series) -> np.ndarray:
-    """Each id's place among the subjects' distinct ids, or -1. Numbers match text that spells them."""
-    codes, distinct = pd.factorize(ids)
-    if ids.dtype != subjects.dtype:
-        distinct, subjects = distinct.astype(str), subjects.astype(str)
-    return pd.Index(subjects).get_indexer(distinct)[codes]
 
 
 def take(column: Column, rows: np.ndarray) -> Column:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any
 
 import yaml
 
+from simstudy.contract import Setting
 from simstudy.report.layout import shown_measures
 from simstudy.report.options import flatten, setting_text
 from simstudy.report.page import Block, Code, Folded
@@ -106,11 +106,11 @@ def _methods(view: View) -> Table:
     return Table("Methods.", ["Method", "Source", "Settings"][:width], [row[:width] for row in rows])
 
 
-def _source(entry: Mapping[str, Any]) -> str:
+def _source(entry: Mapping[str, Setting]) -> str:
     return str(entry.get("name") or entry.get("_target_"))
 
 
-def _settings(entry: Mapping[str, Any]) -> str:
+def _settings(entry: Mapping[str, Setting]) -> str:
     given = flatten({key: value for key, value in entry.items() if key not in ("name", "_target_")})
     return "; ".join(
         f"{key} = {setting_text(value)}" for key, value in given.items() if value not in (None, "")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -149,13 +149,13 @@ def _entries(view: View, frame: pd.DataFrame, names: list[str]) -> list[Entry]:
     return entries
 
 
-def _number(row: dict[str, Any], name: str, decimals: int, mcse: bool, marked: bool) -> Number:
+def _number(row: dict[str, float], name: str, decimals: int, mcse: bool, marked: bool) -> Number:
     if name in COUNTS:
         return exact(row[name])
     brackets = (row[f"{name}_mcse"],) if mcse else ()
     mark = "†" if marked and row["n_failed"] else ""
     mark += "‡" if name in _FROM_INTERVALS and row["n_no_interval"] and not math.isnan(row[name]) else ""
-    return Number(row[name], decimals, brackets, row.get(f"{name}_flag", False), mark)
+    return Number(row[name], decimals, brackets, bool(row.get(f"{name}_flag")), mark)
 
 
 def _decimals(view: View, rows: pd.DataFrame, name: str) -> int:

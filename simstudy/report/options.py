@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, get_type_hints
 
-from simstudy.contract import InputError, suggest
+from simstudy.contract import Between, InputError, Setting, Settings
+from simstudy.kinds import check_values, refuse_unknown
 from simstudy.measures import MEASURES, Formulas
 from simstudy.report.latex import PAGE_WIDTH
 
@@ -32,12 +33,12 @@ class Options:
     labels: Mapping[str, str] = field(default_factory=dict)
     mcse: bool = True
     mcse_formulas: Formulas = "robust"
-    digits: int | None = None
+    digits: Annotated[int, Between(0, 7)] | None = None
     converged_only: bool = False
     differences: bool | None = None
     figures: Sequence[str] | None = None
     x: str | None = None
-    page_width: float = PAGE_WIDTH
+    page_width: Annotated[float, Between(150, 2000)] = PAGE_WIDTH  # points
 
     @property
     def choices(self) -> dict[str, Sequence[str]]:
@@ -46,21 +47,29 @@ class Options:
         return {dimension: values for dimension, values in named.items() if values}
 
     @property
+    def draws_figures(self) -> bool:
+        return self.figures is None or len(self.figures) > 0
+
+    @property
     def placed(self) -> list[str]:
         return [dimension for place in PLACES for dimension in getattr(self, place) or ()]
 
 
-NAMES = tuple(option.name for option in fields(Options))
+KINDS = get_type_hints(Options, include_extras=True)
+#: The options that are lists of names, and those that are one text.
+LISTS = tuple(name for name, kind in KINDS.items() if kind == Sequence[str] | None)
+TEXTS = tuple(name for name, kind in KINDS.items() if kind == str | None)
 
 
-def read_options(*layers: Mapping[str, Any] | None) -> Options:
+def read_options(*layers: Mapping[str, Setting] | None) -> Options:
     """Check the options. A later layer overrides an earlier one, and adds to its labels and conditions."""
-    values: dict[str, Any] = {}
+    values: Settings = {}
     for layer in filter(None, layers):
         if not isinstance(layer, Mapping):
             raise InputError(f"report must hold options such as report.measures, not {layer!r}.")
-        refuse_unknown("a report option", layer, NAMES)
-        given = {name: _read(name, value) for name, value in layer.items() if value is not None}
+        refuse_unknown("a report option", layer, KINDS)
+        given = {name: _as_text(name, value) for name, value in layer.items() if value is not None}
+        given = check_values(given, KINDS, "The report option ")
         moved = [dimension for place in PLACES for dimension in given.get(place, ())]
         for place in set(PLACES) & set(values):
             values[place] = [dimension for dimension in values[place] if dimension not in moved]
@@ -75,14 +84,7 @@ def read_options(*layers: Mapping[str, Any] | None) -> Options:
     return options
 
 
-def refuse_unknown(kind: str, given: Iterable[str], valid: Iterable[str]) -> None:
-    valid = list(valid)
-    problems = [f"{name} is not {kind}. {suggest(str(name), valid)}" for name in given if name not in valid]
-    if problems:
-        raise InputError("\n".join(problems))
-
-
-def setting_text(value: Any) -> str:
+def setting_text(value: object) -> str:
     """A setting's value as a user would type it: 4.0 is 4, and True is true."""
     if value is None or value != value:
         return "null"
@@ -93,41 +95,30 @@ def setting_text(value: Any) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
-def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(settings: Mapping[Setting, Setting], prefix: str = "") -> Settings:
     """Nested settings under dotted names."""
-    flat: dict[str, Any] = {}
+    flat: Settings = {}
     for key, value in settings.items():
         name = prefix + setting_text(key)
         flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
     return flat
 
 
-def as_names(value: Any) -> list[str]:
+def as_names(value: object) -> list[str]:
     return list(dict.fromkeys(map(setting_text, value if isinstance(value, list | tuple) else [value])))
 
 
-def _read(name: str, value: Any) -> Any:
-    def expect(valid: bool, wanted: str) -> Any:
-        if not valid:
-            raise InputError(f"The report option {name} must be {wanted}, not {value!r}.")
-        return value
-
+def _as_text(name: str, value: Setting) -> Setting:
+    """An option with its names as text, though YAML took some for numbers. One name may stand for a list."""
     if name in ("labels", "conditions"):
-        entries = flatten(expect(isinstance(value, Mapping), f"given as {name}.NAME=VALUE"))
-        return {
-            key: (setting_text if name == "labels" else as_names)(entry) for key, entry in entries.items()
-        }
-    if name in ("mcse", "converged_only", "differences"):
-        return expect(isinstance(value, bool), "true or false")
-    if name == "mcse_formulas":
-        return expect(value in get_args(Formulas), " or ".join(get_args(Formulas)))
-    if name == "digits":
-        return expect(type(value) is int and 0 <= value <= 7, "a whole number from 0 to 7")
-    if name == "page_width":
-        return expect(type(value) in (int, float) and 150 <= value <= 2000, "from 150 to 2000 points")
-    expect(not isinstance(value, Mapping), "text" if name in ("title", "x") else "a list of names")
-    if name in ("title", "x"):
-        return setting_text(value)
+        if not isinstance(value, Mapping):
+            raise InputError(f"The report option {name} must be given as {name}.NAME=VALUE, not {value!r}.")
+        convert = setting_text if name == "labels" else as_names
+        return {key: convert(entry) for key, entry in flatten(value).items()}
+    if isinstance(value, Mapping):
+        return value
     if name == "figures" and as_names(value) in (["all"], ["none"], ["false"]):
-        return FIGURES if as_names(value) == ["all"] else ()
-    return as_names(value)
+        return FIGURES if as_names(value) == ["all"] else []
+    if name in LISTS:
+        return as_names(value)
+    return setting_text(value) if name in TEXTS else value

@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from simstudy import outputs
+from simstudy.contract import Setting
 from simstudy.report import design, findings
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.layout import difference_tables, performance_tables
@@ -26,10 +26,10 @@ _RECORD = ".report.json"  # the last report's figures, and what they were drawn 
 _OPEN_ROWS = 150  # tables that would take the page past this many rows start folded
 
 
-def load_libraries(config: Mapping[str, Any]) -> None:
+def load_libraries(config: Mapping[str, Setting]) -> None:
     """Import what the report will need, which takes about as long as writing it."""
     import_module("scipy.special")
-    if read_options(config.get("report")).figures != ():
+    if read_options(config.get("report")).draws_figures:
         import_module("simstudy.report.style").load_fonts()
 
 
@@ -89,7 +89,7 @@ def _write_figures(view: View, stage: Path, folder: Path) -> dict[str, str]:
         for name in files:
             (stage / name).parent.mkdir(exist_ok=True)
             shutil.copy2(folder / name, stage / name)
-    elif view.options.figures is None or view.options.figures:
+    elif view.options.draws_figures:
         from simstudy.report.figures import draw_figures
 
         captions = {name: caption.plain for name, caption in draw_figures(view, stage / "figures").items()}

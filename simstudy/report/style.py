@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -18,7 +18,10 @@ MARKERS = "os^Dv<>PX*"
 GREY = "#666666"
 WIDTH = 6.5  # inches: a journal's full text width
 
-_STYLE: dict[Any, Any] = {
+#: A line's or a marker's properties, as matplotlib's keywords.
+Look: TypeAlias = dict[str, Any]
+
+_STYLE: dict = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # both come with matplotlib; STIX is far quicker to embed
     "mathtext.fontset": "stix",
     "font.size": 9,
@@ -44,7 +47,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def series(number: int) -> dict[str, Any]:
+def series(number: int) -> Look:
     """The colour and marker of the nth method: the two together tell 70 apart."""
     return {"color": PALETTE[number % len(PALETTE)], "marker": MARKERS[number % len(MARKERS)]}
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from simstudy import measures
-from simstudy.contract import InputError, suggest
-from simstudy.report.options import Options, refuse_unknown, setting_text
+from simstudy.contract import InputError, Setting, suggest
+from simstudy.kinds import refuse_unknown
+from simstudy.report.options import Options, setting_text
 from simstudy.report.text import Text, join, symbol, text
 
 if TYPE_CHECKING:
@@ -271,7 +272,7 @@ def _as_text(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     return merged[codes], list(names)
 
 
-def _inference_of(settings: Mapping[str, Any], default: str) -> str:
+def _inference_of(settings: Mapping[str, Setting], default: str) -> str:
     inference = settings.get("inference") or default
     name = inference.get("name", "") if isinstance(inference, Mapping) else inference
     return _INFERENCE.get(name, name)

@@ -6,10 +6,10 @@ import yaml
 
 from simstudy import Between, InputError
 from simstudy.api.run import checked_plan
-from simstudy.config.overrides import parse_options, parse_values
+from simstudy.config.overrides import parse_options, parse_text, parse_values
 from simstudy.config.plugins import resolve_estimators
 from simstudy.config.scenario import Scenario
-from simstudy.config.settings import conform
+from simstudy.kinds import conform
 from simstudy.resources import shipped
 from simstudy.study.cells import Layout
 
@@ -24,7 +24,7 @@ def points(made):
 
 def test_text_is_taken_as_typed():
     typed = ["mean=C(sex)", "out=2024_01", "markers=[größe,007]", "a.b=1,2", "file=~/x,y", "n=1e3"]
-    assert parse_options(typed, ["mean", "out", "markers", "file"]) == {
+    assert parse_options(typed, dict.fromkeys(["mean", "out", "markers", "file"], parse_text)) == {
         "mean": "C(sex)",
         "out": "2024_01",
         "markers": ["größe", "007"],

@@ -114,7 +114,7 @@ def test_each_marker_has_its_own_share_missing():
     [
         ({"covariates": {"x": {"mean": 0}}}, "covariates.x must have one of: mean and sd"),
         ({"covariates": {"x": {"mean": "a", "sd": 1}}}, "covariates.x.mean must be a number"),
-        ({"covariates": {"x": {"probability": 2}}}, "covariates.x.probability must be between 0 and 1"),
+        ({"covariates": {"x": {"probability": 2}}}, "covariates.x.probability must be a number from 0 to 1"),
         ({"covariates": {"x": {"levels": ["a", "b"], "shares": [1, 1]}}}, "add up to 1"),
         ({"covariates": {"x": {"levels": ["a", "b"], "shares": [1]}}}, "covariates.x.shares has 1 values"),
         ({"covariates": {"x": {"percentiles": [0, 200], "values": [1, 2]}}}, "from 0 to 100"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from simstudy.measures import MEASURES, PROPORTIONS
 from simstudy.report import style
@@ -20,6 +21,7 @@ from simstudy.report.view import View
 
 Item = TypeVar("Item")
 Key = tuple[str, ...]
+Sharing = bool | Literal["row"]
 Z_95 = 1.959964
 
 
@@ -39,7 +41,7 @@ def pages(items: Sequence[Item], most: int) -> list[tuple[str, Sequence[Item]]]:
     return [(str(start // most + 1) if start else "", items[start : start + most]) for start in starts]
 
 
-def groups(frame: pd.DataFrame, dimensions: Sequence[str]) -> list[tuple[Any, pd.DataFrame]]:
+def groups(frame: pd.DataFrame, dimensions: Sequence[str]) -> list[tuple[Key, pd.DataFrame]]:
     """The frame's rows for each combination of the dimensions, in display order."""
     return list(frame.groupby(list(dimensions), observed=True)) if dimensions else [((), frame)]
 
@@ -68,25 +70,34 @@ def axis_key(view: View) -> str | None:
     return max(view.varying, key=lambda key: (is_numeric(view, key), len(view.values[key])), default=None)
 
 
-def grid(figure: FigureBase, rows: int, columns: int, **sharing: Any) -> np.ndarray:
+def grid(
+    figure: FigureBase,
+    rows: int,
+    columns: int,
+    *,
+    sharex: Sharing = False,
+    sharey: Sharing = False,
+    **ratios: Sequence[float],
+) -> np.ndarray:
     """Panels with few ticks, which are most of the cost of drawing."""
-    panels = figure.subplots(rows, columns, squeeze=False, **sharing)
+    panels = figure.subplots(rows, columns, squeeze=False, sharex=sharex, sharey=sharey, gridspec_kw=ratios)
     for panel in panels.flat:
         panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     return panels
 
 
-def method_style(view: View, estimator: str) -> dict[str, Any]:
+def method_style(view: View, estimator: str) -> style.Look:
     number = view.values["estimator"].index(estimator)
     return style.series(number) | {"linestyle": ("-", "--", ":")[number // len(style.PALETTE) % 3]}
 
 
-def method_legend(figure: Figure, view: View, frame: pd.DataFrame, **line: Any) -> None:
+def method_legend(figure: Figure, view: View, frame: pd.DataFrame, **line: str) -> None:
     """A legend of the frame's estimators, under the panels."""
     names = list(frame["estimator"].drop_duplicates().sort_values())
     labels = [view.label("estimator", name) for name in names]
-    handles = [Line2D([], [], **method_style(view, name) | line) for name in names]
+    looks: list[style.Look] = [method_style(view, name) | line for name in names]
+    handles = [Line2D([], [], **look) for look in looks]
     inches = 0.6 + 0.06 * min(max(len(label.shown) for label in labels), 40)
     across = min(len(names), max(1, int(figure.get_figwidth() / inches)))
     lines = -(-len(names) // across)
@@ -107,7 +118,7 @@ def interval(frame: pd.DataFrame, measure: str) -> tuple[np.ndarray, np.ndarray,
     return value, np.clip(value - half, *bounds), np.clip(value + half, *bounds)
 
 
-def segments(start: Any, end: Any) -> np.ndarray:
+def segments(start: ArrayLike, end: ArrayLike) -> np.ndarray:
     """One coordinate of many separate strokes, to draw them as one line."""
     return np.column_stack(np.broadcast_arrays(start, end, np.nan)).ravel()
 
