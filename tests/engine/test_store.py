@@ -175,8 +175,8 @@ def test_a_built_in_is_stale_when_any_of_the_statistics_changes(tmp_path, monkey
     from simstudy.study import fingerprint
 
     def digest_with(edited):
-        (tmp_path / "models").mkdir(exist_ok=True)
-        (tmp_path / "models" / "some_model.py").write_text(edited)
+        (tmp_path / "joint").mkdir(exist_ok=True)
+        (tmp_path / "joint" / "some_model.py").write_text(edited)
         fingerprint._own_source.cache_clear()
         return fingerprint.Fingerprints().code(resolve_estimators(["jm2"])["jm2"].function)
 
