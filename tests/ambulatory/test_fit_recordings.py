@@ -124,9 +124,12 @@ def test_refusals_come_before_any_output(tmp_path, options, message):
     [("ambulatory", "change[dash]", "coverage"), ("ambulatory_questions", "diet_by_time", "power")],
 )
 def test_scenarios_run(scenario, parameter, measure):
-    summary = simstudy.run(scenario, "dgp.n_subjects=45", replicates=2, jobs=1).summary
-    assert (summary.n_ok == 2).all()
-    assert summary[summary.parameter == parameter][measure].between(0, 1).any()
+    study = simstudy.run(scenario, "dgp.n_subjects=45", replicates=2, jobs=1)
+    assert (study.summary.n_ok == 2).all()
+    rows = study.estimates[study.estimates.parameter == parameter]
+    hits = rows.truth.between(rows.lower, rows.upper) if measure == "coverage" else rows.p_value < 0.05
+    measured = study.summary[study.summary.parameter == parameter][measure]
+    assert measured.to_numpy().mean() == pytest.approx(hits.mean())
 
 
 def test_the_page_counts_the_readings_left_out(trial):

@@ -6,10 +6,10 @@ import yaml
 
 from simstudy import Between, InputError
 from simstudy.api.run import checked_plan
-from simstudy.config.overrides import parse_options, parse_text, parse_values
+from simstudy.config.overrides import parse_names, parse_options, parse_text, parse_values
 from simstudy.config.plugins import resolve_estimators
 from simstudy.config.scenario import Scenario
-from simstudy.kinds import conform
+from simstudy.kinds import Seed, Share, check_values, conform
 from simstudy.resources import shipped
 from simstudy.study.cells import Layout
 
@@ -180,3 +180,21 @@ def test_shared_settings_reach_only_estimators_that_name_them():
     entries = {"a": lambda data, hazard="", level=0.5: {}, "b": lambda data: {}}
     plugins = resolve_estimators(entries, {"hazard": "age"}, level=0.9)
     assert [plugin.settings for plugin in plugins.values()] == [{"hazard": "age", "level": 0.9}, {}]
+
+
+def test_a_commands_keys_are_read_in_any_order():
+    typed = ["a.b.c=5", "a={b:{d:1}}", "names=beta[y1,time],007", "x.formula=1"]
+    assert parse_options(typed, {"names": parse_names, "*.formula": parse_text}) == {
+        "a": {"b": {"c": 5, "d": 1}},
+        "names": ["beta[y1,time]", "007"],
+        "x": {"formula": "1"},
+    }
+
+
+def test_unknown_keys_and_wrong_values_are_reported_together():
+    with pytest.raises(InputError) as refusal:
+        check_values({"sead": 1, "level": 95}, {"seed": Seed, "level": Share})
+    assert str(refusal.value).splitlines() == [
+        "sead is not a key. Did you mean seed?",
+        "level must be a number strictly between 0 and 1, not 95.",
+    ]

@@ -131,10 +131,11 @@ def test_with_one_sigma_for_all_its_association_is_left_out_and_the_rest_are_the
 def test_a_truth_on_the_boundary_gives_usable_fits(method, settings):
     singular = 0
     for seed in range(12):
-        fit = as_fit(method(one_marker(seed, n_subjects=300, **settings).data), 0.95)
+        sample = one_marker(seed, n_subjects=300, **settings)
+        fit = as_fit(method(sample.data), 0.95)
         singular += any("singular" in warning for warning in fit.warnings)
-        assert min(fit.estimates[name].estimate for name in ("tau_0", "tau_sigma")) >= 0
-        assert "rho" not in fit.estimates or abs(fit.estimates["rho"].estimate) <= 1
+        for name in ("beta[Intercept]", "mu_sigma"):  # these stay regular, so their SEs must hold
+            assert abs(fit.estimates[name].estimate - sample.truth[name]) < 4 * fit.estimates[name].se
     assert singular  # about half are, so this fails by chance once in 4000
 
 

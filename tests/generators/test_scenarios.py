@@ -2,11 +2,12 @@
 
 import pytest
 
-from simstudy import run
+from simstudy import InputError, run
 from simstudy.api.run import checked_plan
 from simstudy.config.files import read_yaml
 from simstudy.config.scenario import Scenario
 from simstudy.resources import shipped
+from simstudy.study.cells import Layout, check_suitability
 
 NAMES = [
     name
@@ -15,9 +16,24 @@ NAMES = [
 ]
 
 
+def checked_estimators(name, *overrides):
+    """Make every check that precedes a run, those against each condition's data included."""
+    layout = Layout(checked_plan(Scenario(name, overrides, {})))
+    for stream in layout.streams:
+        stream.draw(1)  # the check passes over a generator that raises
+        check_suitability(stream)
+    return {cell.label for cell in layout.cells}
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_every_condition_passes_the_checks(name):
-    assert checked_plan(Scenario(name, (), {})).conditions
+    assert checked_estimators(name) == set(read_yaml(shipped("scenarios")[name])["estimators"])
+
+
+@pytest.mark.parametrize(("name", "label"), [("variability", "jm2"), ("multimarker", "full")])
+def test_the_checks_refuse_a_column_that_the_generator_lacks(name, label):
+    with pytest.raises(InputError, match="no_such_column"):
+        checked_estimators(name, f"estimators.{label}.hazard=no_such_column")
 
 
 @pytest.mark.slow
