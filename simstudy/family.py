@@ -82,7 +82,7 @@ class Family(ABC):
 
     def formulas(self) -> dict[str, list[str]]:
         """Every estimator's formulas, by role."""
-        settings = [plugin.defaults | plugin.settings for plugin in self.request.estimators.values()]
+        settings = [plugin.all_settings for plugin in self.request.estimators.values()]
         return {role: [own[role] for own in settings if isinstance(own.get(role), str)] for role in FORMULAS}
 
     def rename_columns(self, inward: Mapping[str, str]) -> None:

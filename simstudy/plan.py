@@ -1,7 +1,5 @@
 """A checked study: what `config` makes of a scenario, and what `study` runs."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -11,6 +9,8 @@ from functools import cached_property, lru_cache, partial
 from pathlib import PurePath
 
 from simstudy.contract import Data, InputError, PluginFunction, Setting, Settings
+
+LABEL = "label"  # the key that names a listed condition
 
 
 @lru_cache(maxsize=256)
@@ -53,6 +53,10 @@ class Plugin:
         named = parameters(self.function).items()
         return {name: p.default for name, p in named if p.default is not p.empty and name not in SUPPLIED}
 
+    @property
+    def all_settings(self) -> Settings:
+        return self.defaults | self.settings
+
     @cached_property
     def _names(self) -> frozenset[str]:
         return frozenset(parameters(self.function))
@@ -89,7 +93,7 @@ class Plugin:
         if hook is None:
             return
         try:
-            hook(*data, deepcopy(self.defaults | self.settings))
+            hook(*data, deepcopy(self.all_settings))
         except InputError as error:
             raise InputError(f"{label}: {error}") from None
 

@@ -127,7 +127,7 @@ def _require_gpu(estimators: Mapping[str, Plugin]) -> list[str]:
 def _config(request: Request, **others: object) -> dict[str, object]:
     """Everything that was set, with the estimators' defaults, for config.yaml."""
     estimators = {
-        label: {"name": request.builtins[label], **plugin.defaults, **plugin.settings}
+        label: {"name": request.builtins[label], **plugin.all_settings}
         for label, plugin in request.estimators.items()
     }
     return plain({**others, **request.options, **request.reading, "estimators": estimators})

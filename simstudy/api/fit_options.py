@@ -5,8 +5,8 @@ from pkgutil import resolve_name
 from typing import NamedTuple, cast, get_type_hints
 
 from simstudy.config.files import read_yaml
-from simstudy.config.plugins import as_entry, resolve_estimators
-from simstudy.contract import InputError, Settings
+from simstudy.config.plugins import as_entries, resolve_estimators
+from simstudy.contract import InputError
 from simstudy.family import FORMULAS, READING, Family
 from simstudy.kinds import Kind, as_list, conform, refuse_unknown, take_options
 from simstudy.plan import Plugin
@@ -37,7 +37,9 @@ def sort_options(
     default: type[Family] = resolve_name(families.pop("default"))
     if estimators is None:
         estimators = default.default_estimators(len(as_list(rest["markers"])))
-    entries = _entries(estimators)
+    entries = as_entries(estimators)
+    if not entries:
+        raise InputError("estimators is empty. Name some from `simstudy list estimators`, or leave it out.")
     builtins = {
         label: label if "_target_" in entry else entry.get("name", label) for label, entry in entries.items()
     }
@@ -76,12 +78,3 @@ def _keys(family: type[Family]) -> dict[str, Kind]:
 def _formula(key: str, value: object) -> str:
     """A list of terms is their sum."""
     return " + ".join(conform(key, as_list(value), Sequence[str]))
-
-
-def _entries(estimators: object) -> dict[str, Settings]:
-    if not isinstance(estimators, Mapping):
-        listed = estimators if isinstance(estimators, list | tuple) else [estimators]
-        estimators = {getattr(own, "__name__", str(own)): own if callable(own) else None for own in listed}
-    if not estimators:
-        raise InputError("estimators is empty. Name some from `simstudy list estimators`, or leave it out.")
-    return {str(label): as_entry(given, f"estimators.{label}") for label, given in estimators.items()}

@@ -60,11 +60,8 @@ def replay(
     replicate = conform("replicate", replicate, Count)
     folder = study.folder if isinstance(study, StudyResults) else Path(study).expanduser()
     plan, number, condition = _choose(study, dict(map(split_argument, overrides)), keys)
-    most = (
-        plan.config["precision"]["max_replicates"]
-        if plan.config["precision"]["mcse"]
-        else plan.config["replicates"]
-    )
+    precision = plan.config["precision"]
+    most = precision["max_replicates"] if precision["mcse"] else plan.config["replicates"]
     if replicate > most:
         raise InputError(f"replicate must be from 1 to {most}, not {replicate}.")
     labels = as_list(estimators) if estimators is not None else list(condition.estimators)

@@ -1,7 +1,5 @@
 """Remake a study's report from its stored estimates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Measure and report estimates that were made elsewhere."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real

@@ -10,11 +10,10 @@ from simstudy.config.overrides import MAX_CONDITIONS, refuse_too_many, split_key
 from simstudy.config.plugins import require_label
 from simstudy.config.scenario import Scenario, split_setting
 from simstudy.contract import InputError, Setting, Settings
-from simstudy.kinds import Seed, conform
-from simstudy.plan import Condition, Plan, Plugin, plain
+from simstudy.kinds import Seed, as_list, conform
+from simstudy.plan import LABEL, Condition, Plan, Plugin, plain
 
 MAX_FITS = 100_000_000
-LABEL = "label"  # a listed condition's own name
 
 
 def make_plan(scenario: Scenario) -> Plan:
@@ -34,8 +33,8 @@ def make_plan(scenario: Scenario) -> Plan:
     for key, label in (("reference", config["reference"]), ("precision", config["precision"]["estimator"])):
         if label is not None:
             require_label(label, labels, key)
-    if not isinstance(refit := config["refit"], bool):
-        config["refit"] = [refit] if isinstance(refit, str) else refit
+    if not isinstance(config["refit"], bool):
+        config["refit"] = as_list(config["refit"])
         for label in config["refit"]:
             require_label(label, labels, "refit")
     if (fits := len(conditions) * len(labels) * config["replicates"]) > MAX_FITS:
@@ -94,7 +93,7 @@ def value_of(key: str, condition: Condition, config: Settings) -> Setting:
     if place:
         plugin = condition.estimators.get(place[1]) if place[1:] else condition.generator
         entry = config["estimators"].get(place[1], {}) if place[1:] else config["dgp"]
-        value = entry | plugin.defaults | plugin.settings if plugin else None
+        value = entry | plugin.all_settings if plugin else None
     for part in path if place else split_key(key):
         value = value.get(part) if isinstance(value, Mapping) else None
     return value["name"] if key.endswith("inference") and isinstance(value, Mapping) else value

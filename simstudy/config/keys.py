@@ -49,13 +49,10 @@ def unknown_key(key: str, settings: list[str], known: Settings) -> InputError:
 def check_keys(config: Settings) -> None:
     """Complete and conform the study's own keys in place. All their faults are reported together."""
     config |= changed({"precision": defaults()["precision"]}, {"precision": config["precision"]}, "")
-    if (
-        isinstance(backend := config["backend"], dict)
-        and backend.get("name") == "loky"
-        and "address" in backend
-    ):
+    backend = config["backend"]
+    if isinstance(backend, dict) and backend.get("name") == "loky" and "address" in backend:
         raise InputError("backend.address is a Dask scheduler's. Add backend=dask.")
-    config["backend"] = named_options("backend", config["backend"], "backend")
+    config["backend"] = named_options("backend", backend, "backend")
     nested = {
         f"{group}.{name}": value
         for group in ("precision", "backend")

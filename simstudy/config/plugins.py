@@ -10,7 +10,7 @@ from pathlib import Path
 from simstudy.config.files import builtin, named_options
 from simstudy.config.settings import check_settings
 from simstudy.contract import InputError, PluginFunction, Setting, Settings, suggest
-from simstudy.kinds import conform
+from simstudy.kinds import as_list, conform
 from simstudy.plan import SUPPLIED, Plugin, parameters
 from simstudy.sources import Importer
 
@@ -26,6 +26,21 @@ def as_entry(given: object, key: str) -> Settings:
     if given is None or isinstance(given, Mapping):
         return dict(given or {})
     raise InputError(f"{key} must be a built-in's name, a function or a mapping, not {given!r:.80}.")
+
+
+def as_entries(given: object) -> dict[str, Settings]:
+    """Estimators' entries by label, from a mapping, or from one or a list of names and functions."""
+    if not isinstance(given, Mapping):
+        listed = as_list(given)
+        given = {_label(item): item if callable(item) else None for item in listed}
+        if len(given) < len(listed):
+            raise InputError("two estimators have one name. Give a mapping from labels to estimators.")
+    return {str(label): as_entry(entry, f"estimators.{label}") for label, entry in given.items()}
+
+
+def _label(estimator: object) -> str:
+    function = getattr(estimator, "func", estimator)
+    return getattr(function, "__name__", type(function).__name__) if callable(function) else str(function)
 
 
 class Resolver:
@@ -84,7 +99,7 @@ class Resolver:
             return ()
         given = settings.pop("depends_on", None) or []
         files = []
-        for name in given if isinstance(given, list | tuple) else [given]:
+        for name in as_list(given):
             if not isinstance(name, str | os.PathLike):
                 raise InputError(f"{prefix}depends_on must be a list of files, not {given!r:.80}.")
             found = _matching(Path(self.folder), name) or _matching(Path.cwd(), name)
@@ -123,8 +138,7 @@ def resolve_estimators(
     gets those of the `shared` settings that it names and that its entry does not set.
     """
     resolver, plugins = Resolver(), {}
-    for label, given in (entries if isinstance(entries, Mapping) else dict.fromkeys(entries)).items():
-        entry = as_entry(given, f"estimators.{label}")
+    for label, entry in as_entries(entries).items():
         named = parameters(resolver.find("estimators", entry, label)[0])
         common = {name: value for name, value in (shared or {}).items() if name in named}
         plugins[label] = resolver.estimator(label, common | entry, level, inference)

@@ -7,9 +7,10 @@ from pathlib import Path
 from simstudy.config import keys
 from simstudy.config.files import builtin, opening_comment, read_yaml
 from simstudy.config.overrides import assign, parse_values, split_argument, split_key, split_texts, unquoted
-from simstudy.config.plugins import Resolver, as_entry, require_label
+from simstudy.config.plugins import Resolver, as_entries, as_entry, require_label
 from simstudy.config.settings import takes_text
 from simstudy.contract import InputError, PluginFunction, Setting, Settings, suggest
+from simstudy.kinds import as_list
 from simstudy.plan import SUPPLIED, parameters
 from simstudy.resources import resource, shipped
 
@@ -46,8 +47,7 @@ class Scenario:
         if path in inheriting:
             raise InputError(f"{path} inherits from itself through `defaults`.")
         content = read_yaml(path)
-        parents = content.pop("defaults", [])
-        for parent in parents if isinstance(parents, list) else [parents]:
+        for parent in as_list(content.pop("defaults", [])):
             if parent != "_self_":
                 self._load(str(parent), (*inheriting, path))
         own = not path.is_relative_to(resource("scenarios").resolve())
@@ -125,10 +125,8 @@ class Scenario:
             value = as_entry(value, key)
             if place[1:] and not _IDENTITY & set(value):
                 value = config["estimators"].get(place[1], {}) | value
-        elif setting[1:] and setting[0] not in (
-            "inference",
-            "truth",
-        ):  # one entry of a mapping: keep the rest
+        elif setting[1:] and setting[0] not in ("inference", "truth"):
+            # One entry of a mapping changes, and the rest are kept.
             function, settings = self.find(config, place)
             default = getattr(parameters(function).get(setting[0]), "default", None)
             whole = settings.get(setting[0], dict(default) if isinstance(default, Mapping) else None)
@@ -159,21 +157,16 @@ class Scenario:
     def _choose_estimators(self, chosen: object) -> None:
         """The study's whole set. One chosen by its label alone keeps the settings it had."""
         earlier = self.config["estimators"]
-        if not isinstance(chosen, Mapping):
-            listed = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
-            chosen = {_label(item): item if callable(item) else {} for item in listed}
-            if len(chosen) < len(listed):
-                raise InputError("two estimators have one name. Give a mapping from labels to estimators.")
+        entries = as_entries(chosen)
         known = [*earlier, *shipped("conf", "estimators")]
         self.config["estimators"] = {}
-        for label, given in chosen.items():
-            entry = as_entry(given, f"estimators.{label}")
+        for label, entry in entries.items():
             if not _IDENTITY & set(entry):
                 if label not in known:
-                    raise InputError(f"there is no estimator named {label!r}. {suggest(str(label), known)}")
+                    raise InputError(f"there is no estimator named {label!r}. {suggest(label, known)}")
                 entry = earlier.get(label, {}) | entry
-            self.config["estimators"][str(label)] = entry
-        for label in set(earlier) - set(chosen):
+            self.config["estimators"][label] = entry
+        for label in earlier.keys() - entries.keys():
             self._forget(f"estimators.{label}")
             if self.config["reference"] == label:
                 self.config["reference"] = None
@@ -255,11 +248,6 @@ def _order(key: object) -> tuple[int, int]:
     if place and set(setting) <= _IDENTITY:
         return 1, len(setting)
     return 2, len(setting) if place else len(split_key(key))
-
-
-def _label(estimator: object) -> str:
-    function = getattr(estimator, "func", estimator)
-    return getattr(function, "__name__", type(function).__name__) if callable(function) else str(function)
 
 
 def _mapping(key: str, value: object) -> Settings:

@@ -9,7 +9,7 @@ from simstudy.reading.assemble import Assembled
 
 def as_model(attempt: Attempt, request: Request) -> Model:
     plugin = request.estimators[attempt.label]
-    settings = plugin.defaults | plugin.settings
+    settings = plugin.all_settings
     # Captions name the inference, and a built-in that offers no choice maximises a likelihood.
     if getattr(plugin.function, "__module__", "").startswith("simstudy."):
         settings.setdefault("inference", {"name": "ml"})

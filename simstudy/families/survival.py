@@ -26,7 +26,7 @@ class Survival(Family):
             from simstudy.dgp.from_fit import check_source  # slow to import
 
             plugin = request.estimators[label]
-            check_source(request.builtins[label], plugin.defaults | plugin.settings)
+            check_source(request.builtins[label], plugin.all_settings)
 
     @staticmethod
     def default_estimators(n_markers: int) -> list[str]:
@@ -34,7 +34,7 @@ class Survival(Family):
 
     def read(self, visits: Source, subjects: Source | None) -> Assembled:
         request = self.request
-        settings = [plugin.defaults | plugin.settings for plugin in request.estimators.values()]
+        settings = [plugin.all_settings for plugin in request.estimators.values()]
         needs_time = request.scenario_from is not None or any(map(_needs_time, settings))
         data = assemble(visits, subjects, self.layout, self.formulas(), request.reading, needs_time)
         self.rename_columns(data.names.inward)

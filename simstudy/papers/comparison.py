@@ -1,7 +1,5 @@
 """Our figures beside the published ones, and the verdict on them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 

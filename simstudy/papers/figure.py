@@ -1,7 +1,5 @@
 """Our figures against the published ones."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np
@@ -30,15 +28,13 @@ def draw_comparison(cells: pd.DataFrame, stem: Path) -> None:
     rows = -(-len(groups) // 3)
     with style.figure(stem, 2.2 + 1.9 * rows) as figure:
         upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=[1.9 * rows, 2.2])[:, 0]
-        panels = sheets.grid(upper, rows, min(len(groups), 3)).ravel()
+        panels = sheets.wrapped_grid(upper, len(groups), min(len(groups), 3))
         for panel, ((name, measure), group) in zip(panels, groups, strict=False):
             for table, own in group.groupby("table"):
                 panel.plot(own["published"], own["ours"], linestyle="", alpha=0.7, **looks[table])
             ends = [group["published"].min(), group["published"].max()]
             panel.plot(ends, ends, color=style.GREY, linewidth=0.7, zorder=1)
             panel.set(title=f"{name}: {_PANELS[measure]}", xlabel="Published", ylabel="Ours")
-        for panel in panels[len(groups) :]:
-            panel.set_axis_off()
         _differences(lower, cells, looks)
         handles = [Line2D([], [], linestyle="", **look) for look in looks.values()]
         lower.legend(handles, [f"Table {table}" for table in looks], loc="outside lower center", ncols=5)

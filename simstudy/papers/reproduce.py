@@ -1,7 +1,5 @@
 """Run the papers' simulation studies, and set our results beside theirs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path

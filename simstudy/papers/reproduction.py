@@ -1,7 +1,5 @@
 """What `simstudy reproduce` writes: the papers' tables, comparison.csv, a figure and a page."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple

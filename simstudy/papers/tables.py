@@ -1,10 +1,7 @@
 """Our results, laid out as the ARIC paper's Tables 1-2 and the Jackson Heart Study paper's Tables 4-6."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -13,9 +10,7 @@ from simstudy.report.options import Options
 from simstudy.report.table import Cell, Number, Section, Table, exact
 from simstudy.report.text import Text, Words, join, symbol
 from simstudy.report.view import View, count_range
-
-if TYPE_CHECKING:
-    from simstudy.store import Results
+from simstudy.store import Results
 
 _KEY = "dgp.n_measurements"
 _LABELS = {"true_values": "True values", "naive": "Naive", "baseline_weibull": "Weibull"} | {

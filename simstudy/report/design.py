@@ -1,19 +1,18 @@
 """The parts of report.html that describe the study: its design, and how to remake it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import PurePath
 
 import yaml
 
 from simstudy.contract import Setting
+from simstudy.plan import LABEL
 from simstudy.report.layout import shown_measures
 from simstudy.report.options import flatten, setting_text
 from simstudy.report.page import Block, Code, Folded
 from simstudy.report.table import Cell, Table, exact
 from simstudy.report.text import join
-from simstudy.report.view import LABEL, View, count_range
+from simstudy.report.view import View, count_range
 
 _DEFINITIONS = {
     "truth": "The value that the method aims at, averaged over replicates if it varies.",

@@ -1,7 +1,5 @@
 """Writing tables and CSV files."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Container
@@ -25,23 +23,19 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     safe.to_csv(path, index=False, lineterminator="\n")
 
 
-def write_table(table: Table, stem: Path, page_width: float = PAGE_WIDTH) -> list[Path]:
+def write_table(table: Table, stem: Path, page_width: float = PAGE_WIDTH) -> None:
     """Write `stem` with the endings .tex, .md and .csv."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     contents = {"tex": to_latex(table, stem.name, page_width), "md": to_markdown(table), "csv": to_csv(table)}
-    paths = [stem.with_name(f"{stem.name}.{ending}") for ending in contents]
-    for path, content in zip(paths, contents.values(), strict=True):
-        path.write_text(content, encoding="utf-8")
-    return paths
+    for ending, content in contents.items():
+        stem.with_name(f"{stem.name}.{ending}").write_text(content, encoding="utf-8")
 
 
-def write_tables(tables: dict[str, Table], folder: Path, page_width: float = PAGE_WIDTH) -> list[Path]:
+def write_tables(tables: dict[str, Table], folder: Path, page_width: float = PAGE_WIDTH) -> None:
     """Write each table under `tables/`, and `tables.tex`, a document that shows them all."""
-    paths = [
-        path for name in tables for path in write_table(tables[name], folder / "tables" / name, page_width)
-    ]
+    for name, table in tables.items():
+        write_table(table, folder / "tables" / name, page_width)
     (folder / "tables.tex").write_text(document(tables, page_width), encoding="utf-8")
-    return paths
 
 
 def file_name(words: str, taken: Container[str] = ()) -> str:

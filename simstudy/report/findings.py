@@ -1,7 +1,5 @@
 """What a reader should know before trusting the tables: bias, poor coverage, failures, and time taken."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A table as Markdown, CSV, HTML and terminal text."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

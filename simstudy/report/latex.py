@@ -1,7 +1,5 @@
 """A table as booktabs LaTeX that fits the page. A long one also needs the longtable package."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """The general tables: any measures, with each dimension in the rows, the columns, sections or tables."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,11 +14,10 @@ from simstudy.report.findings import flags
 from simstudy.report.options import COUNTS, PLACES
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for, exact
 from simstudy.report.text import Text, Words, join, text
-from simstudy.report.view import View, count_range, with_minus
+from simstudy.report.view import Key, View, count_range, with_minus
 
 _MANY_CONDITIONS = 24  # past this, each condition gets a row rather than a section
 _FROM_INTERVALS = ("coverage", "bias_eliminated_coverage", "ci_width", "power")
-Key = tuple[str, ...]
 
 
 class Layout(NamedTuple):

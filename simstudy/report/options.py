@@ -1,7 +1,5 @@
 """What a report shows: a scenario's `report:` section, or the options of `simstudy report`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, get_type_hints

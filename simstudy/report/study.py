@@ -1,7 +1,5 @@
 """A study's report: summary.csv, the tables, the figures and report.html."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import shutil

@@ -1,7 +1,5 @@
 """The look of every figure, and saving it. Importing this module loads matplotlib, so import it late."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from collections.abc import Iterator

@@ -1,9 +1,6 @@
 """The table that a command prints."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -13,9 +10,7 @@ from simstudy.report.layout import performance_tables
 from simstudy.report.options import read_options
 from simstudy.report.table import Section, Table
 from simstudy.report.view import View
-
-if TYPE_CHECKING:
-    from simstudy.store import Results
+from simstudy.store import Results
 
 _MOST_ROWS = 130
 

@@ -1,11 +1,8 @@
 """A study as its report shows it: the chosen rows, in the chosen order, under their labels."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,13 +10,14 @@ import pandas as pd
 from simstudy import measures
 from simstudy.contract import InputError, Setting, suggest
 from simstudy.kinds import refuse_unknown
+from simstudy.plan import LABEL
 from simstudy.report.options import Options, setting_text
 from simstudy.report.text import Text, join, symbol, text
+from simstudy.store import Results
 
-if TYPE_CHECKING:
-    from simstudy.store import Results
+#: A value of each of some dimensions.
+Key = tuple[str, ...]
 
-LABEL = "label"  # the key that names a listed condition
 HEADINGS = {
     LABEL: "Condition",
     "estimator": "Method",

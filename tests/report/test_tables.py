@@ -46,7 +46,8 @@ def test_tables_of_every_shape_compile_and_fit(tmp_path, size):
     tables |= {
         f"t{c}_{r}": wide(c, r) for c, r in [(1, 2), (4, 45), (5, 3), (8, 3), (8, 22), (30, 3), (5, 150)]
     }
-    files = [path for path in write_tables(tables, tmp_path) if path.suffix == ".tex"]
+    write_tables(tables, tmp_path)
+    files = [tmp_path / "tables" / f"{name}.tex" for name in tables]
     pages = typeset(tmp_path, files, size)
     assert r"b & 5% <i>\input{x}" in pages  # the default font draws an underscore as a rule
     assert "[first]" in pages and "$x$ #1" in pages and "a--b" in pages

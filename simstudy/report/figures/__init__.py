@@ -1,7 +1,5 @@
 """A study's figures. Importing this package loads matplotlib, so import it late."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 

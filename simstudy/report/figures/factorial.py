@@ -1,7 +1,5 @@
 """Every condition of a factorial sweep at once: nested loops and heat maps."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 
@@ -113,7 +111,7 @@ def _draw_heat_map(
         norm, colours = Normalize(values.min(), values.max()), "cividis"
     else:
         norm, colours = CenteredNorm(target, (values - target).abs().max() or 1), "RdBu"
-    panels = sheets.grid(figure, -(-len(facets) // columns), columns).ravel()
+    panels = sheets.wrapped_grid(figure, len(facets), columns)
     for number, (panel, (method, own)) in enumerate(zip(panels, facets, strict=False)):
         cells = np.full((y.max() + 1, x.max() + 1), np.nan)
         cells[y[own.index], x[own.index]] = values[own.index]
@@ -124,8 +122,6 @@ def _draw_heat_map(
             _label_axis(view, panel, "y", rows, down)
         if number + columns >= len(facets):
             _label_axis(view, panel, "x", rows, across)
-    for panel in panels[len(facets) :]:
-        panel.set_axis_off()
     label = view.heading(name) + ", " + view.label("parameter", rows["parameter"].iloc[0])
     bar = figure.colorbar(mesh, ax=panels, label=label.figure, aspect=30, shrink=0.9)
     if name.endswith("coverage") and target is not None:

@@ -1,7 +1,5 @@
 """Measures with their Monte Carlo intervals: against a swept setting, and as lollipops."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,9 +10,9 @@ from matplotlib.figure import Figure
 
 from simstudy.report import style
 from simstudy.report.figures import sheets
-from simstudy.report.figures.sheets import Key, Sheet, segments
+from simstudy.report.figures.sheets import Sheet, segments
 from simstudy.report.text import Text, join
-from simstudy.report.view import View
+from simstudy.report.view import Key, View
 
 Facets = Sequence[tuple[Key, pd.DataFrame]]
 _INTERVALS = "with 95% Monte Carlo intervals. A dashed line marks the ideal value."

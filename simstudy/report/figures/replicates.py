@@ -1,7 +1,5 @@
 """The estimates themselves: zip plots, distributions, and one method against another."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -13,9 +11,9 @@ from matplotlib.lines import Line2D
 
 from simstudy.report import style
 from simstudy.report.figures import sheets
-from simstudy.report.figures.sheets import Key, Sheet, segments
+from simstudy.report.figures.sheets import Sheet, segments
 from simstudy.report.text import Text, text
-from simstudy.report.view import View
+from simstudy.report.view import Key, View
 
 _MOST_MARKS = 1000  # in a panel; more could not be told apart
 _COVERS, _MISSES = style.PALETTE[5], style.PALETTE[1]
@@ -116,7 +114,7 @@ def _draw_distribution(view: View, cases: Sequence[Key], columns: int, figure: F
     same_scale = all(
         len({case[0] for case in cases[at : at + columns]}) == 1 for at in range(0, len(cases), columns)
     )
-    panels = sheets.grid(figure, -(-len(cases) // columns), columns, sharex=same_scale and "row").ravel()
+    panels = sheets.wrapped_grid(figure, len(cases), columns, sharex=same_scale and "row")
     for number, (panel, case) in enumerate(zip(panels, cases, strict=False)):
         rows = _rows(view, case)
         for (method,), own in sheets.groups(rows[np.isfinite(rows["estimate"])], ["estimator"]):
@@ -127,8 +125,6 @@ def _draw_distribution(view: View, cases: Sequence[Key], columns: int, figure: F
         if number % columns == 0:
             labels = [sheets.wrapped(view.label("estimator", method), 28) for method in methods]
             panel.set_yticks(range(len(methods)), labels)
-    for panel in panels[len(cases) :]:
-        panel.set_axis_off()
     figure.supxlabel("Estimate")
 
 

@@ -1,7 +1,6 @@
 """What the figures share: paging, panels, legends and axes."""
 
-from __future__ import annotations
-
+import math
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeVar
@@ -17,10 +16,9 @@ from numpy.typing import ArrayLike
 from simstudy.measures import MEASURES, PROPORTIONS
 from simstudy.report import style
 from simstudy.report.text import Text, text
-from simstudy.report.view import View
+from simstudy.report.view import Key, View
 
 Item = TypeVar("Item")
-Key = tuple[str, ...]
 Sharing = bool | Literal["row"]
 Z_95 = 1.959964
 
@@ -84,6 +82,14 @@ def grid(
     for panel in panels.flat:
         panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return panels
+
+
+def wrapped_grid(figure: FigureBase, count: int, columns: int, sharex: Sharing = False) -> np.ndarray:
+    """`count` panels in reading order, with the rest of the last row left blank."""
+    panels = grid(figure, math.ceil(count / columns), columns, sharex=sharex).ravel()
+    for panel in panels[count:]:
+        panel.set_axis_off()
     return panels
 
 
