@@ -112,7 +112,7 @@ class _Run:
         parameters, *numbers = zip(*self.rows, strict=True)
         names = ("cell", "replicate", "status", "message", "seconds", "estimates", "counts")
         fits = dict(zip(names, zip(*self.fits, strict=True), strict=True))
-        return Outcome(fits, parameters, np.array(numbers), READS.end_chunk(), self.tracebacks)
+        return Outcome(fits, parameters, np.array(numbers), READS.report(), self.tracebacks)
 
     def _limit(self, plugin: Plugin) -> float | None:
         """The seconds to allow for each of a plug-in's calls in this chunk."""

@@ -1,49 +1,65 @@
-"""In a worker: notices the files that users' plug-ins read, as they read them.
+"""In a worker: keeps account of the files that users' plug-ins read and write. `file_events` reports them.
 
-Python's audit events tell of every `open` and every subprocess. A file is an input unless the plug-ins make
-it themselves: they open it for writing, or it is new or rewritten in the replicate that reads it.
+A read counts unless the same replicate wrote the file. Whether a file that changes is an edited input or the
+plug-ins' own output is for `inputs` to decide, since another worker may be the one that writes it.
 """
 
 import hashlib
-import importlib.util
 import math
 import os
 import sys
 import sysconfig
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache, wraps
+from enum import Enum, auto
+from functools import lru_cache
 from pathlib import Path
 from stat import S_ISREG
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from platformdirs import user_cache_dir
 
 from simstudy.outputs import checksum
 from simstudy.resources import PACKAGE, resource
 from simstudy.sources import library_folders
-from simstudy.study.command_lines import paths_in
 
+#: In place of the checksum of a file that changed between two reads.
+CHANGED = "changed"
 #: File systems stamp files by a clock that can be this far behind Python's.
 _CLOCK_SECONDS = 0.02
-_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
 _SYSTEM = (
     *("/bin", "/sbin", "/lib", "/lib64", "/etc", "/proc", "/sys", "/System", "/Library"),
     *(f"{root}/{part}" for root in ("/usr", "/usr/local") for part in ("bin", "lib", "share")),
 )
-#: Python reads source to show a warning, and lists folders to find modules. Neither is a plug-in's doing.
-_BYSTANDERS = ("tokenize", "linecache", "pkgutil")
 
 
 class Seen(NamedTuple):
-    """All that a worker has noticed so far. An owner is a digest of a plug-in's code."""
+    """What a worker has noticed. An owner is a digest of a plug-in's code."""
 
     files: dict[str, dict[str, str | None]]  # by owner and path, the content's checksum; None if absent
     reread: dict[str, set[str]]  # by owner: read for one replicate after another, and so not kept in memory
-    edited: set[str]
-    written: set[str]
+    written: set[str]  # whole paths, since the last report
+
+
+class _Found(Enum):
+    """What was at a path when a plug-in first used it in a replicate."""
+
+    FILE = auto()
+    NOTHING = auto()
+    ONLY_A_WORD = auto()  # nothing, and it may be no path at all
+
+
+class _Stamp(NamedTuple):
+    modified: float
+    size: int
+    inode: int
+
+
+class _Input(NamedTuple):
+    stamp: _Stamp | None
+    checksum: str | None
 
 
 def contents(path: str) -> str | None:
@@ -64,23 +80,37 @@ class Reads:
 
     def __init__(self) -> None:
         self.owner: str | None = None
-        self._seen = Seen(defaultdict(dict), defaultdict(set), set(), set())
-        self._pending: dict[tuple[str, str], bool] = {}  # by owner and path: whether the file was there
-        self._in_chunk: set[tuple[str, str]] = set()
-        self._at_import: set[tuple[str, str]] = set()  # these are kept in memory, even if also reread
-        self._listed: set[str] = set()
-        self._inputs: dict[str, tuple[tuple | None, str | None]] = {}  # each one's stamp and checksum
-        self._rewritten: dict[str, tuple] = {}  # the stamps of files that have been new once
-        self._folder, self._sources, self._named = "", frozenset[str](), frozenset[str]()
+        self.sources = frozenset[str]()  # users' modules, which are fingerprinted already
+        self._folder, self._named = "", frozenset[str]()
         self._ignored: tuple[str, ...] = ()
         self._run_began = self._began = math.inf
+        self._pending: dict[tuple[str, str], _Found] = {}  # by owner and path
+        self._just_written: set[str] = set()
+        self._in_chunk: set[tuple[str, str]] = set()
+        self.forget()
+
+    def forget(self) -> None:
+        """One command's output may be the next one's input."""
+        self._files: dict[str, dict[str, str | None]] = defaultdict(dict)
+        self._reread: dict[str, set[str]] = defaultdict(set)
+        self._at_import: set[tuple[str, str]] = set()  # these are kept in memory, even if also reread
+        self._listed: set[str] = set()
+        self._inputs: dict[str, _Input] = {}
+        self._rewritten: dict[str, _Stamp] = {}  # files that have been new once
+        self._written: dict[str, _Stamp] = {}  # as the plug-ins left them
+        self._unreported: set[str] = set()
+
+    @property
+    def has_read(self) -> bool:
+        return any(self._files.values())
 
     def start_run(self, sources: Iterable[str], named: frozenset[str]) -> None:
-        """`sources` are modules, which are fingerprinted already. `named` are the files in settings."""
-        self._folder, self._sources, self._named = os.getcwd(), frozenset(sources), named
-        homes = [os.path.join(self._folder, ""), *self._sources]  # a project may lie in any folder
+        """`named` are the files in settings."""
+        self._folder, self.sources, self._named = os.getcwd(), frozenset(sources), named
+        homes = [os.path.join(self._folder, ""), *self.sources]  # a project may lie in any folder
         self._ignored = tuple(root for root in _not_users() if not any(one.startswith(root) for one in homes))
         self._run_began = self._began = time.time()
+        self._unreported = set(self._written)
 
     @contextmanager
     def owned_by(self, owner: str | None) -> Iterator[None]:
@@ -94,79 +124,93 @@ class Reads:
         self._at_import |= self._pending.keys()
         self.end_chunk()
 
-    def end_chunk(self) -> Seen:
+    def end_chunk(self) -> None:
         self.settle()
         self._in_chunk.clear()
-        return self._seen._replace(written=self._seen.written & self._named)
+
+    def report(self) -> Seen:
+        self.end_chunk()
+        written, self._unreported = self._unreported, set()
+        return Seen(self._files, self._reread, written)
 
     def settle(self) -> None:
         """Judge the files met since the last call."""
-        if self._pending:
+        if self._pending or self._just_written:
             pending, self._pending = self._pending, {}
-            for (owner, path), existed in pending.items():
-                self._judge(owner, path, existed)
+            for (owner, path), found in pending.items():
+                self._judge(owner, path, found)
+            lasting = {path: stamp for path in self._just_written if (stamp := _stamp(path))}
+            self._written |= lasting
+            self._unreported.update(lasting)
+            self._just_written.clear()
         self._began = time.time()
 
-    def _judge(self, owner: str, path: str, existed: bool) -> None:
+    def _judge(self, owner: str, path: str, found: _Found) -> None:
         whole = _joined(self._folder, path)
+        if whole in self._just_written:
+            return
         stamp = _stamp(whole)
-        if stamp is None and (existed or whole in self._seen.written):  # a temporary file
-            self._seen.written.discard(whole)
-            if whole not in self._inputs:
-                return
-        if whole in self._seen.written or (
-            whole not in self._inputs and self._is_made(whole, stamp, existed)
-        ):
+        if stamp is not None and found is not _Found.FILE:  # made by a subprocess, or from C
+            self._just_written.add(whole)
             return
         if whole not in self._inputs:
-            self._inputs[whole] = stamp, contents(whole)
-        elif stamp != self._inputs[whole][0]:
-            if contents(whole) != self._inputs[whole][1]:
-                self._seen.edited.add(path)
-            self._inputs[whole] = stamp, self._inputs[whole][1]
-        files = self._seen.files[owner]
-        files[path] = self._inputs[whole][1]
-        if (owner, path) in self._in_chunk and (owner, path) not in self._at_import:
-            self._seen.reread[owner].add(path)
-        self._in_chunk.add((owner, path))
-        if self._listed and os.path.dirname(whole) in self._listed:  # then a new file like it would be read
-            listing = os.path.join(os.path.dirname(path), f"*{Path(path).suffix}")
-            if listing not in files:
-                files[listing] = contents(_joined(self._folder, listing))
+            is_temporary = stamp is None and found is not _Found.NOTHING
+            if is_temporary or (stamp is not None and self._is_rewritten(whole, stamp)):
+                return
+        self._count(owner, path, self._checksum(whole, stamp))
 
-    def _is_made(self, path: str, stamp: tuple | None, existed: bool) -> bool:
-        """Whether this replicate made the file. Once might be the user's edit; twice is not."""
+    def _is_rewritten(self, path: str, stamp: _Stamp) -> bool:
+        """Whether the file changed in this replicate. Once might be the user's edit; twice is not."""
         earliest = max(self._began - _CLOCK_SECONDS, self._run_began)
-        if stamp is None or (existed and not earliest <= stamp[0] <= time.time() + _CLOCK_SECONDS):
+        is_recent = earliest <= stamp.modified <= time.time() + _CLOCK_SECONDS
+        if not is_recent or stamp == self._written.get(path):
             return False
-        if not existed or self._rewritten.setdefault(path, stamp) != stamp or path in self._named:
-            self._seen.written.add(path)
+        if self._rewritten.setdefault(path, stamp) != stamp or path in self._named:
+            self._just_written.add(path)
         return True
 
+    def _checksum(self, path: str, stamp: _Stamp | None) -> str | None:
+        known = self._inputs.get(path)
+        if known is None:
+            self._inputs[path] = _Input(stamp, contents(path))
+        elif stamp != known.stamp and known.checksum != CHANGED:
+            self._inputs[path] = _Input(
+                stamp, known.checksum if contents(path) == known.checksum else CHANGED
+            )
+        return self._inputs[path].checksum
+
+    def _count(self, owner: str, path: str, content: str | None) -> None:
+        files = self._files[owner]
+        files[path] = content
+        if (owner, path) in self._in_chunk and (owner, path) not in self._at_import:
+            self._reread[owner].add(path)
+        self._in_chunk.add((owner, path))
+        if self._listed and os.path.dirname(_joined(self._folder, path)) in self._listed:
+            listing = os.path.join(os.path.dirname(path), f"*{Path(path).suffix}")
+            if listing not in files:  # a new file like this one would be read too
+                files[listing] = contents(_joined(self._folder, listing))
+
     def read(self, file: str, if_present: bool = False) -> None:
-        if (path := self._users_path(file)) is not None and (self.owner, path) not in self._pending:
-            present = os.path.isfile(file)
-            if present or not (if_present or os.path.exists(file)):
-                self._pending[self.owner or "", path] = present
+        path = self._users_path(file)
+        if path is None or (key := (self.owner or "", path)) in self._pending:
+            return
+        if os.path.isfile(file):
+            self._pending[key] = _Found.FILE
+        elif not os.path.lexists(file):
+            self._pending[key] = _Found.ONLY_A_WORD if if_present else _Found.NOTHING
 
     def wrote(self, file: str) -> None:
         if (path := self._users_path(file)) is not None:
-            whole = _joined(self._folder, path)
-            self._seen.written.add(whole)
-            self._pending[self.owner or "", path] = True
-            if self._inputs.pop(whole, None):
-                for files in self._seen.files.values():
-                    files.pop(path, None)
+            self._just_written.add(_joined(self._folder, path))
 
-    def listed(self, folder: Any) -> None:
-        if not isinstance(folder, int):
-            self._listed.add(os.path.abspath(os.fsdecode(folder or ".")))
+    def listed(self, folder: str) -> None:
+        self._listed.add(os.path.abspath(folder))
 
     def _users_path(self, file: str) -> str | None:
         """The path, left relative if it is relative to the study's working folder. None for a library's."""
         folder = os.getcwd()
         whole = _joined(folder, file)
-        if whole in self._sources or whole.startswith(self._ignored) or "site-packages" in whole:
+        if whole in self.sources or whole.startswith(self._ignored) or "site-packages" in whole:
             return None
         if whole in sys.path:  # Python looks for its own library in a zip file
             return None
@@ -178,11 +222,11 @@ def _joined(folder: str, path: str) -> str:
     return os.path.normpath(os.path.join(folder, path))
 
 
-def _stamp(path: str) -> tuple | None:
+def _stamp(path: str) -> _Stamp | None:
     with suppress(OSError, ValueError):
         found = os.stat(path)
         if S_ISREG(found.st_mode):
-            return found.st_mtime, found.st_size, found.st_ino
+            return _Stamp(found.st_mtime, found.st_size, found.st_ino)
     return None
 
 
@@ -195,78 +239,3 @@ def _not_users() -> tuple[str, ...]:
 
 
 READS = Reads()
-
-
-@cache
-def watch() -> None:
-    """Start noticing. An audit hook stays for the life of its process."""
-    sys.addaudithook(_hear)
-    # pyarrow, Polars and pyreadstat open files from C, which raises no event. They call one of these first.
-    os.path.expanduser = _noticing(os.path.expanduser)
-    os.path.isdir = _noticing(os.path.isdir)
-
-
-def _hear(event: str, arguments: tuple) -> None:
-    if READS.owner is not None and event in _EVENTS:
-        with suppress(OSError, TypeError, ValueError):  # the call's own fault
-            _EVENTS[event](sys._getframe(1).f_globals.get("__name__", ""), *arguments)
-
-
-def _noticing(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def noticing(path: Any) -> Any:
-        if READS.owner is not None:
-            with suppress(OSError, TypeError, ValueError):
-                _offered(sys._getframe(1).f_globals.get("__name__", ""), path)
-        return function(path)
-
-    return noticing
-
-
-def _opened(caller: str, file: Any, mode: str | None, flags: int) -> None:
-    if isinstance(file, int) or caller in _BYSTANDERS:
-        return
-    path = os.fsdecode(file)
-    if "__pycache__" in path:
-        READS.read(importlib.util.source_from_cache(path))
-    elif flags & _WRITES:
-        READS.wrote(path)
-    else:
-        READS.read(path)
-
-
-def _offered(caller: str, file: Any) -> None:
-    path = os.fsdecode(file)
-    READS.read(path, if_present=True)
-    if caller == "pyarrow.util":  # it reads a folder as one table
-        for folder, _, names in os.walk(path):
-            for name in names:
-                READS.read(os.path.join(folder, name), if_present=True)
-
-
-def _connected(caller: str, database: Any) -> None:
-    _offered(caller, os.fsdecode(database).removeprefix("file:").partition("?")[0])
-
-
-def _listed(caller: str, folder: Any) -> None:
-    if "importlib" not in caller and caller not in _BYSTANDERS:
-        READS.listed(folder)
-
-
-def _started(command: Any, folder: Any = None) -> None:
-    for path in paths_in(command, os.fsdecode(folder or "")):
-        READS.read(path, if_present=True)
-
-
-_EVENTS: dict[str, Callable[..., None]] = {
-    "open": _opened,
-    "os.rename": lambda caller, source, target, *_: READS.wrote(os.fsdecode(target)),
-    "os.listdir": _listed,
-    "os.scandir": _listed,
-    "sqlite3.connect": _connected,
-    "ctypes.dlopen": _offered,
-    "subprocess.Popen": lambda caller, program, command, folder, _: _started(command, folder),
-    "os.system": lambda caller, command: _started(command),
-    "os.posix_spawn": lambda caller, program, command, _: _started(command),
-    "os.spawn": lambda caller, mode, program, command, _: _started(command),
-}

@@ -100,9 +100,8 @@ class Study:
         """Bring each condition up to its number of replicates, and return the estimates and diagnostics."""
         chunks = store.Chunks(folder)
         store.write_latest_config(folder, self.stored_config)  # lets `replay` work on an unfinished study
-        if (
-            self._first_round and self.config["refit"]
-        ):  # stored, so that no later run brings the old fits back
+        if self._first_round and self.config["refit"]:
+            # Stored, so that no later run brings the old fits back.
             chunks.add(store.CHUNK_SCHEMA.empty_table(), refit=self.config["refit"])
         found = stored.load(chunks, self.layout, self.inputs, tell)
         fits = reusable(found.rows, self.layout, self.config["timeout"])
@@ -147,9 +146,10 @@ class Study:
             progress_bar(title, _count(gaps), self.progress) as advance,
             _saving(chunks, self.inputs) as saver,
         ):
-            while schedule or running:
+            while running or (schedule and not self.inputs.in_doubt):
                 slots = max(1, backend.slots())
-                while schedule and len(running) < 2 * slots:  # one waiting behind each that is running
+                room = 0 if self.inputs.in_doubt else 2 * slots  # one waiting behind each that is running
+                while schedule and len(running) < room:
                     gap, replicates = schedule.take(slots, watch.doubts)
                     running[self._submit(gap, replicates, backwards=len(running) % 2 == 1)] = gap, replicates
                 for future in self._finished(running):
@@ -218,7 +218,8 @@ class _Saver:
         self.tables, self.saved = list[pa.Table](), time.monotonic()
 
     def save(self, after_seconds: float) -> None:
-        if self.tables and time.monotonic() - self.saved >= after_seconds:
+        is_due = time.monotonic() - self.saved >= after_seconds
+        if self.tables and is_due and not self.inputs.in_doubt:
             table = pa.concat_tables(self.tables).unify_dictionaries().combine_chunks()
             self.chunks.add(table, inputs=self.inputs.record)
             self.tables, self.saved = [], time.monotonic()

@@ -14,6 +14,8 @@ from simstudy.study.cells import Cell, Layout, Stream
 
 CHUNK_SECONDS = 0.5  # at first; chunks lengthen as a run goes on, up to LONGEST
 LONGEST = 20.0
+#: A file read for both replicates of a chunk is not kept in memory, so it counts for its reader alone.
+OPENING_SIZE = 2
 FIRST_SIZE = 20  # at most, until a stream's speed is known
 MAX_SIZE = 20_000
 BATCH_SIZE = 1000
@@ -71,7 +73,7 @@ class Schedule:
     def __init__(self, gaps: list[Gap], batch: bool) -> None:
         self._gaps, self._batch = deque(gaps), batch
         self._total = self._left = sum(len(gap.replicates) for gap in gaps)
-        self._size, self._began = 1, time.monotonic()
+        self._size, self._began = OPENING_SIZE, time.monotonic()
 
     def __bool__(self) -> bool:
         return bool(self._gaps)

@@ -21,7 +21,7 @@ from simstudy.contract import InputError
 from simstudy.global_state import JAX_64_BITS
 from simstudy.process import collect_garbage_rarely
 from simstudy.sources import Snapshot, users_traceback
-from simstudy.study import chunk, offspring, reads, repeatable, shipping
+from simstudy.study import chunk, file_events, offspring, repeatable, shipping
 from simstudy.study.chunk import BATCH, CELL, DEADLINE, LOADING, REPLICATE, Outcome, Verdict
 from simstudy.study.reads import READS
 
@@ -108,9 +108,8 @@ class _Worker:
                 if time.time() > self.beacon[DEADLINE]:
                     raise _WorkerLostError(place, timed_out=True)
                 if place[1] != LOADING and not offspring.is_alive(self.pid):
-                    offspring.kill_group(
-                        self.pid
-                    )  # a child that it forked holds the pipe by which loky tells
+                    # A child that it forked holds the pipe by which loky would tell.
+                    offspring.kill_group(self.pid)
             result, has_read = future.result()
             self.read_for = setting.command if has_read else None
             return result
@@ -213,10 +212,12 @@ def _work(
         if earlier is not None:
             earlier.snapshot.forget()
             sys.meta_path.remove(earlier.snapshot)
+            if earlier.command != setting.command:
+                READS.forget()
         _state["setting"] = setting
         _enter(setting, variables, folder)
     result = job(_load(payload), *rest)
-    return result, any(READS.end_chunk().files.values())
+    return result, READS.has_read
 
 
 def _load(payload: bytes) -> Any:
@@ -242,7 +243,7 @@ def _enter(setting: Setting, variables: dict[str, str], folder: str) -> None:
     setting.snapshot.forget()
     sys.meta_path.insert(0, setting.snapshot)
     if setting.named is not None:
-        reads.watch()
+        file_events.watch()
         READS.start_run((source.path for source in setting.snapshot.modules.values()), setting.named)
 
 
