@@ -136,7 +136,7 @@ def describe(annotation: Kind) -> str:
     if origin in (Union, UnionType):
         return ", or ".join(map(describe, arguments))
     if origin is Literal:
-        return f"one of {', '.join(map(str, arguments))}"
+        return f"one of {', '.join(map(str, arguments))}" if len(arguments) > 1 else str(arguments[0])
     if origin in (Sequence, list, tuple):
         return f"a list (each {describe(arguments[0])})" if arguments else "a list"
     if origin in (Mapping, dict):

@@ -1,7 +1,10 @@
-"""The import rules keep models out of the framework's imports. This keeps their names out of its text."""
+"""What the import rules cannot see: models' names in strings, and circles through a package's own module."""
 
 import ast
 import re
+from graphlib import TopologicalSorter
+
+import grimp
 
 from simstudy.resources import PACKAGE, shipped
 
@@ -23,3 +26,10 @@ def test_no_string_in_the_framework_names_a_built_in_or_a_paper():
         if node.value in names or anywhere.search(node.value)
     ]
     assert found == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = grimp.build_graph("simstudy", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    order = list(TopologicalSorter(imports).static_order())  # raises on a circle, and names its modules
+    assert order.index("simstudy.contract") < order.index("simstudy.cli")
