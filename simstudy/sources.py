@@ -3,7 +3,6 @@
 import ast
 import importlib
 import importlib.abc
-import importlib.machinery
 import importlib.util
 import pkgutil
 import site
@@ -11,10 +10,11 @@ import sys
 import sysconfig
 import traceback
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -40,19 +40,20 @@ class Snapshot(importlib.abc.MetaPathFinder):
     def add(self, name: str) -> None:
         """Take in a module, its parents and, if they are the user's own, all that they import."""
         parts = name.split(".")
-        if parts[0] == "simstudy" or not _is_users(spec := _top_spec(parts[0])):
+        spec = None if parts[0] == "simstudy" else _top_spec(parts[0])
+        if not _is_users(spec):
             self.libraries.add(name)
             return
         for depth in range(1, len(parts) + 1):
             prefix = ".".join(parts[:depth])
-            if depth > 1:
+            if depth > 1 and spec is not None:
                 spec = _spec_within(prefix, spec)
             if spec is None:
                 return
             if prefix not in self.modules:
                 self._read(prefix, spec)
 
-    def _read(self, name: str, spec: Any) -> None:
+    def _read(self, name: str, spec: ModuleSpec) -> None:
         is_package = spec.submodule_search_locations is not None
         if spec.origin is None:
             self.modules[name] = Source(next(iter(spec.submodule_search_locations or ()), ""), b"", True)
@@ -62,7 +63,9 @@ class Snapshot(importlib.abc.MetaPathFinder):
             for imported in _imports(source, name if is_package else name.rpartition(".")[0]):
                 self.add(imported)
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         source = self.modules.get(name)
         if source is None or (source.text and not source.path.endswith(".py")):  # compiled: left on disk
             return None
@@ -115,18 +118,18 @@ class _Loader(importlib.abc.SourceLoader):
         return self.source.text if path == self.source.path else Path(path).read_bytes()
 
 
-def _top_spec(name: str) -> Any:
+def _top_spec(name: str) -> ModuleSpec | None:
     if name in sys.modules:
         return getattr(sys.modules[name], "__spec__", None) if name != "__main__" else None
     return importlib.util.find_spec(name)
 
 
-def _spec_within(name: str, parent: Any) -> Any:
+def _spec_within(name: str, parent: ModuleSpec) -> ModuleSpec | None:
     if name in sys.modules:
         return sys.modules[name].__spec__
     # Asked by its last part, since for a folder PathFinder would look for the parent in sys.modules.
     folders = list(parent.submodule_search_locations or ())
-    spec = importlib.machinery.PathFinder.find_spec(name.rpartition(".")[2], folders)
+    spec = PathFinder.find_spec(name.rpartition(".")[2], folders)
     if spec and spec.submodule_search_locations is not None:
         spec.submodule_search_locations = list(spec.submodule_search_locations)
     return spec
@@ -138,7 +141,7 @@ def library_folders() -> tuple[Path, ...]:
     return tuple(Path(folder).resolve() for folder in folders)
 
 
-def _is_users(spec: Any) -> bool:
+def _is_users(spec: ModuleSpec | None) -> bool:
     """Whether a module is neither Python's own nor installed by a package manager."""
     if spec is None or spec.origin in ("built-in", "frozen"):
         return False
@@ -201,9 +204,8 @@ class Importer:
     def _look_in_folder_first(self, top: str) -> None:
         sys.path[:] = [self.folder, *(entry for entry in sys.path if entry != self.folder)]
         importlib.invalidate_caches()
-        beside = {found.name for found in pkgutil.iter_modules([self.folder])} & set(sys.modules) - {
-            "simstudy"
-        }
+        in_folder = {found.name for found in pkgutil.iter_modules([self.folder])}
+        beside = (in_folder & set(sys.modules)) - {"simstudy"}
         if top in beside and not _is_users(_top_spec(top)) and not _is_in(top, self.folder):
             raise InputError(f"{top}.py has the name of a library that is in use. Rename the file.")
         # Another study's modules, loaded earlier in this process, may have the same names.

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
@@ -111,7 +111,7 @@ def write_results(
     earlier = read_provenance(folder)
     same_cells = earlier.get("cells") and set(earlier["cells"]) <= set(cells)
     if refitted or not same_cells or not earlier.get("inputs", {}).items() <= inputs.items():
-        _copy_to_archive(folder)
+        _archive(folder)
     with outputs.writing(folder, _KIND) as stage:
         _write_frame(results.estimates, stage / ESTIMATES)
         _write_frame(results.diagnostics, stage / DIAGNOSTICS)
@@ -134,6 +134,9 @@ def _write_frame(frame: pd.DataFrame, path: Path, rows: int = 2**17) -> None:
 
 def write_latest_config(folder: Path, config: dict[str, Any]) -> None:
     """The configuration of the run that is starting. That of the finished results stays as it is."""
+    latest = folder / CHUNKS / CONFIG
+    if outputs.checksum(latest) == outputs.checksum(folder / CONFIG):
+        latest.unlink(missing_ok=True)  # a mere copy is not worth moving aside
     with outputs.writing(folder, "latest run") as stage:
         _write_config(stage / CHUNKS, config)
 
@@ -184,13 +187,19 @@ def _is_summary(path: Path) -> bool:
         return b"estimator,parameter,truth,n_ok,n_failed," in file.readline()
 
 
-def _copy_to_archive(folder: Path) -> None:
-    if not (folder / ESTIMATES).exists():
+def _archive(folder: Path) -> None:
+    """Keep the results that are about to be replaced. Only a copy of simstudy's own may be pruned later."""
+    present = [
+        name for name in (PROVENANCE, CONFIG, DIAGNOSTICS, ESTIMATES, SUMMARY) if (folder / name).exists()
+    ]
+    if ESTIMATES not in present:
+        return
+    if ESTIMATES not in outputs.unchanged(folder, _KIND):
+        outputs.move_aside(folder, [folder / name for name in present], "edited, or from an earlier release")
         return
     with outputs.writing(outputs.new_archive(folder), _KIND) as stage:
-        for name in (PROVENANCE, CONFIG, DIAGNOSTICS, ESTIMATES, SUMMARY):
-            with suppress(FileNotFoundError):
-                shutil.copyfile(folder / name, stage / name)
+        for name in present:
+            shutil.copyfile(folder / name, stage / name)
 
 
 @contextmanager

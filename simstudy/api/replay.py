@@ -32,6 +32,7 @@ from simstudy.report.files import write_csv
 from simstudy.study.cells import Cell, Layout
 from simstudy.study.inputs import Inputs
 from simstudy.study.progress import tell
+from simstudy.study.redraw import redraw
 
 _COLUMNS = ["estimator", "parameter", *store.NUMBERS[:-1], "status", "message"]
 
@@ -81,7 +82,7 @@ def replay(
             tell(f"These files differ from the stored study's: {', '.join(edited)}.")
         target = target or folder / "replays" / f"condition{number}_replicate{replicate}"
     with layout.snapshot.serving():
-        sample = stream.draw(replicate)
+        sample = redraw(layout, stream, replicate)
         # In a folder that the user chose, data.csv may be what the generator reads, so it must stay.
         files = [] if target is None else _write_sample(sample, target, refuse=out is not None)
         rows = [(label, *row) for label in labels for row in _fit(cells[label], sample, replicate, plan)]

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ class Cell:
     entropy: np.ndarray
     owner: str | None  # see `Layout.owner`
 
-    def fit(self, sample: Sample, replicate: int) -> Any:
+    def fit(self, sample: Sample, replicate: int) -> object:
         call = self.call(sample, replicate)
         global_state.reset(seeds.global_seed(self.entropy, replicate))
         return call_once(call)

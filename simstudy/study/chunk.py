@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Mapping, MutableSequence, Sequence
+from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -55,7 +55,7 @@ class Chunk:
 class Outcome:
     """A chunk's fits. Each has `counts` rows in `parameters` and `numbers`: estimates, then diagnostics."""
 
-    fits: dict[str, Any]
+    fits: dict[str, tuple]
     parameters: tuple[str, ...]
     numbers: np.ndarray
     seen: Seen
@@ -118,9 +118,8 @@ class _Run:
         """The seconds to allow for each of a plug-in's calls in this chunk."""
         if self.chunk.timeout is None or not plugin.is_built_in:
             return self.chunk.timeout
-        first = (
-            identity := f"{plugin.name}{plugin.settings}{self.chunk.generator.settings}"
-        ) not in _compiled
+        identity = f"{plugin.name}{plugin.settings}{self.chunk.generator.settings}"
+        first = identity not in _compiled
         _compiled.add(identity)
         return self.chunk.timeout + COMPILING * first
 
@@ -166,7 +165,7 @@ class _Run:
             result = error
         elapsed = self._end(began)
         seconds = elapsed + self.account.settle()
-        if limit is not None and elapsed > limit:
+        if self.chunk.timeout and limit and elapsed > limit:
             self.caught.clear()
             return self._fail(index, replicate, timed_out(self.chunk.timeout))
         self._record(index, replicate, sample, result, seconds, remarks + self._warnings())
@@ -188,7 +187,7 @@ class _Run:
             self._record(index, replicate, sample, results[replicate], seconds, remarks + shared)
 
     def _record(
-        self, index: int, replicate: int, sample: Sample, result: Any, seconds: float, remarks: list[str]
+        self, index: int, replicate: int, sample: Sample, result: object, seconds: float, remarks: list[str]
     ) -> None:
         if isinstance(result, BaseException):
             return self._fail(index, replicate, self._judge(result, [index], seconds))
@@ -204,7 +203,7 @@ class _Run:
         self.fits.append((index, replicate, "ok", message, seconds, estimates, len(rows)))
         self.rows += rows
 
-    def _judge(self, error: BaseException, cells: Any, seconds: float) -> Verdict:
+    def _judge(self, error: BaseException, cells: Iterable[int], seconds: float) -> Verdict:
         self.caught.clear()
         if isinstance(error, FitError):
             return Verdict(*describe_failure(error), seconds, _diagnostics(error.diagnostics))
@@ -243,7 +242,7 @@ class _Seeded(partial):
         return super().__call__(*arguments, **keywords)
 
 
-def timed_out(timeout: Any) -> Verdict:
+def timed_out(timeout: float) -> Verdict:
     return Verdict("timeout", f"took longer than timeout={timeout:g} seconds", timeout)
 
 

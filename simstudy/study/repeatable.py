@@ -9,12 +9,12 @@ import time
 import warnings
 from collections.abc import Callable, MutableSequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cloudpickle
 import numpy as np
 
-from simstudy.contract import InputError
+from simstudy.contract import InputError, Sample
 from simstudy.plan import Plugin
 from simstudy.study.cells import draw
 from simstudy.study.chunk import CELL, DEADLINE, GENERATOR
@@ -55,7 +55,7 @@ def check(
         finally:
             beacon[DEADLINE] = math.inf
             READS.end_chunk()
-        return _Draw(_content(sample), (np.random.random(), random.random()))
+        return _Draw(content_of(sample), (np.random.random(), random.random()))
 
     firsts = []
     for trial in trials:
@@ -71,7 +71,8 @@ def check(
                 raise InputError(
                     f"{_name(trial)} gives different data for the same seed, so the study could not be "
                     "resumed or replayed. Draw from its `rng`, not from a generator of its own or the clock, "
-                    "and keep nothing from one call to the next. Seed other software from `rng`."
+                    "and keep nothing from one call to the next. Seed other software from `rng`, and sort "
+                    "any set that it loops over."
                 )
 
 
@@ -89,7 +90,7 @@ def _name(trial: Trial) -> str:
     return f"the generator {trial.generator.name}" + (f", at {trial.condition}," if trial.condition else "")
 
 
-def _content(sample: Any) -> str:
+def content_of(sample: Sample) -> str:
     """A digest of the numbers and text in any object, as far as it can be pickled."""
     walker = _Walker()
     with suppress(Exception):
@@ -104,7 +105,7 @@ class _Walker(cloudpickle.Pickler):
         super().__init__(io.BytesIO())
         self.digest = hashlib.sha256()
 
-    def persistent_id(self, thing: Any) -> bool | None:
+    def persistent_id(self, thing: object) -> bool | None:
         if isinstance(thing, str | os.PathLike):
             if not os.path.exists(thing):  # a temporary file's name may differ
                 self.digest.update(ascii(thing).encode())

@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 import pandas as pd
@@ -19,6 +20,7 @@ from simstudy.study import reads, stored, workers
 from simstudy.study.backends import Backend, open_backend
 from simstudy.study.cells import Layout, check_suitability
 from simstudy.study.chunk import Chunk
+from simstudy.study.in_worker import Setting
 from simstudy.study.inputs import Inputs
 from simstudy.study.progress import progress_bar, tell
 from simstudy.study.repeatable import Trial
@@ -52,9 +54,7 @@ class Study:
         self._batch = device == "gpu" if self.config["batch"] is None else self.config["batch"]
         self.inputs = Inputs(self.layout, self.config["plugin_folder"], self._contents_on_cluster)
         run, named = uuid.uuid4().hex, self.inputs.named
-        self._setting = workers.Setting(
-            run, command or run, self.layout.snapshot, list(sys.path), device, named
-        )
+        self._setting = Setting(run, command or run, self.layout.snapshot, list(sys.path), device, named)
         self._pickled: dict[int, Shipped] = {}
         self._stack, self._opened = ExitStack(), list[Backend]()
         self._first_round = True
@@ -72,8 +72,10 @@ class Study:
             on_failure.pop_all()
         return self
 
-    def __exit__(self, *error: Any) -> None:
-        self._stack.__exit__(*error)
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, frames: TracebackType | None
+    ) -> None:
+        self._stack.__exit__(kind, error, frames)
 
     @property
     def _backend(self) -> Backend:

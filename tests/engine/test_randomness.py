@@ -112,3 +112,16 @@ def test_jax_draws_the_same_before_and_after_a_built_in_model(project):
         beside = project.run(estimators={"other": {"_target_": "my_study.switching", "on": on}}, out=None)
         assert beside.estimates["estimate"].tolist() == alone
     assert simstudy.replay(project.out, replicate=2).sample.data == alone[1]
+
+
+def test_replay_gives_the_studys_data_when_a_generator_loops_over_a_set(project):
+    project.define("""
+        def over_a_set(rng, n):
+            return Sample({name: rng.normal() for name in set("abcdefghij")})
+
+        def identity(data):
+            return dict(sorted(data.items()))
+    """)
+    study = project.run("dgp._target_=my_study.over_a_set", "estimators.mean._target_=my_study.identity")
+    stored = study.estimates.query("`dgp.n` == 5 and replicate == 7")["estimate"]
+    assert simstudy.replay(study, "dgp.n=5", replicate=7).estimates["estimate"].tolist() == stored.tolist()

@@ -333,7 +333,9 @@ def test_a_study_in_format_1_is_fitted_again_and_loses_nothing(format_1, assert_
     again = simstudy.run(format_1 / "config.yaml", "report.figures=[]", out=format_1, plugin_folder=format_1)
     assert_same(again, before)
     assert chunks < set(format_1.glob("chunks/*.parquet"))
-    assert_same(store.read_results(min(format_1.glob("superseded/*/estimates.parquet")).parent), before)
+    (kept,) = format_1.glob("superseded/*/estimates.parquet")
+    assert_same(store.read_results(kept.parent), before)
+    assert not list(format_1.glob("superseded/*/chunks"))
 
 
 def test_a_later_format_is_refused(format_1):
