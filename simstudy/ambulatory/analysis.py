@@ -12,7 +12,7 @@ import pandas as pd
 from simstudy.ambulatory import polynomials
 from simstudy.ambulatory.curves import Curves
 from simstudy.ambulatory.poly_lmm import criteria_by_method, fit_marker
-from simstudy.ambulatory.results import MarkerFit
+from simstudy.ambulatory.results import MarkerFit, recording_covariance
 from simstudy.ambulatory.settings import Covariance, Settings
 from simstudy.contract import FitError, InputError
 from simstudy.data.cohort import Cohort
@@ -77,7 +77,18 @@ class Analysis:
         fit = self.fit
         warnings = "".join(f" {warning[0].upper()}{warning[1:]}." for warning in fit.warnings)
         own = {"covariance": self.structure, "rank": fit.rank, "warnings": warnings}
-        return pd.DataFrame([{**own, **fit.diagnostics}])
+        return pd.DataFrame([{**own, "recordings": self._recordings_model(), **fit.diagnostics}])
+
+    def _recordings_model(self) -> str:
+        """A sentence on how a subject's recordings are related, if there are several periods."""
+        if len(self.readings.period.levels) == 1:
+            return ""
+        if len(self.fit.day_variances):
+            what = "level and shape" if len(self.fit.day_variances) > 1 else "level"
+            return f"A subject's recordings may differ in {what} (recordings=differ)."
+        if self.settings.recordings == "same":
+            return "A subject's recordings share their random effects (recordings=same)."
+        return "No subject has two recordings, so there is no day-to-day variance."
 
     def coefficients(self) -> pd.DataFrame:
         frame = pd.DataFrame(list(self.fit.estimates.values())).astype(float)
@@ -95,7 +106,8 @@ class Analysis:
     def covariance(self) -> pd.DataFrame:
         matrix = self.fit.covariance
         terms = pd.Index(polynomials.term_names(len(matrix) - 1), name="term")
-        return pd.DataFrame(matrix, terms, list(terms)).reset_index()
+        frame = pd.DataFrame(matrix, terms, list(terms)).reset_index()
+        return frame.assign(day_to_day=self.fit.day_variances) if len(self.fit.day_variances) else frame
 
     def criteria(self) -> pd.DataFrame:
         """AIC and BIC of the degrees that were chosen among, or else of the fitted one and those below it."""
@@ -117,7 +129,7 @@ class Analysis:
 
     @cached_property
     def period_curves(self) -> dict[str, Curves]:
-        """Each period is fitted alone: under the model of both, a whole group would change alike."""
+        """Each period is fitted alone: the model of both draws a subject's recordings towards each other."""
         shared = self.fit.curves
         if len(shared) == 1:
             return shared
@@ -154,7 +166,8 @@ class Analysis:
 
     def residuals(self) -> pd.DataFrame:
         """`standardised` is the residual from the mean curve over its SD, which varies with the hour."""
-        frame, covariance = self._by_reading.drop(columns="row"), self.fit.covariance
+        frame = self._by_reading.drop(columns="row")
+        covariance = recording_covariance(self.fit.covariance, self.fit.day_variances)
         basis = polynomials.basis(self.readings.hours, len(covariance) - 1)
         variance = (basis * (covariance @ basis)).sum(0) + self.fit.sigma**2
         return frame.assign(standardised=(frame.value - frame.population) / np.sqrt(variance))

@@ -1,13 +1,14 @@
 """DASH-like trials: 24-hour blood pressure under three diets, at baseline and after the intervention.
 
-    y_hij = Σ_k (β_k + b_ik) p_k(t_hij) + (the diet's change, in the intervention) + e_hij
+    y_hij = Σ_k (β_k + b_ik + c_hik) p_k(t_hij) + (the diet's change, in the intervention) + e_hij
 
 The fixed effects and changes are Tables 1 and 3 of Edwards and Simpson (2014). The variances are not
-published: they were solved to give that paper's SEs and AIC.
+published: they were solved to give that paper's SEs and AIC. The day-to-day effects c are zero by default.
 """
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from types import SimpleNamespace
 from typing import Annotated, Literal
 
@@ -47,7 +48,10 @@ class Trial:
         self.degree, q = len(s.beta) - 1, len(s.variances)
         self.sds = np.sqrt(s.variances)
         lags = np.abs(np.subtract.outer(range(q), range(q)))
-        self.root = self.sds[:, None] * np.linalg.cholesky(np.where(lags % 2, 0.0, s.rho ** (lags // 2)))
+        correlation_root = np.linalg.cholesky(np.where(lags % 2, 0.0, s.rho ** (lags // 2)))
+        self.root = self.sds[:, None] * correlation_root
+        self.day_sds = np.append(s.day_sd, s.day_shape * self.sds[1:])
+        self.day_root = self.day_sds[:, None] * correlation_root
         self.diet = np.arange(s.n_subjects) % len(DIETS)
         # The mean curve's coefficients, by period and diet.
         self.curves = np.tile(np.array(s.beta, float), (len(s.periods), len(DIETS), 1))
@@ -84,6 +88,10 @@ class Trial:
         coefficients[..., : len(self.root)] += (
             rng.standard_normal((s.n_subjects, 1, len(self.root))) @ self.root.T
         )
+        if s.day_sd or s.day_shape:
+            coefficients[..., : len(self.root)] += (
+                rng.standard_normal((*shape[:2], len(self.root))) @ self.day_root.T
+            )
         hours = polynomials.HOURS + (
             rng.uniform(-s.jitter, s.jitter, shape) if s.jitter else np.zeros((1, 1, 1))
         )
@@ -117,8 +125,10 @@ class Trial:
             f"diet={diet}": curves[:, code] - curves[:, 0] for code, diet in enumerate(DIETS) if code
         }
         truth = _effects("beta", by_diet) | _effects("beta_pooled", {"Intercept": pooled})
-        sds = np.pad(self.sds, (0, polynomials.MAX_DEGREE + 1 - len(self.sds)))
-        truth |= {f"tau[{polynomials.term_name(k, 'Intercept')}]": sd for k, sd in enumerate(sds)}
+        terms = polynomials.term_names(polynomials.MAX_DEGREE)
+        spreads = {"tau": np.hypot(self.sds, self.day_sds), "tau_subject": self.sds, "tau_day": self.day_sds}
+        for symbol, sds in spreads.items():
+            truth |= {f"{symbol}[{term}]": sd for term, sd in zip_longest(terms, sds, fillvalue=0.0)}
         truth["sigma"] = s.sigma * (1 + s.outlier_rate * (s.outlier_scale**2 - 1)) ** 0.5
 
         areas = polynomials.areas(polynomials.MAX_DEGREE)
@@ -178,6 +188,8 @@ def dash(
     outlier_rate: Probability = 0.0,
     outlier_scale: Annotated[float, Between(1)] = 5.0,
     serial_correlation: Correlation = 0.0,
+    day_sd: NonNegative = 0.0,
+    day_shape: NonNegative = 0.0,
 ) -> Sample:
     """A DASH-like trial of 24-hour blood pressure: three diets, two periods, hourly readings.
 
@@ -185,6 +197,7 @@ def dash(
     have correlation `rho`^m. In the intervention the DASH diet stretches the day's swing by the share
     `deeper_dip`. The share `incomplete` of recordings lose a few readings, as in the study, and all lose
     `missing_rate` more. Errors may be AR(1), and the share `outlier_rate` of them are multiplied by
-    `outlier_scale`.
+    `outlier_scale`. Each recording's level shifts with SD `day_sd`, and its shape varies with SDs that are
+    the share `day_shape` of those between subjects.
     """
     return prepared(Trial, locals()).draw(rng)

@@ -18,12 +18,12 @@ from simstudy.data.wording import as_typed
 FIRST_PERIODS = {"baseline", "pre", "before", "run-in"}
 MAX_LEVELS = 50
 MAX_FIXED_EFFECTS = 500
-_VARIABLE = re.compile(r"[^=(\[]*(\(.*\))?")  # `sex` of `sex=m`, and `bs(age, df=4)` of `bs(age, df=4)[1]`
 
 
 class _Covariate(NamedTuple):
     values: np.ndarray
     variables: tuple[str, ...]  # columns with the same variables are tested together
+    is_number: bool = False  # a product of plain numbers, which is one column
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,19 @@ class Readings:
     values: np.ndarray
     group: Factor  # if it is not used, it has one level, and neither has a name
     period: Factor
+    day: np.ndarray  # which of its subject's recordings each reading is in; all 0 unless recordings differ
     short_recordings: int  # left out by the quality rule
     usual_reference: bool  # whether the effects are from the cohort's first group and first period
 
     @property
     def hours(self) -> np.ndarray:
         return self.cohort.visit_columns["time"]
+
+    def counts(self) -> np.ndarray:
+        """The number of readings, by subject and `day`."""
+        days, subjects = self.day.max() + 1, self.cohort.n_subjects
+        keys = self.cohort.visit_subject * days + self.day
+        return np.bincount(keys, minlength=subjects * days).reshape(subjects, days)
 
 
 @dataclass(frozen=True)
@@ -71,8 +78,10 @@ def select_readings(cohort: Cohort, marker: str, settings: Settings) -> Readings
 
     recording = subject * len(periods.levels) + periods.codes
     counts = np.bincount(recording[kept], minlength=cohort.n_subjects * len(periods.levels))
-    kept &= counts[recording] >= settings.min_measurements
-    used = np.bincount(subject[kept], minlength=cohort.n_subjects) > 0
+    usable = (counts >= max(settings.min_measurements, 1)).reshape(cohort.n_subjects, -1)
+    kept &= usable.ravel()[recording]
+    used = usable.any(axis=1)
+    day = usable.cumsum(axis=1) - 1 if settings.recordings == "differ" else np.zeros(usable.shape, int)
     if used.sum() < 2:
         raise InputError(
             f"a mixed model needs 2 subjects with usable readings of {marker}, and with "
@@ -86,6 +95,7 @@ def select_readings(cohort: Cohort, marker: str, settings: Settings) -> Readings
         values=np.asarray(values[kept], float),
         group=groups.among(kept),
         period=periods.among(kept),
+        day=day.ravel()[recording[kept]],
         short_recordings=int(((counts > 0) & (counts < settings.min_measurements)).sum()),
         usual_reference=wanted == 0 and groups.levels == in_order.levels,
     )
@@ -183,17 +193,18 @@ def _formula_covariates(cohort: Cohort, mean: str) -> tuple[dict[str, _Covariate
     unit_time = cohort.visit_columns | {"time": np.ones(len(cohort.visit_subject))}
     design = visit_design(Cohort(cohort.subject_columns, unit_time, cohort.visit_subject, ()), formula)
     shifts, curves = {}, {}
-    for name, row in zip(design.names[1:], design.matrix[1:], strict=True):
-        others = [part for part in name.split(":") if part != "time"]
-        covariate = _Covariate(row, tuple(next(_VARIABLE.finditer(part))[0] for part in others))
-        if any(re.search(r"\(.*\btime\b", variable) for variable in covariate.variables):
+    for name, row, pieces in zip(design.names[1:], design.matrix[1:], design.pieces[1:], strict=True):
+        others = [piece for piece in pieces if not piece.is_column("time")]
+        labels = tuple(piece.part.label for piece in others)
+        covariate = _Covariate(row, labels, all(piece.is_whole for piece in others))
+        if any("time" in piece.part.columns for piece in others):
             raise InputError(
                 f"mean has {name}, but time stands for the polynomial there; cross it, as in sex*time"
             )
-        if "time" not in name.split(":"):
+        if len(others) == len(pieces):
             shifts[name] = covariate
         elif others:
-            curves[":".join(others)] = covariate
+            curves[":".join(piece.name for piece in others)] = covariate
     return shifts, curves
 
 
@@ -202,7 +213,7 @@ def _joint_tests(terms: list[tuple[int, str]], covariates: dict[str, _Covariate]
     tests: dict[str, list[int]] = {}
     for index, (order, name) in enumerate(terms):
         own = covariates[name].variables
-        if own and (order > 0 or name != ":".join(own)):  # a number's own t test is enough
+        if own and (order > 0 or not covariates[name].is_number):  # a number's own t test is enough
             parts = own + ("time",) * (order > 0)
             tests.setdefault("_by_".join(parts) if len(parts) > 1 else f"{parts[0]}_main", []).append(index)
     return tests
@@ -210,7 +221,7 @@ def _joint_tests(terms: list[tuple[int, str]], covariates: dict[str, _Covariate]
 
 def _check_degree(readings: Readings, degree: int, random_degree: int) -> None:
     distinct = len(np.unique(readings.hours))
-    repeats = np.bincount(readings.cohort.visit_subject).max() > distinct
+    repeats = readings.counts().max() > distinct
     highest = distinct - 1
     if not repeats and random_degree >= highest:
         highest -= 1  # σ needs one to spare

@@ -39,10 +39,8 @@ class KenwardRoger:
 
     def _correction(self, slopes: np.ndarray) -> np.ndarray:
         """Φ Σ W_kl (Q_kl − P_k Φ P_l) Φ, to which the scaling of H adds nothing."""
-        profile, weights, q = self._profile, self._weights[1:, 1:], len(self._profile.root)
-        entries = (self._directions.T @ weights @ self._directions).reshape(q, q, q, q)
-        middle = profile.zhz.reshape(-1, q * q) @ entries.transpose(1, 2, 0, 3).reshape(q * q, q * q)
-        first = stack(profile.data.size * profile.zhx).T @ stack(middle.reshape(-1, q, q) @ profile.zhx)
+        profile, weights = self._profile, self._weights[1:, 1:]
+        first = profile.precision_curvature(self._directions, weights)
         second = stack(slopes).T @ stack(profile.phi @ np.tensordot(weights, slopes, 1))
         return profile.phi @ (first - second) @ profile.phi
 
@@ -71,12 +69,14 @@ class KenwardRoger:
         return FTest(scaling * wald / q, q, df, fdtrc(q, df, scaling * wald / q))
 
     def variance_ses(self) -> np.ndarray:
-        """The SEs of each random effect's variance and then of σ², from the expected information."""
+        """The SEs of the random effects' variances, σ² and any day-to-day variances, in that order."""
         profile, to_effects = self._profile, self._profile.data.to_effects
         changes = to_effects @ self._directions.reshape(-1, *to_effects.shape) @ to_effects.T
-        slopes = np.zeros((len(self._weights), len(to_effects) + 1))
-        slopes[0] = np.append(profile.effects_covariance().diagonal(), profile.sigma2)
-        slopes[1:, :-1] = profile.sigma2 * changes.diagonal(axis1=1, axis2=2)
+        q, first_day = len(to_effects), len(changes) + 1
+        slopes = np.zeros((len(self._weights), q + 1 + len(profile.day)))
+        slopes[0] = [*profile.effects_covariance().diagonal(), profile.sigma2, *profile.day_variances()]
+        slopes[1:first_day, :q] = profile.sigma2 * changes.diagonal(axis1=1, axis2=2)
+        slopes[first_day:, q + 1 :] = np.diag(profile.day_noise())
         return np.sqrt((slopes * (self._weights @ slopes)).sum(0))
 
 

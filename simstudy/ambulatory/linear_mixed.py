@@ -37,7 +37,10 @@ def whitener(rows: np.ndarray) -> np.ndarray:
 
 
 def reduce(y: np.ndarray, x: np.ndarray, z: np.ndarray, counts: np.ndarray, diagonal: bool) -> Reduced:
-    """`x` and `z` have one row for each term, and readings are in order of subject, `counts[i]` for each."""
+    """`x` and `z` have one row for each term, and readings are in order of subject, `counts[i]` for each.
+
+    If `counts` has a column for each of a subject's recordings, their cross-products are kept apart.
+    """
     q = len(z)
     to_x = whitener(x)
     to_z = (np.diag(1 / np.linalg.norm(z, axis=1)) if diagonal else whitener(z)) * np.sqrt(len(counts))
@@ -47,19 +50,19 @@ def reduce(y: np.ndarray, x: np.ndarray, z: np.ndarray, counts: np.ndarray, diag
     if not residual @ residual > 1e-20 * (y @ y):
         raise FitError("the readings do not vary about the fixed effects")
     columns = np.vstack([to_z @ z, x, residual])
-    products = _leading_products(columns, q, counts)
+    products = _leading_products(columns, q, counts.ravel()).reshape(*counts.shape, q, -1)
 
     seen: dict[bytes, int] = {}
-    pattern = np.array([seen.setdefault(design.tobytes(), len(seen)) for design in products[:, :, :-1]])
+    pattern = np.array([seen.setdefault(design.tobytes(), len(seen)) for design in products[..., :-1]])
     order, size = np.argsort(pattern, kind="stable"), np.bincount(pattern)
     first = np.cumsum(size) - size
-    shared, zy = products[order[first]], products[:, :, -1]
-    shared[:, :, -1] = np.add.reduceat(zy[order], first) / size[:, None]
-    deviation = zy - shared[pattern, :, -1]
+    shared, zy = products[order[first]], products[..., -1]
+    shared[..., -1] = (np.add.reduceat(zy[order], first).T / size).T
+    deviation = zy - shared[pattern, ..., -1]
     return Reduced(
-        zz=shared[:, :, :q].copy(),
-        zc=shared[:, :, q:].copy(),
-        scatter=np.add.reduceat(deviation[order, :, None] * deviation[order, None], first),
+        zz=shared[..., :q].copy(),
+        zc=shared[..., q:].copy(),
+        scatter=scatter_by_pattern(deviation, pattern),
         size=size[:, None, None].astype(float),
         cc=columns[q:] @ columns[q:].T,
         pattern=pattern,
@@ -71,15 +74,23 @@ def reduce(y: np.ndarray, x: np.ndarray, z: np.ndarray, counts: np.ndarray, diag
     )
 
 
+def scatter_by_pattern(deviation: np.ndarray, pattern: np.ndarray) -> np.ndarray:
+    """The outer products of subjects' deviations, summed within each pattern."""
+    ordered, size = deviation[np.argsort(pattern, kind="stable")], np.bincount(pattern)
+    return np.add.reduceat(ordered[..., None] * ordered[..., None, :], np.cumsum(size) - size)
+
+
 class Profile:
     """The likelihood, restricted or not, at D = root @ root.T. D may be singular."""
+
+    day = np.empty(0)  # the day-to-day variances, which only a `NestedProfile` has
 
     def __init__(self, data: Reduced, root: np.ndarray, restricted: bool) -> None:
         self.data, self.root, self.restricted = data, root, restricted
         identity = np.eye(len(root))
         precision = identity + root.T @ data.zz @ root
         self.posterior = root @ np.linalg.inv(precision) @ root.T  # Var(b | y) / σ²
-        keep = identity - data.zz @ self.posterior  # Z'H⁻¹ = keep Z'
+        self.keep = keep = identity - data.zz @ self.posterior  # Z'H⁻¹ = keep Z'
         self.zhz, zhc = keep @ data.zz, keep @ data.zc
         self.zhx = zhc[:, :, :-1]
 
@@ -93,6 +104,7 @@ class Profile:
         self.zhr_squares = (
             data.size * self.zhr[:, :, None] * self.zhr[:, None] + keep @ data.scatter @ keep.mT
         )
+        self._zhr_total = self.zhr_squares.sum(0)
 
         log_det = data.size.ravel() @ np.linalg.slogdet(precision).logabsdet
         if restricted:
@@ -114,7 +126,19 @@ class Profile:
     @cached_property
     def gradient(self) -> np.ndarray:
         """The derivative of the log-likelihood with respect to D."""
-        return 0.5 * (self.zhr_squares.sum(0) / self.sigma2 - self.traces)
+        return 0.5 * (self._zhr_total / self.sigma2 - self.traces)
+
+    def trace_slopes(self, directions: np.ndarray) -> np.ndarray:
+        """The derivative of the log-determinants along each direction."""
+        return directions @ self.traces.ravel()
+
+    def rss_slopes(self, directions: np.ndarray) -> np.ndarray:
+        """Minus the derivative of the residual sum of squares along each direction."""
+        return directions @ self._zhr_total.ravel()
+
+    def score(self, directions: np.ndarray) -> np.ndarray:
+        """The derivative of the log-likelihood along each direction."""
+        return 0.5 * (self.rss_slopes(directions) / self.sigma2 - self.trace_slopes(directions))
 
     @cached_property
     def _zhx_squares(self) -> np.ndarray:
@@ -126,10 +150,30 @@ class Profile:
         """Minus the derivative of X'H⁻¹X along each direction."""
         return (directions @ self._zhx_squares).reshape(-1, *self.phi.shape)
 
+    def precision_curvature(self, directions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Σ weights_kl X'H⁻¹ H_k H⁻¹ H_l H⁻¹X, where H_k is the derivative of H along direction k."""
+        q = len(self.root)
+        entries = (directions.T @ weights @ directions).reshape(q, q, q, q)
+        middle = self.zhz.reshape(-1, q * q) @ entries.transpose(1, 2, 0, 3).reshape(q * q, q * q)
+        return stack(self.data.size * self.zhx).T @ stack(middle.reshape(-1, q, q) @ self.zhx)
+
+    def _beta_slopes(self, directions: np.ndarray) -> np.ndarray:
+        """X'H⁻¹ H_k H⁻¹r for each direction, where r is the residuals."""
+        cross = self.zhr.T @ (self.data.size * self.zhx).reshape(len(self.zhr), -1)
+        return directions @ cross.reshape(directions.shape[1], -1)
+
+    def _expected_pairs(self, directions: np.ndarray) -> np.ndarray:
+        """tr(H⁻¹ H_k H⁻¹ H_l) for each pair of directions, less twice the leverage's part in it."""
+        weighted = self.data.size * (self.zhz - 2 * self.leverage)
+        return directions @ _trace_form(self.zhz, weighted) @ directions.T
+
+    def _residual_pairs(self, directions: np.ndarray) -> np.ndarray:
+        """r'H⁻¹ H_k H⁻¹ H_l H⁻¹r for each pair of directions."""
+        return directions @ _trace_form(self.zhz, self.zhr_squares) @ directions.T
+
     def information(self, directions: np.ndarray) -> np.ndarray:
         """The expected information along the directions, were σ² known."""
-        weighted = self.data.size * (self.zhz - 2 * self.leverage)
-        result = directions @ _trace_form(self.zhz, weighted) @ directions.T
+        result = self._expected_pairs(directions)
         if self.restricted:
             result += pair_traces(self.phi @ self.precision_slopes(directions))
         return 0.5 * result
@@ -139,17 +183,14 @@ class Profile:
 
         With the others it spans the same covariances as σ² would, and needs no higher power of H⁻¹.
         """
-        border = 0.5 * directions @ self.traces.ravel()
+        border = 0.5 * self.trace_slopes(directions)
         return np.block([[0.5 * self.df, border], [border[:, None], self.information(directions)]])
 
     def hessian(self, directions: np.ndarray) -> np.ndarray:
         """The second derivatives of the log-likelihood along straight lines in D."""
-        data, q = self.data, len(self.root)
-        cross = self.zhr.T @ (data.size * self.zhx).reshape(len(self.zhr), -1)
-        beta_slopes = directions @ cross.reshape(q * q, -1)
-        rss_slopes = directions @ self.zhr_squares.sum(0).ravel()
+        beta_slopes, rss_slopes = self._beta_slopes(directions), self.rss_slopes(directions)
         curvature = (
-            directions @ _trace_form(self.zhz, self.zhr_squares) @ directions.T
+            self._residual_pairs(directions)
             - beta_slopes @ self.phi @ beta_slopes.T
             - np.outer(rss_slopes, rss_slopes) / (2 * self.rss)
         )
@@ -161,6 +202,13 @@ class Profile:
     def effects_covariance(self) -> np.ndarray:
         root = self.data.to_effects @ self.root
         return self.sigma2 * root @ root.T
+
+    def day_noise(self) -> np.ndarray:
+        """The variance that the errors alone give a recording's coefficients: the unit of `day`."""
+        return np.empty(0)
+
+    def day_variances(self) -> np.ndarray:
+        return self.day * self.day_noise()
 
     def random_effects(self) -> np.ndarray:
         """Each subject's best linear unbiased prediction, one to a row."""

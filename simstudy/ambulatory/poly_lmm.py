@@ -1,18 +1,20 @@
 """The orthonormal-polynomial mixed model for 24-hour recordings (Edwards and Simpson 2014).
 
 y_ij = Σ_k (β_k + b_ik) p_k(t_ij) + covariates + e_ij,   b_i ~ N(0, G),   e_ij ~ N(0, σ²)
+
+Where a subject has several recordings, each adds independent day-to-day effects to b_i.
 """
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from simstudy.ambulatory.day_to_day import reduce_nested
 from simstudy.ambulatory.design import FixedEffects, Readings, fixed_effects, select_readings
-from simstudy.ambulatory.linear_mixed import Profile, reduce
+from simstudy.ambulatory.linear_mixed import Profile, Reduced, reduce
 from simstudy.ambulatory.reml import maximise_gaussian
 from simstudy.ambulatory.results import MarkerFit, PolyFit, describe, information_criteria, side_by_side
 from simstudy.ambulatory.settings import Covariance, Degree, Settings
@@ -20,12 +22,6 @@ from simstudy.contract import Between, FitError, InputError, checked_by
 from simstudy.data.cohort import Cohort
 
 _one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")  # threads only slow these small matrices
-
-
-class _Model(NamedTuple):
-    fixed: FixedEffects
-    profile: Profile
-    diagonal: bool
 
 
 def _check(data: object, given: Mapping[str, Any]) -> None:
@@ -53,12 +49,15 @@ def poly_lmm(
     min_measurements: Annotated[int, Between(1)] = 1,
     marker: str | None = None,
     level: float = 0.95,
+    recordings: Literal["differ", "same"] = "differ",
 ) -> PolyFit:
     """Orthonormal polynomials in the fixed and random effects, with Kenward-Roger inference.
 
     Lists of degrees or covariances are chosen among by `criterion`, under maximum likelihood. `group` gives
     each group a curve of its own. With `period` too, the model is that of baseline and intervention, in which
     they only shift the curve; `by_time` overrides either. In `mean`, `time` stands for the whole polynomial.
+    A subject's `recordings` in different periods `differ` in level and shape, or have the `same` random
+    effects, as in the paper's equation 7.
     """
     settings = Settings(**{name: value for name, value in locals().items() if name != "data"})
     fits = {name: fit_marker(data, name, settings) for name in _markers(_recordings(data), settings)}
@@ -80,11 +79,13 @@ def _markers(data: Cohort, settings: Settings) -> Sequence[str]:
     return data.markers if settings.marker is None else [settings.marker]
 
 
-def _model(readings: Readings, settings: Settings, degree: int, covariance: str, restricted: bool) -> _Model:
-    fixed = fixed_effects(readings, degree, settings)
-    diagonal, counts = covariance == "diagonal", np.bincount(readings.cohort.visit_subject)
-    reduced = reduce(readings.values, fixed.matrix, fixed.random, counts, diagonal)
-    return _Model(fixed, maximise_gaussian(reduced, diagonal, restricted), diagonal)
+def _reduce(readings: Readings, fixed: FixedEffects, diagonal: bool) -> Reduced:
+    counts = readings.counts()
+    if counts.shape[1] == 1:
+        return reduce(readings.values, fixed.matrix, fixed.random, counts[:, 0], diagonal)
+    order = np.lexsort([readings.day, readings.cohort.visit_subject])
+    matrix = fixed.matrix.take(order, axis=1)
+    return reduce_nested(readings.values[order], matrix, matrix[: len(fixed.random)], counts, diagonal)
 
 
 @_one_thread
@@ -92,10 +93,11 @@ def criteria_by_method(
     readings: Readings, settings: Settings, degree: int, covariance: str
 ) -> dict[str, dict[str, float]]:
     """The log-likelihood, AIC and BIC under `reml` and `ml`, with none of the cost of inference."""
-    _, reml, diagonal = _model(readings, settings, degree, covariance, restricted=True)
-    profiles = {"reml": reml}
+    diagonal = covariance == "diagonal"
+    reduced = _reduce(readings, fixed_effects(readings, degree, settings), diagonal)
+    profiles = {"reml": maximise_gaussian(reduced, diagonal, restricted=True)}
     with suppress(FitError):
-        profiles["ml"] = maximise_gaussian(reml.data, diagonal, restricted=False, near=reml)
+        profiles["ml"] = maximise_gaussian(reduced, diagonal, restricted=False, near=profiles["reml"])
     return {
         method: {"log_likelihood": profile.log_likelihood, **information_criteria(profile, diagonal)}
         for method, profile in profiles.items()
@@ -105,11 +107,14 @@ def criteria_by_method(
 @_one_thread
 def fit_marker(data: Cohort, marker: str, settings: Settings) -> MarkerFit:
     readings = select_readings(data, marker, settings)
-    fit = partial(_model, readings, settings)
+
+    def fit(degree: int, covariance: str, restricted: bool) -> tuple[FixedEffects, Profile, bool]:
+        fixed, diagonal = fixed_effects(readings, degree, settings), covariance == "diagonal"
+        return fixed, maximise_gaussian(_reduce(readings, fixed, diagonal), diagonal, restricted), diagonal
 
     def criterion(candidate: tuple[int, str]) -> float:
-        model = fit(*candidate, restricted=False)  # REML cannot compare different fixed effects
-        return information_criteria(model.profile, model.diagonal)[settings.criterion]
+        _, profile, diagonal = fit(*candidate, restricted=False)  # REML cannot compare fixed effects
+        return information_criteria(profile, diagonal)[settings.criterion]
 
     candidates = settings.candidates()
     chosen = min(candidates, key=criterion) if len(candidates) > 1 else candidates[0]

@@ -26,7 +26,7 @@ def basis(hours: np.ndarray, degree: int) -> np.ndarray:
 
 
 def term_names(degree: int) -> list[str]:
-    return ["Intercept", *(f"p{k}" for k in range(1, degree + 1))]
+    return [term_name(order, "Intercept") for order in range(degree + 1)]
 
 
 def term_name(order: int, covariate: str) -> str:

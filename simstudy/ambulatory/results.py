@@ -9,12 +9,15 @@ from scipy.special import ndtri, stdtr, stdtrit
 
 from simstudy.ambulatory import polynomials
 from simstudy.ambulatory.curves import Curves, covers_the_day
+from simstudy.ambulatory.day_to_day import NestedProfile
 from simstudy.ambulatory.design import FixedEffects, Readings
 from simstudy.ambulatory.kenward_roger import FTest, KenwardRoger
 from simstudy.ambulatory.linear_mixed import Profile, free_entries
 from simstudy.ambulatory.reml import NEGLIGIBLE, rank
 from simstudy.ambulatory.settings import Settings
 from simstudy.contract import Estimate, Fit
+
+MAX_LOG_FACTOR = 100  # keeps an SD's upper limit finite
 
 
 class Parameter(NamedTuple):
@@ -40,12 +43,13 @@ class MarkerFit:
     diagnostics: dict[str, float]
     warnings: list[str]
     curves: dict[str, Curves]  # by period
-    covariance: np.ndarray  # of the random effects
+    covariance: np.ndarray  # of subjects' random effects
+    day_variances: np.ndarray  # of each recording's own, as estimated; empty unless recordings differ
     rank: int  # of that covariance
     sigma: float
     random_effects: np.ndarray
     population: np.ndarray  # at each reading, the fixed effects' prediction
-    predicted: np.ndarray  # and the subject's own
+    predicted: np.ndarray  # and the recording's own
 
 
 @dataclass(slots=True, kw_only=True)
@@ -87,7 +91,7 @@ def side_by_side(fits: Mapping[str, MarkerFit], settings: Settings) -> PolyFit:
 
 def information_criteria(profile: Profile, diagonal: bool) -> dict[str, float]:
     """As in SAS: REML counts the covariance parameters alone, and BIC's sample size is the subjects."""
-    count = len(free_entries(len(profile.root), diagonal)[0]) + 1
+    count = len(free_entries(len(profile.root), diagonal)[0]) + len(profile.day) + 1
     count += 0 if profile.restricted else len(profile.beta)
     deviance, subjects = -2 * profile.log_likelihood, len(profile.data.pattern)
     return {"aic": deviance + 2 * count, "bic": deviance + count * np.log(subjects)}
@@ -106,6 +110,8 @@ def describe(
     tests = {name: inference.test(identity[effects]) for name, effects in fixed.joint_tests.items()}
     untested = [name for name in tests if np.isnan(tests[name].p_value)]
     effects, population = profile.random_effects(), inference.beta @ fixed.matrix
+    by_day = effects[:, None] + (profile.day_effects() if isinstance(profile, NestedProfile) else 0)
+    by_reading = by_day[readings.cohort.visit_subject, readings.day]
     return MarkerFit(
         readings=readings,
         estimates=_estimate(contrasts, inference, level)
@@ -122,14 +128,20 @@ def describe(
             "singular": int(rank(profile) < len(profile.root)),
         },
         warnings=_warnings(readings, recordings.has_areas, untested),
-        curves=recordings.curves(profile, inference, effects),
+        curves=recordings.curves(profile, inference, by_day),
         covariance=profile.effects_covariance(),
+        day_variances=profile.day_variances(),
         rank=rank(profile),
         sigma=profile.sigma2**0.5,
         random_effects=effects,
         population=population,
-        predicted=population + np.einsum("nk,kn->n", effects[readings.cohort.visit_subject], fixed.random),
+        predicted=population + np.einsum("nk,kn->n", by_reading, fixed.random),
     )
+
+
+def recording_covariance(covariance: np.ndarray, day_variances: np.ndarray) -> np.ndarray:
+    """Of one recording's random effects. A negative day-to-day variance counts as zero."""
+    return covariance + np.diag(np.maximum(day_variances, 0)) if len(day_variances) else covariance
 
 
 class _Recordings:
@@ -143,6 +155,7 @@ class _Recordings:
         )
         self.subject, self.period = np.divmod(keys, len(readings.period.levels))
         self.group = readings.group.codes[first]
+        self.day = readings.day[first]
         means = np.array([np.bincount(recording, row) / counts for row in fixed.covariates])
         self.weights = means[fixed.covariate_of].T  # of each effect, in each recording
         self.has_areas = covers_the_day(fixed.matrix[: fixed.orders.max() + 1])
@@ -162,7 +175,7 @@ class _Recordings:
     def curves(self, profile: Profile, inference: KenwardRoger, effects: np.ndarray) -> dict[str, Curves]:
         q, used = len(profile.root), self.readings.used
         predicted = self.weights * inference.beta @ self.to_terms
-        predicted[:, :q] += effects[self.subject]
+        predicted[:, :q] += effects[self.subject, self.day]
         observed, curves = (self.readings.hours.min(), self.readings.hours.max()), {}
         for code, period in enumerate(self.readings.period.levels):
             here = self.period == code
@@ -171,7 +184,7 @@ class _Recordings:
             average = self.to_terms.T * self.weights[here].mean(0)
             explained = self.weights[here] * inference.beta @ self.to_terms - average @ inference.beta
             covariance = average @ inference.covariance @ average.T + explained.T @ explained / here.sum()
-            covariance[:q, :q] += profile.effects_covariance()
+            covariance[:q, :q] += recording_covariance(profile.effects_covariance(), profile.day_variances())
             curves[period] = Curves(
                 subjects, average @ inference.beta, covariance, profile.sigma2**0.5, observed, self.has_areas
             )
@@ -214,24 +227,38 @@ def _standard_deviations(
     terms = polynomials.term_names(len(profile.root) - 1)
     names = [*(Parameter("tau", (term,)) for term in terms), Parameter("sigma")]
     variances = np.append(profile.effects_covariance().diagonal(), profile.sigma2)
+    ses, day_ses = np.split(inference.variance_ses(), [len(names)])
     estimates, z = {}, ndtri((1 + level) / 2)
-    for name, variance, se in zip(names, variances, inference.variance_ses(), strict=True):
+    for name, variance, se in zip(names, variances, ses, strict=True):
         if variance <= NEGLIGIBLE**0.5 * se:
             estimates[name] = Estimate(0.0, np.nan, 0.0, np.sqrt(z * se), np.nan)
         else:
-            sd, factor = np.sqrt(variance), np.exp(min(z * se / (2 * variance), 100))
+            sd, factor = np.sqrt(variance), np.exp(min(z * se / (2 * variance), MAX_LOG_FACTOR))
             estimates[name] = Estimate(sd, se / (2 * sd), sd / factor, sd * factor, np.nan)
+    for term, day, noise, se in zip(terms, profile.day, profile.day_noise(), day_ses, strict=False):
+        estimates[Parameter("tau_day", (term,))] = _day_sd(day * noise, se, noise, z)
     return estimates
 
 
+def _day_sd(variance: float, se: float, noise: float, z: float) -> Estimate:
+    """The interval is Wald's for the logarithm of variance plus noise, so that it can include zero."""
+    total = variance + noise
+    factor = np.exp(min(z * se / total, MAX_LOG_FACTOR))
+    sd, lower, upper = np.sqrt(np.maximum([variance, total / factor - noise, total * factor - noise], 0))
+    return Estimate(sd, se / (2 * sd) if sd else np.nan, lower, upper, np.nan)
+
+
 def _targets(fit: MarkerFit) -> dict[str, str | None]:
-    """A generator's truths take its first group and first period as the reference."""
-    if not fit.readings.usual_reference:
-        return {own.name(): None for own in fit.estimates if own.symbol not in ("tau", "sigma")}
-    if len(fit.readings.group.levels) > 1:
-        return {}
-    return {
-        own.name(): Parameter("beta_pooled", own.labels).name()
-        for own in fit.estimates
-        if own.symbol == "beta"
-    }
+    """A generator's truths take its first group and first period as the reference.
+
+    Its `tau` is for one recording, and so includes any day-to-day variance.
+    """
+    targets: dict[str, str | None] = {}
+    for own in fit.estimates:
+        if own.symbol == "tau" and len(fit.day_variances):
+            targets[own.name()] = own._replace(symbol="tau_subject").name()
+        elif own.symbol not in ("tau", "tau_day", "sigma") and not fit.readings.usual_reference:
+            targets[own.name()] = None
+        elif own.symbol == "beta" and len(fit.readings.group.levels) == 1:
+            targets[own.name()] = own._replace(symbol="beta_pooled").name()
+    return targets

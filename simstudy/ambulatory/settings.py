@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     min_measurements: int
     marker: str | None
     level: float
+    recordings: Literal["differ", "same"]
 
     @property
     def degrees(self) -> list[int]:

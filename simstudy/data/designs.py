@@ -33,6 +33,22 @@ _COLLINEAR = 1e-9  # the share of a term's variance that those before it leave
 _PART_IN_IT = 1e-4  # a standardised coefficient large enough to name
 
 
+class Piece(NamedTuple):
+    """One of the columns whose product is a term: `sex=m` in `age:sex=m`."""
+
+    name: str
+    part: Part  # of the formula: `sex`
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of its part, and not one level of a factor or one column of a basis."""
+        return self.name == self.part.label
+
+    def is_column(self, column: str) -> bool:
+        """Whether this is that numeric column of the data, untransformed."""
+        return self.is_whole and self.part.code is None and self.part.columns == (column,)
+
+
 class Design(NamedTuple):
     """A design matrix, with one row for each term. The first term is always `Intercept`."""
 
@@ -42,6 +58,8 @@ class Design(NamedTuple):
     by_visit: bool = False
     #: For each part of the formula, its transforms' states in the order of their calls.
     states: tuple[list[State], ...] = ()
+    #: For each term, what it multiplies. The intercept has none.
+    pieces: tuple[tuple[Piece, ...], ...] = ()
 
     def at(self, cohort: Cohort) -> np.ndarray:
         """The same terms for other subjects or visits. A level that this design lacks is refused."""
@@ -134,12 +152,16 @@ def _design(formula: str, cohort: Cohort, by_visit: bool, states: tuple[list[Sta
     values = {part: evaluate(part, own) for part, own in zip(parts, states, strict=True)}
     present = {frozenset(), *map(frozenset, terms)}
     rows = {"Intercept": np.ones(len(cohort.visit_subject) if by_visit else cohort.n_subjects)}
+    pieces: dict[str, tuple[Piece, ...]] = {"Intercept": ()}
     for term in terms:
         coded = [_coded(part, values[part], has_margin=frozenset(term) - {part} in present) for part in term]
         for choice in itertools.product(*coded):
             names, columns = zip(*choice, strict=True)
-            rows[":".join(names)] = columns[0] if len(columns) == 1 else np.prod(columns, axis=0, dtype=float)
-    return Design(tuple(rows), np.array(list(rows.values()), dtype=float), formula, by_visit, states)
+            name = ":".join(names)
+            rows[name] = columns[0] if len(columns) == 1 else np.prod(columns, axis=0, dtype=float)
+            pieces[name] = tuple(map(Piece, names, term))
+    matrix = np.array(list(rows.values()), dtype=float)
+    return Design(tuple(rows), matrix, formula, by_visit, states, tuple(pieces.values()))
 
 
 def _coded(

@@ -48,11 +48,11 @@ def test_the_area_is_the_one_that_table_1_implies():
     ],
 )
 def test_every_estimate_has_its_truth(settings):
-    sample = draw(n_subjects=1500, rho=0.5, jitter=0.3, deeper_dip=0.1 * ("group" in settings))
+    diets = {"deeper_dip": 0.1} if "group" in settings else {"changes": [-3] * 3}  # alike, if not modelled
+    sample = draw(n_subjects=1500, rho=0.5, jitter=0.3, day_sd=3, day_shape=0.5, **diets)
     fit = poly_lmm(sample.data, **settings)
     for name, each in fit.estimates.items():
-        misspecified = name == "sigma" and "group" not in settings  # it absorbs the diets' different changes
-        if each.estimate is not None and not misspecified:
+        if each.estimate is not None:
             assert abs(each.estimate - sample.truth[fit.targets.get(name, name)]) < 4 * each.se, name
 
 
@@ -61,6 +61,15 @@ def test_band_holds_nine_in_ten_and_the_area_beats_the_mean_across_gaps():
     scores = {name: each.estimate for name, each in poly_scores(sample.data, sample.latent).estimates.items()}
     assert 0.88 < scores["band_share"] < 0.92
     assert scores["rmse_area"] < scores["rmse_mean"]
+
+
+def test_recordings_differ_by_the_stated_sds():
+    settings = {"variances": [100, 64, 36], "sigma": 1e-6, "incomplete": 0, "day_sd": 3, "day_shape": 0.5}
+    readings = (
+        draw(n_subjects=20_000, changes=[0] * 3, **settings).data.visit_columns["sbp"].reshape(-1, 2, 24)
+    )
+    differences = (readings[:, 1] - readings[:, 0]) @ np.linalg.pinv(polynomials.basis(polynomials.HOURS, 2))
+    assert differences.std(0) / 2**0.5 == pytest.approx([3, 4, 3], rel=0.02)
 
 
 def test_missing_readings():

@@ -132,6 +132,14 @@ def test_scenarios_run(scenario, parameter, measure):
     assert measured.to_numpy().mean() == pytest.approx(hits.mean())
 
 
+def test_the_report_says_how_recordings_were_modelled(trial):
+    for file in ("report.html", "tables/table1.md", "tables/table3.md", "tables/tests.md"):
+        assert "may differ in level and shape" in (trial / file).read_text(encoding="utf-8")
+    table = dash(np.random.default_rng(0), 30).data.visits
+    assert "share their random effects" in repr(fit(table, period="period", recordings="same", degree=1))
+    assert "recordings=" not in repr(fit(baseline()[1], degree=1))
+
+
 def test_the_page_counts_the_readings_left_out(trial):
     assert "failed readings of sbp" in (trial / "report.html").read_text(encoding="utf-8")
 

@@ -127,29 +127,19 @@ def test_singular_optimum_has_the_closed_form():
 
 
 @given(seeds, st.booleans())
-def test_kenward_roger_matches_the_dense_formulas(seed, diagonal):
+def test_kenward_roger_matches_the_dense_formulas(dense_kenward_roger, seed, diagonal):
     dense = Dense(seed, (3, 0, 4))
     profile = maximise_gaussian(dense.reduced(diagonal), diagonal, True)
     _, _, phi, inverse = dense.fit(profile.effects_covariance(), profile.sigma2, True)
     parts = [dense.between(way.reshape(3, 3)) for way in linear_directions(3, diagonal)] + [
         np.eye(len(inverse))
     ]
-    xv = dense.x @ inverse
-    projected = [(inverse - xv.T @ phi @ xv) @ part for part in parts]
-    weights = np.linalg.inv([[0.5 * np.vdot(a, b.T) for a in projected] for b in projected])
-    p = [xv @ part @ xv.T for part in parts]
-    correction = sum(
-        weights[i, j] * (xv @ parts[i] @ inverse @ parts[j] @ xv.T - p[i] @ phi @ p[j])
-        for i, j in np.ndindex(weights.shape)
-    )
-    slopes = np.array([(phi @ each @ phi).diagonal() / phi.diagonal() for each in p])
+    covariance, df, ses = dense_kenward_roger(dense.x, inverse, phi, parts)
 
     inference = KenwardRoger(profile, diagonal)
-    np.testing.assert_allclose(inference.covariance, phi + 2 * phi @ correction @ phi, atol=1e-6)
-    df = inference.contrasts(np.eye(len(phi)))[2]
-    np.testing.assert_allclose(df, 2 / (slopes * (weights @ slopes)).sum(0), rtol=1e-6)
+    np.testing.assert_allclose(inference.covariance, covariance, atol=1e-6)
+    np.testing.assert_allclose(inference.contrasts(np.eye(len(phi)))[2], df, rtol=1e-6)
     on_diagonal = np.flatnonzero(np.equal(*free_entries(3, diagonal)))
-    ses = np.sqrt(weights.diagonal())
     np.testing.assert_allclose(inference.variance_ses(), [*2 * ses[on_diagonal], ses[-1]], rtol=1e-6)
 
 

@@ -37,6 +37,15 @@ def test_time_in_the_formula_is_the_polynomial():
     assert set(poly_lmm(draw(), 3, group="diet", by_time=False).markers["sbp"].tests) == {"diet_main"}
 
 
+def test_levels_may_look_like_terms():
+    cohort = draw()
+    shift = np.array(["a", "b:time", "c(time)"])[cohort.visit_subject % 3]
+    fit = poly_lmm(changed(cohort, shift=shift), 2, mean="shift*time")
+    tests = fit.markers["sbp"].tests
+    assert {name: test.numerator_df for name, test in tests.items()} == {"shift_main": 2, "shift_by_time": 4}
+    assert "beta[p2:shift=b:time]" in fit.estimates
+
+
 def test_covariate_shifts_only_its_own_coefficient():
     cohort = draw()
     dose = np.random.default_rng(1).normal(2020, 1, len(cohort.visit_subject))

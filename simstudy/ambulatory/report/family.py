@@ -170,15 +170,16 @@ def _stacked(analyses: Sequence[Analysis], name: str) -> pd.DataFrame:
 
 
 def _tables(frames: Mapping[str, pd.DataFrame], analyses: Sequence[Analysis]) -> dict[str, Table]:
-    method, coefficients = analyses[0].settings.method, _stacked(analyses, "labelled_coefficients")
+    models, coefficients = _stacked(analyses, "models"), _stacked(analyses, "labelled_coefficients")
+    notes = layouts.model_notes(models, analyses[0].settings.method)
     groups = list(dict.fromkeys(level for each in analyses for level in each.readings.group.levels))
     periods = list(dict.fromkeys(level for each in analyses for level in each.readings.period.levels))
-    tables = {"table1": layouts.fixed_effects(coefficients, _stacked(analyses, "models"), method)}
+    tables = {"table1": layouts.fixed_effects(coefficients, models, notes)}
     tables["table2"] = layouts.model_comparison(frames["criteria"])
     if len(periods) > 1:
-        tables["table3"] = layouts.changes(coefficients, method)
+        tables["table3"] = layouts.changes(coefficients, notes)
     remarks = list(dict.fromkeys(remark for each in analyses for remark in each.remarks))
     tables["table4"] = layouts.areas(frames["recordings"], groups, periods, polynomials.SPAN, remarks)
     if len(frames["tests"]):
-        tables["tests"] = layouts.f_tests(frames["tests"], method, len(periods) > 1)
+        tables["tests"] = layouts.f_tests(frames["tests"], notes, len(periods) > 1)
     return tables

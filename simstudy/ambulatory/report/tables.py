@@ -14,6 +14,14 @@ _INFERENCE = {
 }
 
 
+def model_notes(models: pd.DataFrame, method: str) -> list[str]:
+    """What was fitted and how, for every table that rests on the model."""
+    stated = models[models.recordings != ""]
+    if models.recordings.nunique() == 1:
+        return [_INFERENCE[method], *stated.recordings.unique()]
+    return [_INFERENCE[method], *(stated.marker + ": " + stated.recordings)]
+
+
 def _p(value: float) -> Cell:
     return "<0.0001" if value < 1e-4 else Number(value, 4)
 
@@ -22,7 +30,7 @@ def _df(value: float) -> Number:
     return Number(value if np.isfinite(value) else np.nan, 1)
 
 
-def fixed_effects(estimates: pd.DataFrame, models: pd.DataFrame, method: str) -> Table:
+def fixed_effects(estimates: pd.DataFrame, models: pd.DataFrame, notes: Sequence[str]) -> Table:
     """Table 1."""
     rows: list[Sequence[Cell] | Section] = []
     for model in models.itertuples():
@@ -51,14 +59,14 @@ def fixed_effects(estimates: pd.DataFrame, models: pd.DataFrame, method: str) ->
         ["Term", "Estimate", "SE", "df", "p-value"],
         rows,
         [
-            _INFERENCE[method],
+            *notes,
             *covariances,
             "The terms p1, p2, … are orthonormal over hours 1 to 24.",
         ],
     )
 
 
-def f_tests(tests: pd.DataFrame, method: str, has_periods: bool) -> Table:
+def f_tests(tests: pd.DataFrame, notes: Sequence[str], has_periods: bool) -> Table:
     rows = [
         [
             row.marker,
@@ -75,7 +83,7 @@ def f_tests(tests: pd.DataFrame, method: str, has_periods: bool) -> Table:
         "Joint tests of the fixed effects.",
         ["Outcome", "Test", "F", ("df", "Numerator"), ("df", "Denominator"), "p-value"],
         rows,
-        [_INFERENCE[method]] + [reference] * has_periods,
+        [*notes, reference] if has_periods else [*notes],
         stub=2,
     )
 
@@ -108,7 +116,7 @@ def model_comparison(criteria: pd.DataFrame) -> Table:
     )
 
 
-def changes(estimates: pd.DataFrame, method: str) -> Table:
+def changes(estimates: pd.DataFrame, notes: Sequence[str]) -> Table:
     """Table 3."""
     own = estimates[estimates.symbol == "change"]
     names = list(own.label.unique())
@@ -124,7 +132,7 @@ def changes(estimates: pd.DataFrame, method: str) -> Table:
         "Change from the first period, in the model of both periods.",
         ["Outcome", *((label, heading) for label in labels for heading in ("Change (SE)", "p-value"))],
         rows,
-        [_INFERENCE[method]],
+        [*notes],
     )
 
 
