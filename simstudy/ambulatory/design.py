@@ -80,7 +80,7 @@ def select_readings(cohort: Cohort, marker: str, settings: Settings) -> Readings
     counts = np.bincount(recording[kept], minlength=cohort.n_subjects * len(periods.levels))
     usable = (counts >= max(settings.min_measurements, 1)).reshape(cohort.n_subjects, -1)
     kept &= usable.ravel()[recording]
-    used = usable.any(axis=1)
+    used = usable.sum(axis=1) > 0
     day = usable.cumsum(axis=1) - 1 if settings.recordings == "differ" else np.zeros(usable.shape, int)
     if used.sum() < 2:
         raise InputError(

@@ -31,12 +31,10 @@ def maximise_gaussian(
     data: Reduced, diagonal: bool, restricted: bool, near: Profile | None = None
 ) -> Profile:
     """`near` is a fit to the same data by the other method, from which a large cohort's takes few steps."""
-    if len(data.pattern) > FEW_SUBJECTS:
-        start, day = (near.root @ near.root.T, near.day) if near else _moment_estimate(data, diagonal)
-        return _maximise_from(start, day, data, diagonal, restricted)
-    start, day = _moment_estimate(data, diagonal)
+    few = len(data.pattern) <= FEW_SUBJECTS
+    start, day = (near.root @ near.root.T, near.day) if near and not few else _moment_estimate(data, diagonal)
     found = [_maximise_from(start, day, data, diagonal, restricted)]
-    for variance in OTHER_STARTS if diagonal else ():
+    for variance in OTHER_STARTS if few and diagonal else ():
         with suppress(FitError):
             found.append(_maximise_from(variance * np.eye(len(start)), day, data, diagonal, restricted))
     return max(found, key=lambda profile: profile.log_likelihood)
@@ -55,7 +53,8 @@ def _maximise_from(
             return profile
         day = profile.day
         floor = STARTING_FLOOR if converged else NEGLIGIBLE
-    cause = "subjects' curves pass through every reading" if variances.max() > 1e7 else "no convergence"
+    noiseless = day.max(initial=variances.max()) > 1 / NEGLIGIBLE
+    cause = "subjects' curves pass through every reading" if noiseless else "no convergence"
     raise FitError(f"{cause}; try a lower degree or random_degree, or a diagonal covariance")
 
 
@@ -85,7 +84,9 @@ def _climb(
     """One round of Newton steps: the best point reached, and whether it is stationary."""
     rows, columns = free_entries(len(axes), diagonal)
     frame = axes * np.sqrt(1 + variances)  # makes every parameter of order one
-    day_frame, count = np.sqrt(1 + excess), len(rows)
+    day_frame = np.sqrt(1 + excess)
+    count = len(rows)  # of D's parameters, which come first
+    row_pairs = np.ix_(rows, rows)
     same_column = columns[:, None] == columns
     best: list[Profile] = []
 
@@ -97,12 +98,12 @@ def _climb(
         best[:] = [max([*best, profile], key=lambda each: each.log_likelihood)]
         directions = entry_directions(frame.T[rows], profile.root.T[columns])
         gradient, hessian = profile.score(directions), profile.hessian(directions)
-        if len(excess):
+        if len(excess):  # the chain rule, from the variances to their roots
             stretch = np.append(np.ones(count), 2 * day_frame * day_roots)
             hessian *= np.outer(stretch, stretch)
             hessian[count:, count:] += np.diag(2 * day_frame**2 * gradient[count:])
             gradient *= stretch
-        hessian[:count, :count] += 2 * (frame.T @ profile.gradient @ frame)[np.ix_(rows, rows)] * same_column
+        hessian[:count, :count] += 2 * (frame.T @ profile.gradient @ frame)[row_pairs] * same_column
         return Local(profile.log_likelihood, gradient, hessian, profile)
 
     start = np.diag(np.sqrt(variances / (1 + variances)))[rows, columns]
