@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from simstudy.contract import FitError, InputError, Sample, suggest
 from simstudy.plan import Condition, Plan, Plugin
 from simstudy.process import call_once
 from simstudy.sources import users_traceback
-from simstudy.study import seeds
+from simstudy.study import own_generators, seeds
 from simstudy.study.fingerprint import Fingerprints, digest
 
 
@@ -26,8 +26,18 @@ class Cell:
 
     def fit(self, sample: Sample, replicate: int) -> object:
         call = self.call(sample, replicate)
-        global_state.reset(seeds.global_seed(self.entropy, replicate))
+        self.seed(replicate)
         return call_once(call)
+
+    def seed(self, replicate: int) -> None:
+        """Seed the generators that the estimator might use besides its `rng`."""
+        seed = seeds.global_seed(self.entropy, replicate)
+        global_state.reset(seed)
+        own_generators.reset(self._own_generators, seed)
+
+    @cached_property
+    def _own_generators(self) -> dict[str, own_generators.OwnGenerator]:
+        return {} if self.estimator.is_built_in else own_generators.find(self.estimator.function)
 
     def call(self, sample: Sample, replicate: int) -> partial:
         supplied = {}

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Iterable, Mapping, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +18,6 @@ from simstudy.shared_work import Account
 from simstudy.sources import users_traceback
 from simstudy.study.cells import Cell, draw
 from simstudy.study.reads import READS, Seen
-from simstudy.study.seeds import global_seed
 
 #: A worker keeps three numbers in memory shared with its supervisor: which fit it is on, and until when.
 REPLICATE, CELL, DEADLINE = range(3)
@@ -175,7 +174,7 @@ class _Run:
         began = self._begin(BATCH, limit, cell.owner)
         try:
             calls = [_Seeded.of(cell, sample, replicate) for replicate, (sample, _) in samples.items()]
-            global_state.reset(calls[0].seed)
+            calls[0].seed()
             batch = partial(cell.estimator.function.batch, calls)  # type: ignore[attr-defined]
             results = dict(zip(samples, call_once(batch), strict=True))
         except (Exception, SystemExit) as error:
@@ -228,17 +227,17 @@ class _Run:
 class _Seeded(partial):
     """One call of a batch, which seeds the global generators as it would if it were made alone."""
 
-    seed: int
+    seed: Callable[[], None]
 
     @classmethod
     def of(cls, cell: Cell, sample: Sample, replicate: int) -> "_Seeded":
         bound = cell.call(sample, replicate)
         call = cls(bound.func, *bound.args, **bound.keywords)
-        call.seed = global_seed(cell.entropy, replicate)
+        call.seed = partial(cell.seed, replicate)
         return call
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        global_state.reset(self.seed)
+        self.seed()
         return super().__call__(*arguments, **keywords)
 
 

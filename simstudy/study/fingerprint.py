@@ -234,7 +234,9 @@ class _Hasher(NumpyHasher):
             members = [item for item in vars(thing).items() if item[0] not in _CLASS_BOOKKEEPING]
             return thing.__name__, thing.__bases__, members if thing.__module__ != "builtins" else []
         used = {
-            name: thing.__globals__[name] for name in _globals(thing.__code__) if name in thing.__globals__
+            name: thing.__globals__[name]
+            for name in global_names(thing.__code__)
+            if name in thing.__globals__
         }
         closure = [cell.cell_contents for cell in thing.__closure__ or ()]
         return thing.__code__, thing.__defaults__, thing.__kwdefaults__, closure, used, vars(thing)
@@ -251,10 +253,10 @@ def _has_address(thing: Any) -> bool:
     return found is thing
 
 
-def _globals(code: CodeType) -> Iterator[str]:
+def global_names(code: CodeType) -> Iterator[str]:
     yield from (
         step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
     )
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _globals(constant)
+            yield from global_names(constant)

@@ -125,3 +125,25 @@ def test_replay_gives_the_studys_data_when_a_generator_loops_over_a_set(project)
     study = project.run("dgp._target_=my_study.over_a_set", "estimators.mean._target_=my_study.identity")
     stored = study.estimates.query("`dgp.n` == 5 and replicate == 7")["estimate"]
     assert simstudy.replay(study, "dgp.n=5", replicate=7).estimates["estimate"].tolist() == stored.tolist()
+
+
+def test_an_estimators_own_global_generators_are_seeded_for_each_fit(project, assert_same):
+    project.define("""
+        import random
+        import numpy as np
+
+        NEW, OLD, PLAIN = np.random.default_rng(1), np.random.RandomState(1), random.Random(1)
+
+        def helper():
+            return {"old": OLD.normal(), "plain": PLAIN.random()}
+
+        def resampling(data):
+            return {"new": NEW.normal(), **helper()}
+    """)
+    study = ("dgp.n=5", "estimators.mean._target_=my_study.resampling")
+    project.run(*study, replicates=10)
+    extended = project.run(*study)
+    assert extended.estimates["estimate"].nunique() == 3 * 30
+    assert_same(extended, project.run(*study, out=None, jobs=1))
+    replayed = simstudy.replay(project.out, replicate=17).estimates["estimate"]
+    assert replayed.tolist() == extended.estimates.query("replicate == 17")["estimate"].tolist()
