@@ -35,7 +35,7 @@ _CLASS_BOOKKEEPING = {
 }
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
@@ -45,10 +45,10 @@ class Fingerprints:
     def __init__(self) -> None:
         self.snapshot = Snapshot()
         self.installed: dict[str, str] = {}  # digests of the installed modules that define plug-ins
-        self._known: dict[int, tuple[Any, str, frozenset[str]]] = {}
+        self._known: dict[int, tuple[object, str, frozenset[str]]] = {}
         self._checksum = cache(checksum)
 
-    def settings(self, plugin: Plugin) -> dict[str, Any]:
+    def settings(self, plugin: Plugin) -> dict[str, object]:
         """The settings by value, less those at their defaults, so that adding a setting changes nothing."""
         defaults = plugin.defaults
         given = {name: self._by_value(plugin.settings[name]) for name in sorted(plugin.settings)}
@@ -76,7 +76,7 @@ class Fingerprints:
             self.code(thing)
         return frozenset().union(*(self._known[id(thing)][2] for thing in things))
 
-    def _by_value(self, value: Any) -> Any:
+    def _by_value(self, value: object) -> object:
         return _whole_numbers(plain(value, self.code))
 
     def code(self, thing: Any) -> str:
@@ -101,7 +101,7 @@ class Fingerprints:
         return self._known[id(thing)][1]
 
 
-def _whole_numbers(value: Any) -> Any:
+def _whole_numbers(value: object) -> object:
     if isinstance(value, dict):
         return {str(key): _whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -123,8 +123,8 @@ def libraries_of(snapshot: Snapshot) -> list[str]:
     return sorted(libraries - set(sys.stdlib_module_names))
 
 
-def _source_digests(snapshot: Snapshot) -> dict[str, Any]:
-    found: dict[str, Any] = {"engine": _own_source("contract.py", "global_state.py", "study/seeds.py")}
+def _source_digests(snapshot: Snapshot) -> dict[str, object]:
+    found: dict[str, object] = {"engine": _own_source("contract.py", "global_state.py", "study/seeds.py")}
     if _uses_statistics(snapshot):
         found["statistics"] = statistics_digest()
     found["files"] = {name: _hash(source.text) for name, source in sorted(snapshot.modules.items())}
@@ -137,9 +137,9 @@ def statistics_digest() -> str:
     return _own_source(*(f"{package}/**/*.*" for package in _STATISTICS), without="ambulatory/report")
 
 
-def installation(libraries: Iterable[str], modules: Iterable[str]) -> dict[str, Any]:
+def installation(libraries: Iterable[str], modules: Iterable[str]) -> dict[str, object]:
     """What is on this machine's disk just now: simstudy's code, these libraries' versions, these modules."""
-    found: dict[str, Any] = {"simstudy": _own_source.__wrapped__("**/*.py")}
+    found: dict[str, object] = {"simstudy": _own_source.__wrapped__("**/*.py")}
     for name in modules:
         spec = _find_spec(name)
         found[name] = _hash(Path(spec.origin).read_bytes()) if spec and spec.origin else None
@@ -186,7 +186,7 @@ class _Hasher(NumpyHasher):
         super().__init__("sha256")
         self.snapshot = Snapshot()
         self.installed: dict[str, str] = {}
-        self._open: list[Any] = []
+        self._open: list[object] = []
 
     def save(self, thing: Any) -> None:
         if rebuilt := recipe(thing):

@@ -23,7 +23,7 @@ def redraw(layout: Layout, stream: Stream, replicate: int) -> Sample:
         return sample
     run = uuid.uuid4().hex
     setting = Setting(run, run, layout.snapshot, list(sys.path), "cpu", named=frozenset())
-    with suppress(Exception):  # it may stop at a breakpoint, or give data that cannot be pickled
+    with suppress(Exception):  # such as data that cannot be pickled
         theirs = pickle.loads(workers.draw(setting, dumps((generator, stream.entropy, replicate))))
         if content_of(theirs) != content_of(sample):
             return theirs

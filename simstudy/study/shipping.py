@@ -14,11 +14,11 @@ from simstudy.contract import InputError
 from simstudy.study.reads import READS
 
 
-def global_generator(library: str) -> Any:
+def global_generator(library: str) -> np.random.RandomState | random.Random:
     return (np.random.random if library == "numpy" else random.random).__self__  # type: ignore[attr-defined]
 
 
-def cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+def cached(function: Callable[..., object], options: dict[str, Any]) -> Callable[..., object]:
     return lru_cache(**options)(function)
 
 
@@ -26,7 +26,7 @@ _GLOBAL_GENERATORS = {id(global_generator(library)): library for library in ("nu
 _CACHED = type(cache(len))
 
 
-def recipe(thing: Any) -> tuple | None:
+def recipe(thing: object) -> tuple | None:
     """How a worker should rebuild `thing`, where that is not by copying it.
 
     Every SciPy distribution refers to NumPy's global generator. Copies would repeat each other's draws, and
@@ -40,11 +40,11 @@ def recipe(thing: Any) -> tuple | None:
 
 
 class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, thing: Any) -> Any:
+    def reducer_override(self, thing: object) -> Any:
         return recipe(thing) or super().reducer_override(thing)
 
 
-def dumps(thing: Any) -> bytes:
+def dumps(thing: object) -> bytes:
     file = io.BytesIO()
     try:
         _Pickler(file).dump(thing)

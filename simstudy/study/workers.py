@@ -37,6 +37,7 @@ def environment(device: str) -> dict[str, str]:
     """Variables that hold a worker to one thread, its device and 64 bits. They must precede NumPy and JAX."""
     variables = {f"{library}_NUM_THREADS": "1" for library in _THREADS} | {"VECLIB_MAXIMUM_THREADS": "1"}
     variables |= JAX_64_BITS | {"PYTHONHASHSEED": "0"}  # else a set of names has another order in each
+    variables["PYTHONBREAKPOINT"] = "0"  # a worker has no keyboard; `replay` is the place to debug
     if device == "gpu":
         return variables | {_PREALLOCATE: os.environ.get(_PREALLOCATE, "false")}
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_multi_thread_eigen=false".strip()

@@ -66,3 +66,9 @@ def test_subprocesses_end_with_the_study(project, ending):
         getattr(process, ending)()
     process.wait(60)
     wait_until(lambda: not any(map(is_alive, started)), seconds=10)
+
+
+def test_a_breakpoint_left_for_replay_stops_no_worker(project):
+    project.define("def debugged(data):\n    breakpoint()\n    return mean(data)")
+    study = project.run("estimators.mean._target_=my_study.debugged", replicates=2, jobs=1, out=None)
+    assert set(study.estimates["status"]) == {"ok"}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ _STEPS = 30
 #: A correlation that the generator misses by more than this is worth a note.
 _NOTABLE_GAP = 0.05
 
+Column: TypeAlias = np.ndarray | pd.Categorical
 Specs = dict[str, dict[str, Any]]
 
 
@@ -70,21 +71,21 @@ def _names(formulas: str) -> list[str]:
     return [name for name in variables(formulas) if name != "time"]
 
 
-def _column(cohort: Cohort, name: str) -> tuple[Any, np.ndarray]:
+def _column(cohort: Cohort, name: str) -> tuple[Column, np.ndarray]:
     """A covariate's values, and the subject of each."""
     if name in cohort.visit_columns:
         return cohort.visit_columns[name], cohort.visit_subject
     return cohort.subject_columns[name], np.arange(cohort.n_subjects)
 
 
-def _used_levels(columns: Mapping[str, Any]) -> dict[str, Any]:
+def _used_levels(columns: Mapping[str, Column]) -> dict[str, Column]:
     return {
         name: column.remove_unused_categories() if isinstance(column, pd.Categorical) else column
         for name, column in columns.items()
     }
 
 
-def _is_discrete(name: str, column: Any, formulas: str) -> bool:
+def _is_discrete(name: str, column: Column, formulas: str) -> bool:
     as_factor = name in declared_factors(formulas)
     return column.dtype.kind not in "fiu" or as_factor or len(np.unique(column)) <= _MAX_LEVELS
 
@@ -111,7 +112,7 @@ def _describe(cohort: Cohort, name: str, formulas: str) -> tuple[dict[str, Any],
     return spec | ({"trend": rounded(trend)} if trend else {}), at_subjects
 
 
-def _levels(column: Any) -> dict[str, Any]:
+def _levels(column: Column) -> dict[str, Any]:
     counts = pd.Series(column).value_counts().sort_index()
     counts = counts[counts > 0]
     levels = counts.index.tolist() if column.dtype.kind in "fiub" else [str(level) for level in counts.index]
@@ -132,7 +133,7 @@ def _within_slope(values: np.ndarray, time: np.ndarray, owner: np.ndarray) -> fl
     return float(centred @ values / (centred @ centred)) if centred.any() else 0.0
 
 
-def _features(spec: Mapping[str, Any], column: Any) -> np.ndarray:
+def _features(spec: Mapping[str, Any], column: Column) -> np.ndarray:
     """A covariate as numbers, a row for each of its scores: itself, or whether it is at each later level."""
     if "levels" not in spec:
         return np.array([column], dtype=float)
@@ -142,7 +143,7 @@ def _features(spec: Mapping[str, Any], column: Any) -> np.ndarray:
     return np.where(values.codes < 0, np.nan, codes == np.arange(1, len(spec["levels"]))[:, None])
 
 
-def _correlations(specs: Specs, columns: Mapping[str, Any]) -> np.ndarray:
+def _correlations(specs: Specs, columns: Mapping[str, Column]) -> np.ndarray:
     features = np.vstack([_features(spec, columns[name]) for name, spec in specs.items()])
     return _correlation_matrix(features[:, ~np.isnan(features).any(axis=0)])
 
@@ -155,7 +156,7 @@ def _correlation_matrix(rows: np.ndarray) -> np.ndarray:
 def _icc(spec: dict[str, Any], one: np.ndarray, other: np.ndarray) -> float:
     """The `icc` under which two visits of a subject correlate as `one` and `other` do."""
 
-    def agreement(first: Any, second: Any) -> float:
+    def agreement(first: Column, second: Column) -> float:
         pairs = zip(_features(spec, first), _features(spec, second), strict=True)
         return float(np.mean([_correlation_matrix(np.array(pair))[0, 1] for pair in pairs]))
 
