@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -22,8 +23,9 @@ from simstudy.resources import resource
 TABLE_2 = partial(location_scale, n_subjects=1500, truncate=True)
 SLOPES = partial(TABLE_2, n_measurements=7, tau_1=0.5, alpha_1=0.3)
 TABLE_4 = partial(multimarker, n_subjects=1000)
+SPLINE = " baseline=spline"
 GENERATORS = {
-    **dict.fromkeys(["true_values", "naive", "lmm1", "lmm2", "jm1", "jm2"], TABLE_2),
+    **dict.fromkeys(["true_values", "naive", "lmm1", "lmm2", "jm1", "jm2", f"jm2{SPLINE}"], TABLE_2),
     **dict.fromkeys(["lmm3", "lmm4", "jm3", "jm4"], SLOPES),
     **dict.fromkeys(["separate", "pairwise", "full", "baseline_weibull"], TABLE_4),
 }
@@ -39,6 +41,8 @@ def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
             f"growth {seconds[2] / seconds[1]:.1f} in time, {memory[1] / memory[0]:.1f} in memory"
         )
         yield f"`{name}`", measured, "growth 12" + ("; 400 times" if name == "full" else "")
+    gains = ", ".join(f"`{name}` {gain:.1f}" for name, gain in _apart("kernels"))
+    yield "The one-marker kernel against the general one, warm fits", f"times faster: {gains}", "2 times"
     cold, warm, _ = _apart("aric")
     measured = f"cold {cold / yardstick:.2f} yardsticks; warm {warm:.2f} s"
     yield "`jm4`, six covariates, 13,161 subjects", measured, "cold, 1 yardstick"
@@ -58,6 +62,9 @@ def _apart(job: str) -> list:
 
 
 def _fit(name: str, sample: Sample, **settings: Any) -> Callable[[], Any]:
+    if name in ("jm1", "jm2", "jm3", "jm4") and not settings:
+        settings = {"intervals": 15}  # the yardstick's model
+    name = name.removesuffix(SPLINE)
     return resolve_estimators({name: settings})[name].bind(sample.data, rng=None, latent=sample.latent)
 
 
@@ -99,6 +106,18 @@ def _at_three_sizes(name: str) -> list:
     return [cold, seconds, memory, _lifelines(name, draw(rng))]
 
 
+def _kernels() -> list:
+    from simstudy.joint.likelihood.one_marker import OneMarker
+
+    def seconds(name: str) -> float:
+        rng = np.random.default_rng(0)
+        return median_cpu([_fit(name, GENERATORS[name](rng)) for _ in range(12)])
+
+    fast = {name: seconds(name) for name in ("lmm2", "jm2", "lmm4", "jm4")}
+    with patch.object(OneMarker, "suits", return_value=False):
+        return [(name, seconds(name) / own) for name, own in fast.items()]
+
+
 def _large(job: str) -> list:
     rng = np.random.default_rng(0)
     if job == "aric":
@@ -124,4 +143,9 @@ def _large(job: str) -> list:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_at_three_sizes(sys.argv[1]) if sys.argv[1] in GENERATORS else _large(sys.argv[1])))
+    job = sys.argv[1]
+    print(
+        json.dumps(
+            _at_three_sizes(job) if job in GENERATORS else _kernels() if job == "kernels" else _large(job)
+        )
+    )

@@ -11,7 +11,9 @@ import numpy as np
 
 from benchmarks.timing import median_cpu, run_simstudy
 from benchmarks.yardstick import cohort, jags, plain_numpyro
-from simstudy.estimators.joint import joint_model
+from simstudy.estimators import joint
+
+joint_model = partial(joint.joint_model, intervals=15)  # the yardstick's model
 
 
 def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:

@@ -1,7 +1,7 @@
 description: >-
   Table 2 of Barrett et al. (2019): the event ends a subject's measurements.
 dgp: {name: location_scale, truncate: true}
-estimators: {true_values: {}, naive: {}, lmm1: {}, lmm2: {}, jm1: {}, jm2: {}}
+estimators: {true_values: {}, naive: {}, lmm1: {}, lmm2: {}, jm1: {intervals: 15}, jm2: {intervals: 15}}
 sweep:
   dgp.n_measurements: [4, 7, 10]
 report:

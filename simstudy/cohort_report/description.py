@@ -1,14 +1,15 @@
 """A cohort's characteristics by event and visit, as in the Jackson Heart Study paper's Table 1."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from simstudy.data.cohort import Cohort
+from simstudy.data.designs import Column
 from simstudy.data.wording import as_typed
 from simstudy.reading.layout import Names, own_columns
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
+from simstudy.report.text import Words
 
 VISITS_SHOWN = 3
 
@@ -19,7 +20,7 @@ def characteristics(cohort: Cohort, names: Names, factors: Collection[str], note
     follow_up, event = any_event(cohort)
     counts = np.bincount(subject, minlength=cohort.n_subjects)
     first_row = np.cumsum(counts) - counts
-    headings: list[Any] = ["Variable"]
+    headings: list[Words | tuple[Words, Words]] = ["Variable"]
     groups: list[tuple[np.ndarray, np.ndarray | None]] = []  # subjects, and the rows of one visit of theirs
     for title, who in (("Event", event), ("No event", ~event)):
         if who.any():
@@ -61,12 +62,12 @@ def any_event(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
     return np.max(times, axis=0), np.any(events, axis=0)
 
 
-def _is_factor(column: Any, name: str, factors: Collection[str]) -> bool:
+def _is_factor(column: Column, name: str, factors: Collection[str]) -> bool:
     return name in factors or hasattr(column, "categories") or bool(((column == 0) | (column == 1)).all())
 
 
 def _rows(
-    label: str, column: Any, groups: Sequence[np.ndarray | None], as_factor: bool
+    label: str, column: Column, groups: Sequence[np.ndarray | None], as_factor: bool
 ) -> Iterator[list[Cell]]:
     if not as_factor:
         places = decimals_for(np.nanstd(column) / 3 or 1, 2)

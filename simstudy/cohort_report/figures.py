@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from simstudy.cohort_report.description import any_event
@@ -52,7 +52,7 @@ class CohortFigures:
         return list(self.pictures.values())
 
     @contextmanager
-    def _panels(self, name: str, caption: str, count: int, columns: int = 2) -> Iterator[list[Any]]:
+    def _panels(self, name: str, caption: str, count: int, columns: int = 2) -> Iterator[list[Axes]]:
         name, columns = file_name(name, self.pictures), min(count, columns)
         rows = -(-count // columns)
         width, height = (4.5, 3.0) if count == 1 else (WIDTH, rows * (2.4 if columns == 2 else 1.9) + 0.3)
@@ -63,7 +63,7 @@ class CohortFigures:
     @contextmanager
     def _marker_panels(
         self, name: str, caption: str
-    ) -> Iterator[list[tuple[Any, np.ndarray, np.ndarray, np.ndarray]]]:
+    ) -> Iterator[list[tuple[Axes, np.ndarray, np.ndarray, np.ndarray]]]:
         """Axes for each marker, with the subject, time and value of its measurements."""
         markers = self.cohort.markers
         with self._panels(name, caption, len(markers), 2 if len(markers) in (2, 4) else 3) as panels:
@@ -178,8 +178,8 @@ class CohortFigures:
                 )
                 lines = axes.step(check.times, check.survival, where="post", color="black")
                 for number, curves in enumerate(check.fitted.values()):
-                    style = {"color": PALETTE[number % 6], "linestyle": ("--", "-.", ":")[number % 3]}
-                    lines += axes.plot(check.times[::FITTED_EVERY], curves.T, **style)[:1]
+                    colour, dashes = PALETTE[number % 6], ("--", "-.", ":")[number % 3]
+                    lines += axes.plot(check.times[::FITTED_EVERY], curves.T, dashes, color=colour)[:1]
                 axes.set(xlabel="Time", ylabel="Share with no event", title=text(check.title).figure)
                 axes.legend(
                     lines, ["Kaplan-Meier", *(text(label).figure for label in check.fitted)], loc="best"
@@ -195,7 +195,7 @@ def _sampled(size: int) -> str:
     return f" {SCATTERED:,} subjects drawn at random are shown." if size > SCATTERED else ""
 
 
-def _scatter(axes: Any, x: np.ndarray, y: np.ndarray, agreement: bool = False) -> None:
+def _scatter(axes: Axes, x: np.ndarray, y: np.ndarray, agreement: bool = False) -> None:
     rows = _sample(~np.isnan(x + y), SCATTERED)
     axes.plot(x[rows], y[rows], "o", markersize=2, markeredgewidth=0, alpha=0.5)
     if agreement and len(rows):

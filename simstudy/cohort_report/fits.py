@@ -6,12 +6,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import Estimate, Fit, as_fit
+from simstudy.contract import Estimate, Fit, Settings, as_fit
 from simstudy.data.formulas import terms_of
 from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Parameter, ProportionalHazards, Role
 from simstudy.joint.results import SurvivalFit
@@ -36,7 +35,7 @@ class Model:
     """One estimator's outcome. A failed one has a `fit` with no estimates."""
 
     label: str
-    settings: Mapping[str, Any]  # with the defaults
+    settings: Settings  # with the defaults
     fit: Fit
     status: str = "ok"
     message: str = ""

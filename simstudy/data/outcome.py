@@ -11,7 +11,7 @@ from simstudy.data.cohort import Cohort
 class Outcome(NamedTuple):
     """Subjects are at risk from `entry` until their `time`. `cause` says why: 0 is censoring."""
 
-    entry: float
+    entry: float | np.ndarray  # only a Weibull regression takes one for each subject
     time: np.ndarray
     cause: np.ndarray
 

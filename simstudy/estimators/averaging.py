@@ -2,21 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
+from simstudy.contract import Estimate
 from simstudy.data.cohort import Cohort
+from simstudy.inference.wald import sd_interval
 from simstudy.joint.fitted import infer
 from simstudy.joint.likelihood.blocks import from_blocks
 from simstudy.joint.maximum import maximise
 from simstudy.joint.parameters import Effect, Parameter, Role
 from simstudy.joint.results import SurvivalFit
+from simstudy.joint.search import Identification
 from simstudy.joint.specification import JointModel
 from simstudy.joint.summary import Summary
 
 
 def averaged(data: Cohort, models: Sequence[JointModel], level: float) -> SurvivalFit:
-    """The covariance is the sandwich of equation 24: the sum of subjects' squared influences on the means."""
+    """The covariance is the sandwich of equation 28: the sum of subjects' squared influences on the means."""
     parts = [infer(maximise(data, model), level) for model in models]
     parameters = list(dict.fromkeys(parameter for part in parts for parameter in part.summary.parameters))
     row = {parameter: number for number, parameter in enumerate(parameters)}
@@ -40,7 +45,12 @@ def averaged(data: Cohort, models: Sequence[JointModel], level: float) -> Surviv
         covariance = influences @ influences.T / np.outer(repeats, repeats)
 
     subjects = {parameter: np.mean(own, axis=0) for parameter, own in columns.items()}
-    fit = SurvivalFit.of(models[0].notation, [Summary.wald(parameters, values, covariance, level)], subjects)
+    summary = Summary.wald(parameters, values, covariance, level)
+    for parameter, estimate in summary.estimates.items():
+        if parameter.role is Role.EFFECT_SD:
+            own = [part.summary.estimates[parameter] for part in parts if parameter in part.summary.estimates]
+            summary.estimates[parameter] = _with_sd_interval(estimate, own, data.n_subjects, level)
+    fit = SurvivalFit.of(models[0].notation, [summary], subjects)
     smallest = _smallest_eigenvalue(dict(zip(parameters, values, strict=True)))
     warnings = list(dict.fromkeys(warning for part in parts for warning in part.warnings))
     if smallest <= 0 and len(parts) > 1:
@@ -48,7 +58,17 @@ def averaged(data: Cohort, models: Sequence[JointModel], level: float) -> Surviv
     fit.warnings = warnings
     fit.diagnostics = {"smallest_eigenvalue": smallest}
     fit.models = parts
-    return fit.without(association for part in parts for association in part.unidentified)
+    lost, faint = zip(*(part.identification for part in parts), strict=True)
+    return fit.judged(Identification(list(chain(*lost)), list(chain(*faint))))
+
+
+def _with_sd_interval(estimate: Estimate, parts: Sequence[Estimate], subjects: int, level: float) -> Estimate:
+    """Where some model has the SD at zero there is no SE, and the interval spans those of the models."""
+    if estimate.estimate and estimate.se is not None and np.isfinite(estimate.se):
+        lower, upper = sd_interval(estimate.estimate**2, 2 * estimate.estimate * estimate.se, subjects, level)
+    else:
+        lower, upper = 0.0, max(part.upper or 0.0 for part in parts)
+    return replace(estimate, lower=lower, upper=upper)
 
 
 def _smallest_eigenvalue(values: dict[Parameter, float]) -> float:

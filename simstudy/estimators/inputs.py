@@ -4,18 +4,16 @@ Nothing here imports JAX, so a study can be checked, or found finished, without 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from simstudy.contract import Between, Fit, FitError, Function, InputError, suggest
+from simstudy.contract import Between, Fit, FitError, Function, InputError, Settings, suggest
 from simstudy.data.cohort import Cohort
 from simstudy.inference.settings import check_inference
 from simstudy.joint.parameters import TIME, Parameter
 from simstudy.joint.standardised import baseline_design, mean_design
 
-#: An estimator's settings with its defaults, as its check gets them.
-Settings = Mapping[str, Any]
 Count = Annotated[int, Between(0)]
 Time = Annotated[float, Between(0, open=True)]
 

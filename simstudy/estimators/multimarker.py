@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simstudy.contract import Estimate, InputError, checked_by
+from simstudy.contract import Estimate, InputError, Settings, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.estimators import inputs
-from simstudy.estimators.inputs import Settings
 from simstudy.estimators.several_markers import (
     BASELINES,
     BaselineName,

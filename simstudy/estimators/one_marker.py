@@ -1,11 +1,12 @@
 """What the estimators of one marker share: their model, and which truths their parameters estimate."""
 
 from simstudy.estimators.inputs import Selection, random_effects
-from simstudy.joint.baselines import Baseline, Piecewise
+from simstudy.joint.baselines import Baseline
 from simstudy.joint.links import Level, Variability
 from simstudy.joint.parameters import SURVIVAL_ROLES, Role
 from simstudy.joint.results import SurvivalFit
 from simstudy.joint.specification import Cause, JointModel, Marker
+from simstudy.joint.spline import Spline
 
 
 def location_scale_model(
@@ -15,7 +16,7 @@ def location_scale_model(
     hazard: str,
     slope: bool,
     correlated: bool,
-    baseline: Baseline = Piecewise(),
+    baseline: Baseline = Spline(),
 ) -> JointModel:
     """The hazard depends on each subject's level, variability and, optionally, slope."""
     name = chosen.marker

@@ -6,11 +6,11 @@ import difflib
 import inspect
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simstudy.contract import Estimate, FitError, InputError
+from simstudy.contract import Estimate, FitError, InputError, Setting
 from simstudy.estimators.inputs import Selection
 from simstudy.inference.regression import Regression
 from simstudy.joint.cox import cox_regression, outcome_of, standardised_terms
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lifelines.fitters import RegressionFitter
 
 #: The arguments of a lifelines regression.
-Options = Mapping[str, Any] | None
+Options = Mapping[str, Setting] | None
 Terms = Mapping[Parameter, np.ndarray]
 NOTATION = ProportionalHazards()
 

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from simstudy.contract import FitError, InputError, checked_by
+from simstudy.contract import FitError, InputError, Settings, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.estimators import inputs
-from simstudy.estimators.inputs import Count, Selection, Settings, Time
+from simstudy.estimators.inputs import Count, Selection, Time
 from simstudy.estimators.one_marker import location_scale_model, targets
 from simstudy.estimators.second_stage import NOTATION, Options, cox_fit, lifelines_fitter, regress
 from simstudy.inference.settings import Inference
@@ -46,6 +46,8 @@ def true_values(
     second_stage_settings: Options = None,
 ) -> SurvivalFit:
     """Cox regression on each subject's true level and variability: the best that any method could do."""
+    if latent is not None and hasattr(latent, "keys"):
+        latent = data.by_subject(latent)
     if not isinstance(latent, Mapping) or not {"level", "sigma"} <= latent.keys():
         raise FitError("it needs each subject's true `level` and `sigma`, which only a generator can give")
     chosen = inputs.select(data, marker, separation, min_measurements)
@@ -115,7 +117,8 @@ def mixed_model(
     else:
         second = regress(chosen, cause, terms, second_stage, second_stage_settings)
     fit = second.joined(SurvivalFit.of_model(first, chosen.spread(first.subjects())))
-    fit = fit.without([] if first.is_sampled else stages.unidentified)
+    if not first.is_sampled:
+        fit = fit.judged(stages.identification)
     diagnostics = {**first.diagnostics, **second.diagnostics, **chosen.counts}
     return replace(fit, diagnostics=diagnostics, targets=targets(fit, chosen))
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -18,12 +18,14 @@ import numpy as np
 from simstudy.contract import InputError
 from simstudy.inference.compiled import batcher, executable, signature
 
+Result = TypeVar("Result")
+
 MAX_THREADS = 1024
 _CPU_BYTES = 256e6  # working memory for a batch where the device states no limit
 
 
 class _Request(NamedTuple):
-    function: Callable[..., Any]
+    function: Callable
     static: tuple
     arrays: tuple
     cost: Hashable
@@ -38,14 +40,14 @@ def require_gpu() -> None:
         )
 
 
-def run_together(calls: Sequence[Callable[[], Any]]) -> list[Any]:
+def run_together(calls: Sequence[Callable[[], Result]]) -> list[Result | Exception]:
     """Each call's result, or the exception that it raised."""
     if len(calls) > MAX_THREADS:
         return run_together(calls[:MAX_THREADS]) + run_together(calls[MAX_THREADS:])
-    results: list[Any] = [None] * len(calls)
+    results: dict[int, Result | Exception] = {}
     inbox: SimpleQueue[_Request | None] = SimpleQueue()
 
-    def collect(function: Callable[..., Any], static: tuple, arrays: tuple, cost: Hashable) -> Any:
+    def collect(function: Callable, static: tuple, arrays: tuple, cost: Hashable) -> object:
         request = _Request(function, static, arrays, cost, Future())
         inbox.put(request)
         return request.answer.result()
@@ -61,13 +63,13 @@ def run_together(calls: Sequence[Callable[[], Any]]) -> list[Any]:
 
     for index in range(len(calls)):
         threading.Thread(target=run, args=(index,), daemon=True).start()
-    waiting: dict[Any, list[_Request]] = defaultdict(list)
+    waiting: dict[Hashable, list[_Request]] = defaultdict(list)
     running = len(calls)
     while True:
         for request in filter(None, [inbox.get() for _ in range(running)]):
             waiting[signature(*request[:3]), request.cost].append(request)
         if not waiting:
-            return results
+            return [results[index] for index in range(len(calls))]
         # The earliest kind of call goes first, so that stragglers catch up and join the others' next one.
         requests = waiting.pop(next(iter(waiting)))
         running = len(requests)
@@ -81,7 +83,7 @@ def run_together(calls: Sequence[Callable[[], Any]]) -> list[Any]:
                 request.answer.set_result(answer)
 
 
-def _answer(requests: list[_Request]) -> list[Any]:
+def _answer(requests: list[_Request]) -> list[object]:
     """Batches come in few sizes, padded with repeats, since each size is compiled anew."""
     function, static, arrays = requests[0][:3]
     size = min(
@@ -97,10 +99,11 @@ def _answer(requests: list[_Request]) -> list[Any]:
     return answers
 
 
-def _capacity(function: Callable[..., Any], static: tuple, arrays: tuple) -> int:
+def _capacity(function: Callable, static: tuple, arrays: tuple) -> int:
     """How many replicates fit in half the device's memory, as a power of two."""
     one = jax.tree.map(lambda leaf: np.asarray(leaf)[None], arrays)
     memory = executable(function, static, one, batched=True).memory_analysis()
+    assert memory
     needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
     available = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 2 * _CPU_BYTES) / 2
     return min(1 << max(int(available // needed), 1).bit_length() - 1, MAX_THREADS)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -26,13 +26,20 @@ if "xla_backend_extra_options" not in os.environ.setdefault("XLA_FLAGS", ""):
     _WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
     os.environ["XLA_FLAGS"] = f"{os.environ['XLA_FLAGS']} {_WHOLE_LOOPS}".strip()
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 1}
+if jax.__version_info__ < (
+    0,
+    11,
+):  # its older code generator compiles faster; later versions refuse the option
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+Result = TypeVar("Result")
 
 #: The longest wait for another process to compile a model. Most take less, and waiting only saves work.
 TURN_SECONDS = 15.0
 
 #: Set while a chunk of replicates runs as one batch; it then takes every call.
-batcher: ContextVar[Callable[..., Any] | None] = ContextVar("batcher", default=None)
-_executables: dict[Hashable, Any] = {}
+batcher: ContextVar[Callable | None] = ContextVar("batcher", default=None)
+_executables: dict[Hashable, jax.stages.Compiled] = {}
 _compiling = threading.Lock()
 _locks_broken = threading.Event()
 
@@ -52,7 +59,7 @@ def _cache_folder() -> Path | None:
 _CACHE = _cache_folder()
 
 
-def call(function: Callable[..., Any], static: tuple, *arrays: Any, cost: Hashable = None) -> Any:
+def call(function: Callable[..., Result], static: tuple, *arrays: object, cost: Hashable = None) -> Result:
     """`function(*static, *arrays)`, as NumPy arrays. Calls of unlike `cost` never share a batch."""
     if collect := batcher.get():
         return collect(function, static, arrays, cost)
@@ -60,13 +67,15 @@ def call(function: Callable[..., Any], static: tuple, *arrays: Any, cost: Hashab
         return jax.tree.map(np.asarray, executable(function, static, arrays)(*arrays))
 
 
-def signature(function: Callable[..., Any], static: tuple, arrays: tuple) -> Hashable:
+def signature(function: Callable, static: tuple, arrays: tuple) -> Hashable:
     """What two calls must share to share their compiled code."""
     leaves, structure = jax.tree.flatten(arrays)
     return function, static, structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)
 
 
-def executable(function: Callable[..., Any], static: tuple, arrays: tuple, batched: bool = False) -> Any:
+def executable(
+    function: Callable, static: tuple, arrays: tuple, batched: bool = False
+) -> jax.stages.Compiled:
     """The compiled function of `arrays`. If `batched`, they have a leading axis of replicates."""
     key = (signature(function, static, arrays), batched)
     if key not in _executables:
@@ -78,7 +87,7 @@ def executable(function: Callable[..., Any], static: tuple, arrays: tuple, batch
     return _executables[key]
 
 
-def _compile(lowered: Any, name: str) -> Any:
+def _compile(lowered: jax.stages.Lowered, name: str) -> jax.stages.Compiled:
     with _turn(name), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         compiled = lowered.compile()

@@ -1,14 +1,31 @@
-"""The coordinates of the search: the free parameters, with a covariance matrix D as its Cholesky factor L.
+"""The coordinates of a search: a point that holds the free parameters, and the smooth map from it to theta.
 
-The factor's signs are free, so a singular D is an ordinary stationary point and not an edge.
+A covariance matrix enters as a Cholesky factor whose signs are free, so a singular matrix is an ordinary
+stationary point and not an edge.
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from simstudy.inference.likelihood import Likelihood
+from simstudy.inference.wald import COMPLEX_STEP
+
+DIFFERENCE = 1e-7  # the step for a second derivative; SDs come as close to zero as 1e-4
+
+
+class Coordinates(Protocol):
+    free: np.ndarray  # for each of theta
+    start: np.ndarray
+    signless: np.ndarray  # which coordinates enter as an SD does
+
+    def theta(self, point: np.ndarray) -> np.ndarray: ...
+
+    def jacobian(self, point: np.ndarray) -> np.ndarray: ...
+
+    def bending(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The second term of equation 21: the gradient in theta times theta's second derivatives."""
 
 
 class _Triangle(NamedTuple):
@@ -36,20 +53,22 @@ def _triangle(entries: int) -> _Triangle:
     )
 
 
-class Coordinates:
-    def __init__(self, likelihood: Likelihood, start: np.ndarray, free: np.ndarray) -> None:
-        self.free = np.flatnonzero(free)
-        self._span = likelihood.covariance
-        self._triangle = _triangle(self._span.stop - self._span.start)
-        self._all = start.copy()  # supplies the parameters that are not free
-        self._all[self._span] = self._entries(np.linalg.cholesky(self._lower(start)))
-        self.start = self._all[self.free]
+class Factored:
+    """Theta itself, but with the Cholesky factor L for the matrix D whose lower triangle lies in `span`."""
 
+    def __init__(self, start: np.ndarray, free: np.ndarray, span: slice, sds: np.ndarray) -> None:
+        """`sds` are the places of other parameters that enter as an SD does."""
+        self.free = free
+        self._places = np.flatnonzero(free)
+        self._span = span
+        self._triangle = _triangle(span.stop - span.start)
+        self._all = start.copy()  # supplies the parameters that are not free
+        self._all[span] = self._entries(np.linalg.cholesky(self._lower(start)))
+        self.start = self._all[free]
         signless = np.zeros(len(start), bool)
-        signless[self._span] = self._triangle.rows == self._triangle.columns
-        signless[likelihood.signless] = True
-        #: Which coordinates are SDs.
-        self.signless = signless[self.free]
+        signless[span] = self._triangle.rows == self._triangle.columns
+        signless[sds] = True
+        self.signless = signless[free]
 
     def theta(self, point: np.ndarray) -> np.ndarray:
         theta = self._filled(point)
@@ -58,20 +77,19 @@ class Coordinates:
         return theta
 
     def jacobian(self, point: np.ndarray) -> np.ndarray:
-        """Of theta in the point. dD[a, b] / dL[c, d] is L[b, d] if a = c, plus L[a, d] if b = c."""
+        """dD[a, b] / dL[c, d] is L[b, d] if a = c, plus L[a, d] if b = c."""
         factor, at = self._lower(self._filled(point)), self._triangle
         jacobian = np.eye(len(self._all))
         jacobian[self._span, self._span] = at.a_is_c * factor.take(at.place_bd) + at.b_is_c * factor.take(
             at.place_ad
         )
-        return jacobian.take(self.free, axis=1)
+        return jacobian.take(self._places, axis=1)
 
-    def bending(self, gradient: np.ndarray) -> np.ndarray:
-        """The second term of equation 20: the gradient in theta times theta's second derivatives."""
+    def bending(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         slopes, at = self._lower(gradient), self._triangle
         bending = np.zeros((len(self._all),) * 2)
         bending[self._span, self._span] = (slopes + slopes.T).take(at.place_ac) * at.b_is_d
-        return bending.take(self.free, axis=0).take(self.free, axis=1)
+        return bending.take(self._places, axis=0).take(self._places, axis=1)
 
     def _filled(self, point: np.ndarray) -> np.ndarray:
         filled = self._all.copy()
@@ -85,3 +103,46 @@ class Coordinates:
 
     def _entries(self, matrix: np.ndarray) -> np.ndarray:
         return matrix[self._triangle.rows, self._triangle.columns]
+
+
+class Mapped:
+    """Any map, given as a NumPy function of rows of complex vectors. It is differentiated numerically."""
+
+    def __init__(
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        start: np.ndarray,
+        free: np.ndarray,
+        sds: np.ndarray,
+        curved: np.ndarray,
+    ) -> None:
+        """The map is linear in all but the `curved` places."""
+        self._function = function
+        self._all = start
+        self._curved = np.flatnonzero(np.isin(np.flatnonzero(free), curved))
+        self.free = free
+        self.start = start[free]
+        self.signless = np.isin(np.flatnonzero(free), sds)
+
+    def _thetas(self, points: np.ndarray) -> np.ndarray:
+        filled = np.broadcast_to(self._all, (*points.shape[:-1], len(self._all))).astype(complex)
+        filled[..., self.free] = points
+        with np.errstate(all="ignore"):
+            return self._function(filled)
+
+    def theta(self, point: np.ndarray) -> np.ndarray:
+        return self._thetas(point).real.copy()
+
+    def jacobian(self, point: np.ndarray) -> np.ndarray:
+        return self._thetas(point + 1j * COMPLEX_STEP * np.eye(len(point))).imag.T / COMPLEX_STEP
+
+    def bending(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Central differences of complex steps."""
+        directions = np.eye(len(point))[self._curved]
+        points = point + 1j * COMPLEX_STEP * directions
+        up, down = (
+            self._thetas(points + step * directions[:, None]).imag @ gradient
+            for step in (DIFFERENCE, -DIFFERENCE)
+        )
+        curved = (up - down) / (2 * DIFFERENCE * COMPLEX_STEP)
+        return directions.T @ (curved + curved.T) / 2 @ directions

@@ -51,14 +51,6 @@ class Likelihood(Protocol):
         """Ever finer."""
 
     @property
-    def covariance(self) -> slice:
-        """Where a covariance matrix's lower triangle lies in theta, row by row."""
-
-    @property
-    def signless(self) -> np.ndarray:
-        """The places of other parameters that enter as an SD does: zero is their boundary."""
-
-    @property
     def probed(self) -> np.ndarray:
         """The places of the parameters whose curvature is hardest to integrate."""
 

@@ -29,12 +29,18 @@ SAME_CURVATURE = 0.001  # over this the Hessian changes too little to matter
 DOUBTFUL_MOVE = 0.00025  # a rule that erred by more may have the curvature wrong too
 
 LONGEST_NEGLIGIBLE_STEP = 0.3
+GROSS_MOVE = 1.0  # after a rule that erred by more, a probe is not check enough of the curvature
 BOUNDARY_STEP = (
     0.001  # Newton's method is slower near a boundary, and may be at a saddle, so it goes on to this
 )
 NEAR_BOUNDARY = 4.0  # an SD this close to zero
-MAX_STEPS = 150
-COARSE_RULES = 2  # any failure under one of the first rules may be that rule's fault
+MAX_STEPS = 80
+CHEAP_RULES = 5  # under the later ones a climb starts close to its top, and may take fewer steps
+MAX_COSTLY_STEPS = 20
+SHRINKING = 0.5  # moves that shrink no faster than this from rule to rule are not the rules' doing
+SAME_VALUE = 1e-4  # a finer rule that moves the maximum but not its value shows a fault of the coordinates
+MAX_UNSETTLED = 1  # once may be chance
+SUSPECT_RULES = 8  # a climb that fails under one of the first rules is tried under the next
 SUBJECTS_PER_NOISE = 1000  # moving the nodes can change the value by 1, and by 1 more for this many subjects
 MAX_ADAPTATIONS = 4  # nodes that chase a posterior with two modes never settle, so near the top they stop
 
@@ -47,11 +53,16 @@ class NoMaximum(FitError):
         self.theta = theta
 
 
+class Disagreement(NoMaximum):
+    """It was the quadrature that failed."""
+
+
 class Maximum(NamedTuple):
     theta: np.ndarray
     free: np.ndarray
     covariance: np.ndarray  # the inverse of the observed information; zero for fixed parameters
     singular: bool  # whether a variance is zero or the covariance matrix singular
+    near_boundary: bool  # whether it is nearly so
     errors: dict[Rule, float]  # for each rule tried, how far the next finer one moved its maximum
     evaluation: Evaluation  # under the finest rule used
 
@@ -64,50 +75,73 @@ class _Top(NamedTuple):
     near: Local[Evaluation]  # the last evaluation with a Hessian
     covariance: np.ndarray  # of theta
     zero: np.ndarray  # which coordinates are SDs of zero
+    near_boundary: bool
 
 
 class _Gap(NamedTuple):
-    """What a finer rule makes of a maximum: equations 21 and 22."""
+    """What a finer rule makes of a maximum: equations 22 and 23."""
 
     finer: Local[Evaluation]
     step: np.ndarray
     move: float
-    changes_curvature: bool
+    keeps_curvature: bool  # the move is too short to change the Hessian
+    changes_ses: bool
     is_negligible: bool
 
 
-def find_maximum(likelihood: Likelihood, start: np.ndarray, nodes: Nodes, free: np.ndarray) -> Maximum:
-    """Maximise over the parameters where `free` is true, refining the rule until a finer one agrees."""
-    search = _Search(likelihood, Coordinates(likelihood, start, free), nodes)
+def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes) -> Maximum:
+    """Refine the rule until a finer one agrees, at the maximum, with the one before it."""
+    search = _Search(likelihood, coordinates, nodes)
     rules = likelihood.rules
     errors: dict[Rule, float] = {}
-    top = None
+    top = coarser = None
+    unsettled = 0
     for index, (rule, finer) in enumerate(pairwise(rules)):
         try:
-            top = top or search.climb(rule)
+            top = top or search.climb(rule, MAX_STEPS if index < CHEAP_RULES else MAX_COSTLY_STEPS)
         except FitError as error:
-            may_be_the_rule = index < COARSE_RULES or isinstance(error, Stalled)
-            if finer == rules[-1] or not may_be_the_rule:
-                raise NoMaximum(str(error), search.coordinates.theta(search.latest)) from None
+            if index >= SUSPECT_RULES or finer == rules[-1]:
+                kind = Disagreement if isinstance(error, Stalled) else NoMaximum
+                raise kind(str(error), coordinates.theta(search.latest)) from None
             errors[rule] = np.inf
+            coarser = None
             continue
 
         gap = search.compare(top, finer)
+        # The probe overstates a change where terms are nearly collinear, so two whole Hessians overrule it.
+        ses_hold = not gap.changes_ses or (
+            coarser is not None and _same_ses(top.covariance, coarser.covariance)
+        )
+        is_shrinking = gap.move < SHRINKING * min(errors.values(), default=np.inf)
         errors[rule] = gap.move
-        if gap.changes_curvature:
-            search.point = top.point + gap.step / max(gap.move, 1)
-            top = None
-        elif gap.is_negligible:
+        if gap.is_negligible and ses_hold:
             covariance = top.covariance
-            is_doubtful = max(errors.values()) > DOUBTFUL_MOVE * np.sqrt(likelihood.subjects)
-            if is_doubtful and not len(likelihood.probed):
+            worst = max(errors.values())
+            if worst > (
+                GROSS_MOVE if len(likelihood.probed) else DOUBTFUL_MOVE * np.sqrt(likelihood.subjects)
+            ):
                 covariance = search.settled_covariance(top, rules[index + 1 :])
-            theta = search.coordinates.theta(np.where(top.zero, 0, top.point + gap.step))
-            return Maximum(theta, free, covariance, bool(top.zero.any()), errors, gap.finer.extra)
-        else:
-            search.point = top.point + gap.step
+            theta = coordinates.theta(np.where(top.zero, 0, top.point + gap.step))
+            singular = bool(top.zero.any())
+            return Maximum(
+                theta, coordinates.free, covariance, singular, top.near_boundary, errors, gap.finer.extra
+            )
+
+        unsettled += gap.move >= MAX_MOVE and abs(gap.finer.value - top.value) < SAME_VALUE
+        if unsettled > MAX_UNSETTLED:
+            raise NoMaximum(
+                "the search does not settle, though the rules agree", coordinates.theta(search.latest)
+            )
+        search.point = top.point + gap.step / max(gap.move, 1)
+        if ses_hold and gap.keeps_curvature and is_shrinking and not top.near_boundary:
             top = top._replace(point=search.point, value=gap.finer.value)
-    raise NoMaximum("even the finest quadrature rules disagree", search.coordinates.theta(search.point))
+        else:
+            top, coarser = None, top
+    raise Disagreement("even the finest quadrature rules disagree", coordinates.theta(search.latest))
+
+
+def _same_ses(covariance: np.ndarray, other: np.ndarray) -> bool:
+    return np.allclose(covariance.diagonal(), other.diagonal(), rtol=2 * MAX_SE_CHANGE, atol=0)
 
 
 class _Search:
@@ -124,16 +158,18 @@ class _Search:
         self._adaptations = 0
 
     def evaluate(self, rule: Rule, order: Order, point: np.ndarray) -> Local[Evaluation]:
-        """Equation 20. At order 1 the Hessian is empty."""
+        """Equation 21. At order 1 the Hessian is empty."""
         evaluation = self.likelihood.evaluate(rule, order, self.coordinates.theta(point), self.nodes)
         value, gradient = float(evaluation.totals.value), np.asarray(evaluation.totals.gradient)
         hessian = np.zeros((0, 0))
-        if not np.isfinite(value + gradient.sum()):
+        if not all(np.isfinite(np.asarray(part)).all() for part in evaluation.totals[: order + 1]):
             return Local(-np.inf, point * np.nan, hessian, evaluation)
         self._follow(point, value, evaluation.by_subject.nodes)
         jacobian = self.coordinates.jacobian(point)
         if order == 2:
-            hessian = jacobian.T @ evaluation.totals.hessian @ jacobian + self.coordinates.bending(gradient)
+            hessian = jacobian.T @ evaluation.totals.hessian @ jacobian + self.coordinates.bending(
+                point, gradient
+            )
         return Local(value, gradient @ jacobian, hessian, evaluation)
 
     def _follow(self, point: np.ndarray, value: float, nodes: Nodes) -> None:
@@ -145,32 +181,37 @@ class _Search:
         self.latest = point
         self._highest = max(self._highest, value)
 
-    def climb(self, rule: Rule) -> _Top:
+    def climb(self, rule: Rule, max_steps: int) -> _Top:
         self._highest = -np.inf
         self._adaptations = 0
         signless = self.coordinates.signless
         tolerance = min(NEGLIGIBLE_STEP * np.sqrt(self.likelihood.subjects), LONGEST_NEGLIGIBLE_STEP)
-        point, here = self._newton(rule, self.point, tolerance)
+        point, here = self._newton(rule, self.point, tolerance, max_steps)
         inverse, is_curved = inverse_where_curved(-here.hessian)
-        if not is_curved or (np.abs(point) <= NEAR_BOUNDARY * np.sqrt(np.diag(inverse)))[signless].any():
-            point, here = self._newton(rule, point, BOUNDARY_STEP)
+        ses = np.sqrt(inverse.diagonal())
+        near_boundary = not is_curved or bool((np.abs(point) <= NEAR_BOUNDARY * ses)[signless].any())
+        if near_boundary:
+            point, here = self._newton(rule, point, BOUNDARY_STEP, max_steps)
             inverse, _ = inverse_where_curved(-here.hessian)
 
         step = inverse @ here.gradient
         self.point = point = point + step
         zero = signless & (np.abs(point) * np.sqrt(np.abs(np.diag(here.hessian))) < MAX_MOVE)
         value = here.value + here.gradient @ step / 2
-        return _Top(point, value, here, self._covariance(point, here, zero), zero)
+        return _Top(
+            point, value, here, self._covariance(point, here, zero, near_boundary), zero, near_boundary
+        )
 
     def _newton(
-        self, rule: Rule, start: np.ndarray, tolerance: float
+        self, rule: Rule, start: np.ndarray, tolerance: float, max_steps: int
     ) -> tuple[np.ndarray, Local[Evaluation]]:
         try:
             return maximise(
-                lambda x: self.evaluate(rule, 2, x), start, tolerance, MAX_STEPS, noise=self.noise
+                lambda x: self.evaluate(rule, 2, x), start, tolerance, max_steps, noise=self.noise
             )
-        except Stalled:  # a finer rule can go on from here
-            self.point = self.latest
+        except FitError as error:
+            if isinstance(error, Stalled) or max_steps < MAX_STEPS:  # a finer rule can go on from here
+                self.point = self.latest
             raise
 
     def compare(self, top: _Top, finer: Rule) -> _Gap:
@@ -183,30 +224,35 @@ class _Search:
         se_changes = curvature_changes * top.covariance.diagonal()[self.likelihood.probed] / 2
 
         subjects = self.likelihood.subjects
-        is_far = move > max(SAME_CURVATURE * np.sqrt(subjects), MAX_MOVE)
         same_value = abs(there.value - top.value) < MAX_VALUE_CHANGE * max(1, subjects / VALUE_SUBJECTS)
         return _Gap(
             there,
             step,
             move,
-            changes_curvature=is_far or se_changes.max(initial=0) > MAX_SE_CHANGE,
+            keeps_curvature=move <= max(SAME_CURVATURE * np.sqrt(subjects), MAX_MOVE),
+            changes_ses=se_changes.max(initial=0) > MAX_SE_CHANGE,
             is_negligible=move < MAX_MOVE and same_value,
         )
 
-    def _covariance(self, point: np.ndarray, here: Local[Evaluation], zero: np.ndarray) -> np.ndarray:
+    def _covariance(
+        self, point: np.ndarray, here: Local[Evaluation], zero: np.ndarray, near_boundary: bool
+    ) -> np.ndarray:
         """At a singular matrix the information about its own entries, if there is some, gives wider and
-        better intervals than the factor's, which takes the singularity as known."""
-        hessian = np.asarray(here.extra.totals.hessian)
-        free = self.coordinates.free[:, None], self.coordinates.free
-        inverse, is_curved = inverse_where_curved(-hessian[free])
-        if is_curved:
-            covariance = np.zeros_like(hessian)
-            covariance[free] = inverse
-            return covariance
-        if not zero.any():
+        better intervals than the factor's, which takes the singularity as known. Close to one, only the
+        search's own coordinates are well conditioned."""
+        if zero.any() or not near_boundary:
+            hessian = np.asarray(here.extra.totals.hessian)
+            free = np.ix_(self.coordinates.free, self.coordinates.free)
+            inverse, is_curved = inverse_where_curved(-hessian[free])
+            if is_curved:
+                covariance = np.zeros_like(hessian)
+                covariance[free] = inverse
+                return covariance
+        inverse, is_curved = inverse_where_curved(-here.hessian)
+        if not is_curved and not zero.any():
             raise FitError("the information matrix is singular: these data do not identify every parameter")
         jacobian = self.coordinates.jacobian(point)
-        return jacobian @ inverse_where_curved(-here.hessian)[0] @ jacobian.T
+        return jacobian @ inverse @ jacobian.T
 
     def settled_covariance(self, top: _Top, rules: Sequence[Rule]) -> np.ndarray:
         """The covariance under ever finer rules, until the SEs stop changing."""
@@ -217,7 +263,7 @@ class _Search:
                 here = self.evaluate(rule, 2, top.point)
                 if not np.isfinite(here.value):
                     break
-                covariance = self._covariance(top.point, here, top.zero)
-                if np.allclose(covariance.diagonal(), before.diagonal(), rtol=2 * MAX_SE_CHANGE, atol=0):
+                covariance = self._covariance(top.point, here, top.zero, top.near_boundary)
+                if _same_ses(covariance, before):
                     break
         return covariance

@@ -23,9 +23,11 @@ from simstudy.inference.settings import Sampling
 
 Arguments = TypeVar("Arguments", contravariant=True)
 Sites = Mapping[str, np.ndarray]
+Progress = tuple[HMCState, jax.Array]  # and the gradients spent
 
 #: Thinning and target acceptance when the first attempt fails the diagnostics.
-RETRIES = ((2, 0.95), (6, 0.99))
+RETRIES = ((3, 0.85), (4, 0.9))
+POOR_METRIC = 30  # gradients for each step; with fewer, a metric from the draws is worse than the curvature's
 OLD_METRIC_SHARE = 0.1  # in a retry's metric, which keeps it positive definite
 LEAST_CURVATURE = 1e-12
 # These are in units of the posterior's SDs, as the metric gives them.
@@ -47,6 +49,7 @@ class Chains(NamedTuple):
     theta: Annotated[Array, "chains draws parameters"]
     log_likelihood: Annotated[Array, "chains draws"]
     diverging: Annotated[Array, "chains draws"]
+    spent: Annotated[Array, "chains draws"]  # gradients so far
     position: Annotated[Array, "chains draws unconstrained"]
 
 
@@ -64,26 +67,33 @@ def sample(
     information: np.ndarray,
     watched: Callable[[np.ndarray], np.ndarray],
     settings: Sampling,
+    steps: int,
     rng: np.random.Generator,
 ) -> Posterior:
     """Sample `model(arguments)`.
 
     `start` gives its sites, and `information` is the likelihood's curvature there, in `theta`. Diagnostics
-    cover `watched(theta)`. A failed attempt is repeated more slowly, with the metric that its draws suggest.
+    cover `watched(theta)`. A failed attempt is repeated more slowly.
+    All attempts together take at most `steps` gradients for each draw and each step of warm-up.
     """
-    origin, root = call(_metric, (model,), arguments, start, information)
+    origin, root = map(np.asarray, call(_metric, (model,), arguments, start, information))
     static = (model, settings.warmup, settings.draws)
+    allowance = steps * (settings.warmup + settings.draws)  # for each chain
     for thinning, acceptance in ((1, settings.target_acceptance), *RETRIES):
         keys = rng.integers(2**32, size=(settings.chains, 2), dtype=np.uint32)
         acceptance = max(acceptance, settings.target_acceptance)
-        tuning = (np.int64(thinning), np.float64(acceptance))
+        tuning = (np.int64(thinning), np.float64(acceptance), np.int64(allowance))
         chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning, cost=thinning)
-        ess, diagnostics, faults = _diagnose(watched(chains.theta), chains.diverging, settings)
-        if not faults:
+        ess, diagnostics, faults = _diagnose(watched(np.asarray(chains.theta)), chains.diverging, settings)
+        allowance -= int(chains.spent.max())
+        if allowance <= 0:
+            faults = [f"it needs over {steps} gradients for each draw"]
+        if not faults or allowance <= 0:
             break
-        positions = chains.position.reshape(-1, len(origin))
-        origin = np.median(positions, axis=0)
-        root = np.linalg.cholesky(np.cov(positions.T) + OLD_METRIC_SHARE * root @ root.T)
+        if chains.spent.max() > POOR_METRIC * thinning * (settings.warmup + settings.draws):
+            positions = np.reshape(chains.position, (-1, len(origin)))
+            origin = np.median(positions, axis=0)
+            root = np.linalg.cholesky(np.cov(positions.T) + OLD_METRIC_SHARE * root @ root.T)
     return Posterior(chains, ess, diagnostics | {"thinning": thinning}, faults)
 
 
@@ -141,6 +151,7 @@ def _run_chains(
     keys: jax.Array,
     thinning: jax.Array,
     acceptance: jax.Array,
+    allowance: jax.Array,
 ) -> Chains:
     unravel = _unconstrained(model, arguments, start)[1]
 
@@ -149,14 +160,18 @@ def _run_chains(
 
     initial, transition = hmc(partial(potential, model), algo="NUTS")
 
-    def advance(state: HMCState, _: None) -> tuple[HMCState, tuple]:
-        state = jax.lax.fori_loop(0, thinning, lambda _, state: transition(state), state)
-        return state, (state.z, state.potential_energy, state.diverging)
+    def step(_: int, so_far: Progress) -> Progress:
+        state = transition(so_far[0])
+        return state, so_far[1] + state.num_steps
 
-    def describe(whitened: jax.Array, energy: jax.Array, diverging: jax.Array) -> Chains:
+    def advance(so_far: Progress, _: None) -> tuple[Progress, tuple]:
+        state, spent = so_far = jax.lax.fori_loop(0, thinning * (so_far[1] < allowance), step, so_far)
+        return so_far, (state.z, state.potential_energy, state.diverging, spent)
+
+    def describe(whitened: jax.Array, energy: jax.Array, diverging: jax.Array, spent: jax.Array) -> Chains:
         position = origin + root @ whitened
         log_likelihood = potential(model.prior, whitened) - energy
-        return Chains(_theta(model, arguments, unravel(position)), log_likelihood, diverging, position)
+        return Chains(_theta(model, arguments, unravel(position)), log_likelihood, diverging, spent, position)
 
     def chain(key: jax.Array) -> Chains:
         first, rest = jax.random.split(jax.random.wrap_key_data(key))
@@ -169,7 +184,7 @@ def _run_chains(
             max_tree_depth=MAX_TREE_DEPTH,
             rng_key=rest,
         )
-        history = jax.lax.scan(advance, state, length=warmup + draws)[1]
+        history = jax.lax.scan(advance, (state, jnp.zeros((), int)), length=warmup + draws)[1]
         return jax.vmap(describe)(*(each[warmup:] for each in history))
 
     return jax.lax.map(chain, keys) if jax.default_backend() == "cpu" else jax.vmap(chain)(keys)

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
-from simstudy.contract import InputError, suggest
+from simstudy.contract import InputError, Setting, suggest
 from simstudy.resources import resource
 
 #: A name, or a name with some of its settings.
-Inference = str | Mapping[str, Any]
+Inference = str | Mapping[str, Setting]
 
 _RANGES = {
     "chains": (1, 64),
@@ -40,7 +40,7 @@ class Sampling(NamedTuple):
 
 def sampling(inference: Inference) -> Sampling | None:
     """None for maximum likelihood. A Python caller may give only a few of the settings."""
-    given: Mapping[str, Any] = {"name": inference} if isinstance(inference, str) else inference
+    given: Mapping[str, Setting] = {"name": inference} if isinstance(inference, str) else inference
     if given.get("name") == "ml":
         return None
     if given.get("name") != "nuts":

@@ -27,6 +27,18 @@ def delta_method(
     return values[0].real, values[1:].imag.T / COMPLEX_STEP
 
 
+def with_ses(
+    function: Callable[[np.ndarray], np.ndarray], point: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    values, jacobian = delta_method(function, point)
+    return values, np.sqrt(np.abs((jacobian @ covariance * jacobian).sum(axis=1)))
+
+
+def information_criteria(log_likelihood: float, parameters: int, subjects: int) -> dict[str, float]:
+    deviance = -2 * log_likelihood
+    return {"aic": deviance + 2 * parameters, "bic": deviance + parameters * math.log(subjects)}
+
+
 def wald_estimate(scale: Scale, value: float, variance: float, level: float) -> Estimate:
     """The interval is on the log scale for what must be positive, and on Fisher's for a correlation.
 
@@ -45,6 +57,14 @@ def wald_estimate(scale: Scale, value: float, variance: float, level: float) -> 
         p_value = math.erfc(abs(centre) / spread / math.sqrt(2)) if spread else math.nan
         return Estimate(value, se, math.tanh(centre - z * spread), math.tanh(centre + z * spread), p_value)
     return Estimate(float(round(value)))
+
+
+def sd_interval(variance: float, se: float, subjects: int, level: float) -> tuple[float, float]:
+    """Equation 26: the limits for a random effect's SD, from its variance and that variance's SE."""
+    whole = max(variance, se * math.sqrt(subjects / 2))
+    reach = _critical_value(level) * se / whole if whole else 0.0
+    lower, upper = (variance + whole * math.expm1(sign * reach) for sign in (-1, 1))
+    return math.sqrt(max(lower, 0)), math.sqrt(max(upper, 0))
 
 
 @cache

@@ -6,7 +6,7 @@ in the fit's own unit. `knots` holds whatever a baseline takes from the data, th
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from simstudy.inference.arrays import Array, library
 from simstudy.inference.newton import Local
 from simstudy.inference.regression import Regression, regression_maximum
 from simstudy.joint.parameters import INTERCEPT, Parameter, Role
+
+#: An array, or a named tuple of them, whose shapes depend only on the baseline's settings.
+Knots: TypeAlias = Any
 
 UNCENSORED_SPREAD = np.pi / np.sqrt(6)  # the SD of log time under a Weibull of shape 1
 HIGHEST_GUESS = 2.0  # of a shape: censoring narrows the times, which would suggest a vast one
@@ -32,22 +35,22 @@ class Baseline(ABC):
     def parameters(self) -> list[Parameter]:
         """The rates come first. Adding a constant to them must add it to the log hazard."""
 
-    def knots(self, outcome: Outcome) -> np.ndarray:
+    def knots(self, outcome: Outcome) -> Knots:
         return np.array([outcome.entry])
 
     @abstractmethod
-    def log_hazard(self, values: Array, knots: Array, time: Array) -> Array: ...
+    def log_hazard(self, values: Array, knots: Knots, time: Array) -> Array: ...
 
     @abstractmethod
-    def log_cumulative(self, values: Array, knots: Array, time: Array) -> Array:
+    def log_cumulative(self, values: Array, knots: Knots, time: Array) -> Array:
         """The log of the hazard's integral from entry to `time`."""
 
-    def log_ratio(self, values: Array, knots: Array, time: Array) -> Array:
+    def log_ratio(self, values: Array, knots: Knots, time: Array) -> Array:
         """Of the hazard to its integral, which is what the likelihood needs."""
         return self.log_hazard(values, knots, time) - self.log_cumulative(values, knots, time)
 
     @abstractmethod
-    def start(self, knots: np.ndarray, outcome: Outcome, log_risk: np.ndarray) -> BaselineStart:
+    def start(self, knots: Knots, outcome: Outcome, log_risk: np.ndarray) -> BaselineStart:
         """Rough values, given the rest of each subject's log hazard."""
 
     def regression(self, outcome: Outcome, design: np.ndarray, tolerance: float) -> Regression | None:
@@ -144,18 +147,28 @@ class Weibull(Baseline):
         return BaselineStart(values, free=np.ones(len(values), bool))
 
     def regression(self, outcome: Outcome, design: np.ndarray, tolerance: float) -> Regression | None:
-        """From time 0, the log cumulative hazard is linear in all the parameters."""
+        """From time 0, the log cumulative hazard is linear in all the parameters. Each entry is taken off."""
         entry, time, event = outcome
-        if entry:
-            return None
-        count, knots = len(self.parameters()), self.knots(outcome)
-        offset, *moved = self.log_cumulative(np.eye(count, count + 1, k=1)[:, :, None], knots, time)
-        terms = np.vstack([moved - offset, design])
-        observed, events, log_time = terms @ event, event.sum(), np.log(time)
-        constant = event @ (offset - log_time)
+        # A row for each subject's end of follow-up, then one with a negative sign for each late entry.
+        entries = np.broadcast_to(entry, time.shape)
+        late = np.flatnonzero(entries)
+        ends = np.append(time, entries[late])
+        signs = np.append(np.ones(len(time)), -np.ones(len(late)))
+
+        # The formula at zero, and at a unit of each parameter, gives its offset and its terms.
+        count = len(self.parameters())
+        zero_and_units = np.eye(count, count + 1, k=1)[:, :, None]
+        offset, *moved = self.log_cumulative(zero_and_units, np.zeros(0), ends)
+        terms = np.vstack([moved - offset, np.hstack([design, design[:, late]])])
+
+        # The log hazard at an event is the log cumulative hazard, plus the log shape, less the log time.
+        log_time = np.log(time)
+        events = event.sum()
+        observed = terms[:, : len(time)] @ event
+        constant = event @ (offset[: len(time)] - log_time)
 
         def evaluate(point: np.ndarray) -> Local[None]:
-            weighted = terms * np.exp(point @ terms + offset)
+            weighted = terms * (signs * np.exp(point @ terms + offset))
             expected = weighted.sum(axis=1)
             value = point @ observed + constant + events * np.log(self.shape(point)) - expected[0]
             gradient = observed - expected
@@ -167,7 +180,7 @@ class Weibull(Baseline):
 
         start = np.zeros(len(terms))
         start[1:count] = UNCENSORED_SPREAD / max(log_time.std(), UNCENSORED_SPREAD / HIGHEST_GUESS)
-        start[0] = np.log(events / np.exp(start @ terms + offset).sum())
+        start[0] = np.log(events / (signs @ np.exp(start @ terms + offset)))
         return regression_maximum(evaluate, start, tolerance)
 
     def rescaling(self, unit: float) -> tuple[np.ndarray, np.ndarray]:

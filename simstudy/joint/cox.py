@@ -1,6 +1,7 @@
 """Cox regression, in NumPy: a fit takes less than a call into JAX would."""
 
 from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from simstudy.inference.newton import Local
 from simstudy.inference.regression import Regression, regression_maximum
 from simstudy.joint.parameters import INTERCEPT, Notation, Parameter, Role
 from simstudy.joint.specification import Cause
-from simstudy.joint.standardised import Standardised, baseline_design, standardise
+from simstudy.joint.standardised import Standardised, baseline_design, standardise, standardised_design
 
 COLLINEAR = 1e-8  # the smallest eigenvalue of the terms' correlations
+DECIMALS = 9  # of a standardised term; the rest is rounding
+NOTABLE = 1e-4  # a standardised coefficient
 
 
 class _RiskSets(NamedTuple):
@@ -38,11 +41,43 @@ def outcome_of(cohort: Cohort, cause: Cause, entry: float = 0.0) -> Outcome:
     return outcome._replace(cause=events)
 
 
+def hazard_design(cohort: Cohort, cause: Cause) -> Design:
+    """The cause's covariates, if they leave its likelihood a maximum."""
+
+    def compute() -> Design:
+        is_event = outcome_of(cohort, cause).cause > 0
+        design = baseline_design(cohort, cause.hazard, "hazard")
+        if len(design.names) > 1 and (terms := _separating(cohort, design, is_event)):
+            raise FitError(
+                f"the hazard ratio for {', '.join(terms)} is infinite or zero, since all the events lie "
+                "at one extreme of it. Merge a level that has no events with another, or leave the term out."
+            )
+        return design
+
+    return cohort.shared(("hazard", cause.hazard, cause.outcome, cause.code), compute)
+
+
+def _separating(cohort: Cohort, design: Design, is_event: np.ndarray) -> list[str]:
+    """The terms of a combination that is zero at every event, never positive, and somewhere negative."""
+    matrix = standardised_design(cohort, design).matrix
+    spreads, directions = np.linalg.eigh(matrix * is_event @ matrix.T)
+    flat = directions[:, spreads < COLLINEAR]
+    if not flat.size:
+        return []
+    from scipy.optimize import linprog
+
+    others = np.unique((matrix.T @ flat).round(DECIMALS), axis=0)
+    lowest = linprog(others.sum(axis=0), others, np.zeros(len(others)), bounds=(-1, 1))
+    if lowest.fun > -NOTABLE:
+        return []
+    return list(compress(design.names[1:], np.abs(flat[1:] @ lowest.x) > NOTABLE))
+
+
 def hazard_terms(
     cohort: Cohort, cause: Cause, features: Mapping[Parameter, np.ndarray]
 ) -> dict[Parameter, np.ndarray]:
     """Subjects' features, then the covariates of the cause's formula, each under its coefficient."""
-    design = baseline_design(cohort, cause.hazard, "hazard")
+    design = hazard_design(cohort, cause)
     parameters = [Parameter(Role.COVARIATE, cause=cause.name, term=term) for term in design.names[1:]]
     return {**features, **dict(zip(parameters, design.matrix[1:], strict=True))}
 

@@ -1,78 +1,130 @@
 """Which associations the data cannot tell, because their features do not vary enough between subjects.
 
-Associations are numbered among themselves, from 0.
+Associations are numbered among themselves, from 0. All is on standardised data.
 """
 
 from collections.abc import Collection
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
+from simstudy.inference.ml import Maximum
+from simstudy.inference.wald import with_ses
+from simstudy.joint.parameters import Role
 from simstudy.joint.predictors import LinkScales
+from simstudy.joint.prepared import Prepared
 from simstudy.joint.structure import Structure
 
-NO_VARIANCE = 1e-9  # of a feature given those before it, as a share of its whole variance
-# On standardised data, an association is running off to infinity if it is this large while its feature's SD,
-# given the others, is this small.
+NO_VARIANCE = 1e-3  # of a feature given those before it, as a share of its whole variance
+AT_ZERO = 0.05  # in SEs: a variance of log sigma
+# An association is running off to infinity if it is this large while its feature's SD, given the others, is
+# this small.
 RUNAWAY_SIZE = 5.0
 RUNAWAY_SD = 0.15
 RIDGE = 1e-12
 NOTABLE_SHARE = 0.1  # a lost feature's coefficient on another, which then takes up part of its association
+FAINT = 1.96  # a feature whose own variance is within this many SEs of zero may have none
 
 
-class Group(NamedTuple):
-    """Features that could be collinear in one hazard."""
+class Features:
+    """The features' covariance, under a theta of the model or of its markers alone."""
 
-    associations: np.ndarray
-    covariance: np.ndarray
+    def __init__(self, prepared: Prepared, links: LinkScales, fitted: Structure) -> None:
+        """`fitted` is the structure of that theta."""
+        self.fitted = fitted
+        structure = prepared.structure
+        self.causes = [np.flatnonzero(own) for own in structure.cause_features]
+        #: For each feature of sigma alone, the number of its marker.
+        self.of_sigma = {
+            feature: marker
+            for _, marker, _, span in structure.links
+            for feature in range(span.start, span.stop)
+            if not structure.link_loadings[feature].any()
+        }
+        #: For those whose sigma has no covariates, and so varies only if its effect does.
+        self.least_ses = {
+            feature: prepared.markers[marker].least_se
+            for feature, marker in self.of_sigma.items()
+            if len(prepared.markers[marker].scale.names) == 1
+        }
+        self.loadings = np.pad(links.loadings, [(0, 0), (0, len(structure.variable))])
+        for feature, marker in self.of_sigma.items():
+            self.loadings[feature, len(structure.effects) + structure.variable.index(marker)] = 1
+
+    def _linear(self, theta: np.ndarray) -> np.ndarray:
+        """With log sigma standing for each feature of sigma."""
+        return self.loadings @ self.fitted.covariance(theta) @ self.loadings.T
+
+    def _own_linear_variances(self, features: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return _own_variances(self._linear(theta), features)
+
+    def covariance(self, theta: np.ndarray) -> np.ndarray:
+        """To second order in log sigma, and with what its covariates explain."""
+        covariance = self._linear(theta)
+        scales = np.ones(len(covariance))
+        for feature, marker in self.of_sigma.items():
+            zeta = theta[self.fitted.places(Role.LOG_SIGMA, marker=self.fitted.model.markers[marker].name)]
+            covariance[feature, feature] += covariance[feature, feature] ** 2 / 2 + zeta[1:] @ zeta[1:]
+            scales[feature] = np.exp(zeta[0])
+        return covariance * scales * scales[:, None]
+
+    def without_variance(self, theta: np.ndarray) -> list[int]:
+        """The associations whose features do not vary, given those before them."""
+        covariance, found = self.covariance(theta), []
+        for feature, least_se in self.least_ses.items():
+            if self._linear(theta)[feature, feature] < AT_ZERO * least_se:
+                covariance[feature] = covariance[:, feature] = 0
+        for associations in self.causes:
+            rest = covariance
+            for own in associations.tolist():
+                if rest[own, own] > NO_VARIANCE * covariance[own, own]:
+                    rest = rest - np.outer(rest[own], rest[own]) / rest[own, own]
+                else:
+                    found.append(own)
+        return found
+
+    def runaway(self, theta: np.ndarray) -> list[int]:
+        """The association that is running off to infinity, if any is."""
+        alpha, suspects = np.abs(theta[self.fitted.at.alpha]), []
+        for associations in self.causes:
+            associations = associations[alpha[associations] > 0]
+            own_variances = _own_variances(self.covariance(theta), associations)
+            suspects += associations[
+                (alpha[associations] > RUNAWAY_SIZE) & (own_variances < RUNAWAY_SD**2)
+            ].tolist()
+        return [max(suspects, key=lambda association: alpha[association])] if suspects else []
+
+    def largest_log_ratio(self, theta: np.ndarray) -> float:
+        """The largest SD that the features give a log hazard."""
+        alpha, covariance = theta[self.fitted.at.alpha], self.covariance(theta)
+        return max(abs(alpha[own] @ covariance[np.ix_(own, own)] @ alpha[own]) for own in self.causes) ** 0.5
+
+    def verdict(self, maximum: Maximum, held: Collection[int]) -> tuple[list[int], list[int]]:
+        """The associations to leave out, given those `held` at zero, and those barely identified."""
+        lost = self._with_stand_ins(maximum.theta, held) if held else []
+        faint = []
+        for associations in self.causes:
+            kept = np.setdiff1d(associations, list(held))
+            own_variances = partial(self._own_linear_variances, kept)
+            variances, ses = with_ses(own_variances, maximum.theta, maximum.covariance)
+            for association, variance, se in zip(kept.tolist(), variances, ses, strict=True):
+                has_covariates = association in self.of_sigma and association not in self.least_ses
+                least = FAINT * max(se, self.least_ses.get(association, 0), RIDGE**0.5)
+                if variance < least and not has_covariates and association not in lost:
+                    faint.append(association)
+        return lost, faint
+
+    def _with_stand_ins(self, theta: np.ndarray, held: Collection[int]) -> list[int]:
+        """The associations held at zero, and those that take up their share."""
+        covariance, found = self.covariance(theta), list(held)
+        for associations in self.causes:
+            gone, kept = np.intersect1d(associations, list(held)), np.setdiff1d(associations, list(held))
+            shares = np.linalg.pinv(covariance[np.ix_(kept, kept)]) @ covariance[np.ix_(kept, gone)]
+            found += kept[(np.abs(shares) > NOTABLE_SHARE).any(axis=1)].tolist()
+        return sorted(found)
 
 
-def feature_groups(structure: Structure, links: LinkScales, covariance: np.ndarray) -> list[Group]:
-    """`covariance` is that of all the effects. A feature of sigma varies if log sigma does."""
-    count = len(structure.effects)
-    of_effects = np.abs(structure.link_loadings).sum(axis=1) > 0
-    loadings = np.asarray(links.loadings)
-    groups = []
-    for in_cause in structure.cause_features:
-        own = np.flatnonzero(in_cause * of_effects)
-        groups.append(Group(own, loadings[own] @ covariance[:count, :count] @ loadings[own].T))
-    for _, marker, _, span in structure.links:
-        for feature in span.start + np.flatnonzero(~of_effects[span]):
-            log_sigma = count + structure.variable.index(marker)
-            groups.append(Group(np.array([feature]), covariance[None, None, log_sigma, log_sigma]))
-    return groups
-
-
-def without_variance(groups: list[Group]) -> list[int]:
-    """The associations whose features do not vary, given those before them."""
-    found = []
-    for associations, covariance in groups:
-        rest = covariance
-        for index, association in enumerate(associations.tolist()):
-            if rest[index, index] > NO_VARIANCE * covariance[index, index]:
-                rest = rest - np.outer(rest[index], rest[index]) / rest[index, index]
-            else:
-                found.append(association)
-    return found
-
-
-def runaway(groups: list[Group], alpha: np.ndarray) -> list[int]:
-    """The largest association that is running off to infinity, if any is."""
-    suspects = []
-    for associations, covariance in groups:
-        own_variances = 1 / np.linalg.inv(covariance + RIDGE * np.eye(len(covariance))).diagonal()
-        is_suspect = (np.abs(alpha[associations]) > RUNAWAY_SIZE) & (own_variances < RUNAWAY_SD**2)
-        suspects += associations[is_suspect].tolist()
-    return [max(suspects, key=lambda association: abs(alpha[association]))] if suspects else []
-
-
-def with_stand_ins(groups: list[Group], lost: Collection[int]) -> list[int]:
-    """The lost associations, and those that take up their share."""
-    found = []
-    for associations, covariance in groups:
-        gone = np.isin(associations, list(lost))
-        if gone.any():
-            shares = np.linalg.pinv(covariance[~gone][:, ~gone]) @ covariance[~gone][:, gone]
-            gone[~gone] = (np.abs(shares) > NOTABLE_SHARE).any(axis=1)
-        found += associations[gone].tolist()
-    return sorted(found)
+def _own_variances(covariance: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Each feature's variance given the others."""
+    own = covariance[..., features[:, None], features] + RIDGE * np.eye(len(features))
+    return 1 / np.diagonal(np.linalg.inv(own), axis1=-2, axis2=-1)

@@ -11,7 +11,7 @@ _SPENT = 1e-11  # a term with this sum of squares left, for each visit, is spann
 
 
 class Measurements(NamedTuple):
-    """Equation 7, for one marker. A subject with too few visits has rows of zeros and a negative `df`."""
+    """Equation 8, for one marker. A subject with too few visits has rows of zeros and a negative `df`."""
 
     observed: Annotated[Array, "effects subjects"]  # Q'y
     design: Annotated[Array, "terms effects subjects"]  # Q'X
@@ -21,9 +21,14 @@ class Measurements(NamedTuple):
 
 
 def reduce_visits(
-    marker: np.ndarray, design: np.ndarray, random: Sequence[int], subject: np.ndarray, subjects: int
+    marker: np.ndarray,
+    design: np.ndarray,
+    terms: int,
+    random: Sequence[int],
+    subject: np.ndarray,
+    subjects: int,
 ) -> Measurements:
-    """`design` has a row for each term, the intercept first, and `random` picks Z's among them."""
+    """The design's first `terms` rows are X, the intercept first, and `random` picks Z among all its rows."""
     products = _cross_products([marker, *design], subject, subjects)
     visits = products[1, 1]
     columns = [1 + term for term in random]
@@ -36,9 +41,9 @@ def reduce_visits(
     rotated = np.array(rows)
     return Measurements(
         observed=rotated[:, 0],
-        design=rotated[:, 1:].swapaxes(0, 1),
+        design=rotated[:, 1 : 1 + terms].swapaxes(0, 1),
         loadings=rotated[:, columns],
-        within=products,
+        within=products[: 1 + terms, : 1 + terms],
         df=visits - len(rows),
     )
 

@@ -7,17 +7,25 @@ import numpy as np
 from simstudy.contract import Estimate, FitError
 from simstudy.inference import nuts
 from simstudy.inference.compiled import call
+from simstudy.inference.likelihood import Rule
 from simstudy.inference.settings import Sampling
-from simstudy.inference.wald import delta_method
-from simstudy.joint.likelihood.blocks import from_blocks
+from simstudy.inference.wald import with_ses
+from simstudy.joint.likelihood.blocks import GROUP, from_blocks, in_quarters
 from simstudy.joint.likelihood.quadrature import node_tables
-from simstudy.joint.maximum import Solution
 from simstudy.joint.parameters import Parameter
-from simstudy.joint.priors import Arguments, Bayesian, Priors
+from simstudy.joint.priors import Arguments, Bayesian, Priors, plausible_limits
+from simstudy.joint.search import Solution
 from simstudy.joint.summary import Summary
 from simstudy.joint.units import to_theta
 
 MAX_QUADRATURE_ERROR = 0.05  # in SEs: about the Monte Carlo error of a posterior mean
+# A gradient's cost counts the nodes of a log cumulative hazard, for all subjects.
+SCORE_COST = 12  # what else a node of the scores takes
+AFFORDABLE_COST = 100_000  # about that of 1500 subjects under the coarsest rule
+AFFORDABLE_RULES = 5
+# Gradients for each draw, over all attempts. A healthy fit takes about 10.
+MOST_STEPS = 120
+LEAST_STEPS = 40
 EFFECT_DRAWS = 64  # each subject's effects are integrated exactly given a draw, so a few draws suffice
 # A start keeps one SE from a boundary, and at least these shares of its own variance and of the largest.
 OWN_MARGIN = 1e-3
@@ -38,21 +46,23 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
     structure = problem.structure
     correlated = structure.all_effects if structure.model.correlated else structure.effects
     model = Bayesian(structure.anonymous, problem.kernel, len(correlated))
-    values, jacobian = delta_method(problem.values, maximum.theta)
-    se = np.sqrt(np.abs((jacobian @ maximum.covariance * jacobian).sum(axis=1)))
-    priors = _chosen(model.diffuse_priors(values, se), settings)
+    values, se = with_ses(problem.values, maximum.theta, maximum.covariance)
+    priors = _chosen(model.diffuse_priors(values, se, plausible_limits(solution)), settings)
     start = _interior(model, values, se, priors)
 
     inverse_units = problem.units.inverse()
-    theta = call(to_theta, (structure.anonymous,), inverse_units, start)
-    rule = next(rule for rule, error in maximum.errors.items() if error < MAX_QUADRATURE_ERROR)
+    theta = np.asarray(call(to_theta, (structure.anonymous,), inverse_units, start))
+    rule, steps = _rule_and_steps(solution)
     nodes = problem.evaluate(rule, 2, theta, maximum.evaluation.by_subject.nodes).by_subject.nodes
     here = problem.evaluate(rule, 2, theta, nodes)
     nodes = here.by_subject.nodes
     arguments = Arguments(priors, inverse_units, node_tables(rule), problem.data, nodes)
+    if problem.subjects <= problem.data.blocks.weight.shape[1]:  # a small cohort would pay for much padding
+        blocks, own_nodes = in_quarters((problem.data.blocks, nodes))
+        arguments = arguments._replace(data=problem.data._replace(blocks=blocks), nodes=own_nodes)
     information = -np.asarray(here.totals.hessian)
     chains, ess, diagnostics, faults = nuts.sample(
-        model, arguments, model.sites(start), information, problem.reported, settings, rng
+        model, arguments, model.sites(start), information, problem.reported, settings, steps, rng
     )
     if faults:
         raise FitError(f"NUTS did not converge: {', and '.join(faults)}", diagnostics=diagnostics)
@@ -74,10 +84,33 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
     )
 
 
+def _rule_and_steps(solution: Solution) -> tuple[Rule, int]:
+    """The rule, and how many gradients a fit may spend on each draw.
+
+    A small cohort's posterior reaches far from the maximum, where a coarse rule's gradient is not that of its
+    value and NUTS crawls. But it can afford a finer rule than the maximum needs.
+    """
+    problem, maximum = solution
+    size = problem.data.blocks.weight.shape[1] // GROUP
+
+    def cost(rule: Rule) -> float:
+        scores, causes = len(problem.structure.variable), len(problem.causes)
+        return -(-problem.subjects // size) * size * rule.scores**scores * (SCORE_COST + rule.hazards**causes)
+
+    needed = next(rule for rule, error in maximum.errors.items() if error < MAX_QUADRATURE_ERROR)
+    affordable = [rule for rule in problem.rules[:AFFORDABLE_RULES] if cost(rule) <= AFFORDABLE_COST]
+    rule = max([needed, *affordable])
+    return rule, max(LEAST_STEPS, min(MOST_STEPS, round(MOST_STEPS * AFFORDABLE_COST / cost(rule))))
+
+
 def _chosen(defaults: Priors, settings: Sampling) -> Priors:
-    given = settings.priors.get("coefficient_sd"), settings.priors.get("sd_upper")
-    pairs = zip(defaults, given, strict=True)
-    return Priors(*(wide if own is None else np.full_like(wide, own) for wide, own in pairs))
+    priors, sd, upper = defaults, settings.priors.get("coefficient_sd"), settings.priors.get("sd_upper")
+    if sd is not None:
+        unlimited = np.full_like(priors.association_limits, np.inf)
+        priors = priors._replace(
+            coefficient_sd=np.full_like(priors.coefficient_sd, sd), association_limits=unlimited
+        )
+    return priors if upper is None else priors._replace(scale_upper=np.full_like(priors.scale_upper, upper))
 
 
 def _interior(model: Bayesian, values: np.ndarray, se: np.ndarray, priors: Priors) -> np.ndarray:

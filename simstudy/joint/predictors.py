@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from simstudy.inference.arrays import Array, Theta, library
-from simstudy.joint.likelihood.gaussian import dot
+from simstudy.joint.gaussian import dot
 from simstudy.joint.parameters import Role
 from simstudy.joint.prepared import Prepared
 from simstudy.joint.structure import Structure
@@ -79,7 +79,7 @@ def log_sigma_locations(
 def associations(
     structure: Structure, theta: Theta, scales: LinkScales
 ) -> Annotated[Array, "causes effects"]:
-    """The matrix A of equation 8."""
+    """The matrix A of equation 9."""
     return (structure.cause_features * theta[structure.at.alpha]) @ scales.loadings
 
 

@@ -10,12 +10,19 @@ from simstudy.contract import FitError
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design, visit_design
 from simstudy.data.outcome import Outcome
-from simstudy.joint.cox import outcome_of
+from simstudy.joint.baselines import Knots
+from simstudy.joint.cox import hazard_design, outcome_of
 from simstudy.joint.measurements import Measurements, reduce_visits
-from simstudy.joint.moments import Rough, rough_fit
+from simstudy.joint.moments import Rough, effects_covariance, rough_fit
 from simstudy.joint.parameters import INTERCEPT
 from simstudy.joint.specification import Cause, JointModel, Marker
-from simstudy.joint.standardised import Standardised, baseline_design, mean_design, standardise
+from simstudy.joint.standardised import (
+    Standardised,
+    baseline_design,
+    mean_design,
+    standardise,
+    standardised_design,
+)
 from simstudy.joint.structure import Structure, Terms, structure_of
 
 NO_ERROR = 1e-10  # a variance within subjects, beside the marker's whole variance
@@ -34,6 +41,15 @@ class PreparedMarker(NamedTuple):
     standardised_scale: Standardised
     measurements: Measurements
     rough: Rough
+    rough_covariance: np.ndarray  # of its effects
+    unvarying: int  # the subjects whose readings the effects fit exactly
+    resolution: float  # if the marker is taken to be rounded
+
+    @property
+    def least_se(self) -> float:
+        """That of log sigma's variance, were it zero. The delta method understates it there."""
+        df = np.maximum(self.measurements.df, 0)
+        return float(2 * df @ (df + 2)) ** -0.5
 
     @property
     def constant(self) -> float:
@@ -48,7 +64,7 @@ class PreparedCause(NamedTuple):
     outcome: Outcome
     hazard: Design
     standardised_hazard: Standardised
-    knots: np.ndarray
+    knots: Knots
 
     @property
     def constant(self) -> float:
@@ -77,8 +93,10 @@ def prepare_cause(cohort: Cohort, cause: Cause, entry: float) -> PreparedCause:
         _, time, event = outcome_of(cohort, cause)
         unit = 2.0 ** round(np.log2(time).mean())  # scaling by a power of two is exact
         outcome = Outcome(entry / unit, time / unit, event)
-        hazard = baseline_design(cohort, cause.hazard, "hazard")
-        return PreparedCause(unit, outcome, hazard, standardise(hazard.matrix), cause.baseline.knots(outcome))
+        hazard = hazard_design(cohort, cause)
+        return PreparedCause(
+            unit, outcome, hazard, standardised_design(cohort, hazard), cause.baseline.knots(outcome)
+        )
 
     return cohort.shared(("cause", cause.outcome, cause.code, cause.hazard, cause.baseline, entry), compute)
 
@@ -92,12 +110,24 @@ def _marker(cohort: Cohort, marker: Marker) -> PreparedMarker:
     centre, sd = values.mean(), values.std()
 
     mean = mean_design(measured, marker.mean, marker.random)
-    random_terms = visit_design(measured, marker.random).names if marker.random else (INTERCEPT,)
-    random = [mean.names.index(term) for term in random_terms]
     matrix, to_user = standardise(mean.matrix)
+    random_terms: tuple[str, ...] = (INTERCEPT,)
+    effects_to_user, random = np.ones((1, 1)), [0]
+    if marker.random:
+        random_terms, own, *_ = visit_design(measured, marker.random)
+        own, effects_to_user = standardise(own)
+        names = [*mean.names, *(term for term in random_terms if term not in mean.names)]
+        matrix = np.vstack([matrix, own[[term not in mean.names for term in random_terms]]])
+        random = [names.index(term) for term in random_terms]
+    standardised = (values - centre) / sd
     measurements = reduce_visits(
-        (values - centre) / sd, matrix, random, measured.visit_subject, cohort.n_subjects
+        standardised, matrix, len(mean.names), random, measured.visit_subject, cohort.n_subjects
     )
+    is_unvarying = (measurements.df > 0) & (measurements.within[0, 0] < NO_ERROR)
+    resolution = 0.0
+    if marker.rounded:  # equation 25
+        resolution = float(np.median(np.diff(np.unique(values))))
+        np.asarray(measurements.within)[0, 0] += is_unvarying * measurements.df * (resolution / sd) ** 2 / 12
     if measurements.df.max() < 1:
         needed = {1: "two measurements", 2: "three measurements, which a slope needs"}
         wanted = needed.get(len(random), f"{len(random) + 1} measurements")
@@ -113,9 +143,12 @@ def _marker(cohort: Cohort, marker: Marker) -> PreparedMarker:
         mean,
         random_terms,
         beta_to_user=sd * to_user,
-        effects_to_user=sd * to_user.take(random, axis=0).take(random, axis=1),
+        effects_to_user=sd * effects_to_user,
         scale=scale,
-        standardised_scale=standardise(scale.matrix),
+        standardised_scale=standardised_design(cohort, scale),
         measurements=measurements,
         rough=rough,
+        rough_covariance=effects_covariance([rough]),
+        unvarying=int(is_unvarying.sum()),
+        resolution=resolution,
     )

@@ -15,6 +15,7 @@ from simstudy.inference.likelihood import Nodes
 from simstudy.joint.likelihood.blocks import Data, Kernel, over_blocks
 from simstudy.joint.likelihood.quadrature import NodeTables
 from simstudy.joint.parameters import Role
+from simstudy.joint.search import Solution, features_of
 from simstudy.joint.structure import Structure
 from simstudy.joint.units import Units, to_theta
 
@@ -24,11 +25,18 @@ SHARE_OF_ESTIMATE = 0.75
 WIDTH_IN_SES = 30.0
 # A uniform prior ends at this multiple of the estimate plus as many SEs.
 ROOM_ABOVE = 3.0
+# With few events the likelihood has a plateau at vast associations, which a flat prior lets take over. So the
+# prior falls off past the larger of a log hazard ratio for one SD, and the estimate plus some SEs.
+PLAUSIBLE_PER_SD = 2.0
+PLAUSIBLE_SES = 3.0
+FALL = 1 / 6  # the SD of that fall, as a share of the limit
 
 
 class Priors(NamedTuple):
     coefficient_sd: Array
     scale_upper: Array
+    #: For each standardised association, where its prior starts to fall steeply. Infinite for nowhere.
+    association_limits: Array
 
 
 class Arguments(NamedTuple):
@@ -74,7 +82,10 @@ class Bayesian:
         lower = np.tril_indices(len(sds))
         places = np.concatenate([self.coefficients, self.positives, self.structure.pair_places[lower]])
         values = jnp.concatenate([coefficients, positives, (root @ root.T)[lower]])[np.argsort(places)]
-        return numpyro.deterministic("theta", to_theta(self.structure, arguments.inverse_units, values))
+        theta = to_theta(self.structure, arguments.inverse_units, values)
+        excess = jnp.maximum(jnp.abs(theta[self.structure.at.alpha]) / priors.association_limits - 1, 0)
+        numpyro.factor("plausible", -jnp.sum((excess / FALL) ** 2) / 2)
+        return numpyro.deterministic("theta", theta)
 
     def scales(self, values: np.ndarray) -> np.ndarray:
         return np.append(values[self.positives], np.sqrt(values[self.structure.pair_places.diagonal()]))
@@ -88,14 +99,25 @@ class Bayesian:
             sites["correlation"] = root / np.linalg.norm(root, axis=1, keepdims=True)
         return sites
 
-    def diffuse_priors(self, values: np.ndarray, se: np.ndarray) -> Priors:
+    def diffuse_priors(self, values: np.ndarray, se: np.ndarray, association_limits: np.ndarray) -> Priors:
         """The paper's priors, each widened if the data's units would make it informative.
 
         On blood pressure in mmHg nothing is widened.
         """
         sd = np.maximum(SHARE_OF_ESTIMATE * np.abs(values), WIDTH_IN_SES * se)[self.coefficients]
         upper = ROOM_ABOVE * self.scales(values + ROOM_ABOVE * se)
-        return Priors(np.maximum(sd, PAPER_SCALE), np.maximum(upper, PAPER_SCALE))
+        return Priors(np.maximum(sd, PAPER_SCALE), np.maximum(upper, PAPER_SCALE), association_limits)
+
+
+def plausible_limits(solution: Solution) -> np.ndarray:
+    problem, maximum = solution
+    if not problem.causes:
+        return np.zeros(0)
+    alpha = problem.structure.at.alpha
+    sds = np.sqrt(features_of(problem).covariance(maximum.theta).diagonal())
+    reach = np.abs(maximum.theta[alpha]) + PLAUSIBLE_SES * np.sqrt(maximum.covariance.diagonal()[alpha])
+    with np.errstate(divide="ignore"):
+        return np.maximum(PLAUSIBLE_PER_SD / sds, reach)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -21,12 +21,12 @@ from simstudy.joint.units import Units, as_reported, to_values, units_of
 
 #: Ever finer rules, where some sigma differs between subjects.
 RULES = [
-    Rule(*sizes)
-    for sizes in zip((5, 8, 12, 18, 30, 50, 90, 160, 256), (2, 3, 4, 6, 9, 13, 19, 27, 40), strict=True)
+    *(Rule(5, 2), Rule(8, 3), Rule(12, 4), Rule(18, 6), Rule(30, 9), Rule(50, 13), Rule(90, 19)),
+    *(Rule(160, 27), Rule(256, 40), Rule(400, 50), Rule(640, 64), Rule(1024, 80)),
 ]
 #: And where none does. A lone hazard skips the first two, since its nodes cost next to nothing.
-HAZARD_RULES = [Rule(1, size) for size in (2, 3, 5, 8, 13, 21, 34, 55, 90)]
-MAX_POINTS = 16_000  # in a subject's whole integral
+HAZARD_RULES = [Rule(1, size) for size in (2, 3, 5, 8, 13, 21, 34, 55, 90, 144, 233)]
+MAX_POINTS = 100_000  # in a subject's whole integral
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,6 @@ class Problem:
         return [rule for rule in rules if rule.scores**scores * rule.hazards**causes <= MAX_POINTS]
 
     @property
-    def covariance(self) -> slice:
-        return self.structure.at.covariance
-
-    @property
-    def signless(self) -> np.ndarray:
-        return self.structure.pair_places.diagonal()[len(self.structure.effects) :]
-
-    @property
     def probed(self) -> np.ndarray:
         return self.structure.probed
 
@@ -79,6 +71,13 @@ class Problem:
             call, blocks.over_blocks, (self.kernel, order), node_tables(rule), theta, cost=rule
         )
         return blocks.over_groups(one_group, self.data, nodes)
+
+    @property
+    def least_ses(self) -> list[float]:
+        """Of each effect's variance."""
+        return [0.0] * len(self.structure.effects) + [
+            self.prepared.markers[n].least_se for n in self.structure.variable
+        ]
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         return to_values(self.structure, self.units, theta)

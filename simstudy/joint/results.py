@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -12,8 +12,9 @@ from simstudy.contract import Estimate, Fit
 from simstudy.joint.parameters import HAZARD_RATIO_ROLES, Notation, Parameter, ProportionalHazards, Rename
 from simstudy.joint.summary import Summary
 
-if TYPE_CHECKING:  # it loads JAX
+if TYPE_CHECKING:  # these load JAX
     from simstudy.joint.fitted import FittedModel
+    from simstudy.joint.search import Identification
 
 #: Each has a value for each subject.
 Columns = Mapping[Parameter, np.ndarray]
@@ -52,7 +53,7 @@ class SurvivalFit(Fit):
         fit.diagnostics = dict(fitted.diagnostics)
         fit.warnings = list(fitted.warnings)
         fit.models = [fitted]
-        return fit.without(fitted.unidentified)
+        return fit.judged(fitted.identification)
 
     def joined(self, other: SurvivalFit) -> SurvivalFit:
         """Both fits' results. Their log-likelihoods add up, and the diagnostics are this one's."""
@@ -68,14 +69,21 @@ class SurvivalFit(Fit):
             models=[*self.models, *other.models],
         )
 
-    def without(self, unidentified: Iterable[Parameter]) -> SurvivalFit:
-        """Leave out associations that the data cannot tell, each with a warning."""
-        lost = {self.notation.name(association): association.quantity for association in unidentified}
-        if not lost:
+    def judged(self, identification: Identification) -> SurvivalFit:
+        """Leave out the associations that the data cannot tell. Warn of those, and of the faint ones."""
+        if not any(identification):
             return self
+        lost, faint = ({self.notation.name(each): each.quantity for each in own} for own in identification)
         warnings = [
-            f"{name} cannot be estimated, as subjects' {quantity} shows no variation of its own"
-            for name, quantity in lost.items()
+            *(
+                f"{name} cannot be estimated: it is not identified, as subjects' {x} has too little variation"
+                for name, x in lost.items()
+            ),
+            *(
+                f"{name} is barely identified, as subjects' {x} may have no variation of its own"
+                for name, x in faint.items()
+                if name not in lost
+            ),
         ]
         estimates = {name: each for name, each in self.estimates.items() if name not in lost}
         return replace(self, estimates=estimates, warnings=[*self.warnings, *warnings])

@@ -2,19 +2,22 @@
 
 from dataclasses import dataclass
 
-from simstudy.joint.baselines import Baseline, Piecewise
+from simstudy.joint.baselines import Baseline
 from simstudy.joint.links import Link
 from simstudy.joint.parameters import Notation, ProportionalHazards
+from simstudy.joint.spline import Spline
 
 
 @dataclass(frozen=True)
 class Marker:
     name: str
     mean: str = ""
-    #: The random effects besides the intercept. Their terms join the mean if it lacks them.
+    #: The random effects besides the intercept. Their terms join the mean unless it spans them.
     random: str = ""
     #: The formula for log sigma, which then has a random effect too. None gives all subjects one sigma.
     scale: str | None = None
+    #: Whether a subject's equal readings are taken to lie anywhere within the recording's resolution.
+    rounded: bool = False
 
     @property
     def is_variable(self) -> bool:
@@ -27,7 +30,7 @@ class Cause:
 
     name: str = ""
     hazard: str = ""
-    baseline: Baseline = Piecewise()
+    baseline: Baseline = Spline()
     links: tuple[Link, ...] = ()
     #: Whose outcome this is, in a cohort where each marker has its own.
     outcome: str = ""

@@ -9,6 +9,8 @@ from simstudy.contract import FitError, InputError
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design, check_terms, subject_design, visit_design
 
+SPANNED = 1e-9  # the share of a term's variance that others leave
+
 
 class Standardised(NamedTuple):
     """A design with every term but the intercept centred and scaled, so that a fit ignores its units."""
@@ -28,20 +30,35 @@ def standardise(design: np.ndarray) -> Standardised:
 
 
 def mean_design(cohort: Cohort, mean: str, random: str) -> Design:
-    """The terms of the mean, which gains those of the random effects if it lacks any."""
+    """The terms of the mean, which gains those of the random effects unless it spans them."""
 
     def build() -> Design:
         design = visit_design(cohort, mean)
-        if random and not set(visit_design(cohort, random).names) <= set(design.names):
+        if random and not _spans(design, visit_design(cohort, random)):
             return visit_design(cohort, f"{random} + {mean}" if mean.strip() else random)
         return design
 
     return _checked(cohort, "mean", (mean, random), build)
 
 
+def _spans(design: Design, other: Design) -> bool:
+    if set(other.names) <= set(design.names):
+        return True
+    centred, wanted = (own.matrix[1:] - own.matrix[1:].mean(axis=1, keepdims=True) for own in (design, other))
+    norms = np.linalg.norm(centred, axis=1, keepdims=True)
+    basis = centred / np.where(norms > 0, norms, 1)
+    rest = wanted - np.linalg.lstsq(basis.T, wanted.T)[0].T @ basis
+    return bool(((rest**2).sum(axis=1) < SPANNED * (wanted**2).sum(axis=1)).all())
+
+
 def baseline_design(cohort: Cohort, formula: str, setting: str) -> Design:
     """The terms of the formula that the `scale` or `hazard` setting gives."""
     return _checked(cohort, setting, (formula,), lambda: subject_design(cohort, formula))
+
+
+def standardised_design(cohort: Cohort, design: Design) -> Standardised:
+    """For one of `baseline_design`'s."""
+    return cohort.shared(("standardised", design.formula), lambda: standardise(design.matrix))
 
 
 def _checked(cohort: Cohort, setting: str, formulas: tuple[str, ...], build: Callable[[], Design]) -> Design:

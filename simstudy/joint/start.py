@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.inference.likelihood import Nodes
-from simstudy.joint.likelihood.gaussian import condition
+from simstudy.joint.gaussian import condition
 from simstudy.joint.likelihood.nodes import first_guess
 from simstudy.joint.moments import effects_covariance, rough_scale
 from simstudy.joint.parameters import Role
@@ -29,7 +29,9 @@ def moment_start(prepared: Prepared) -> Start:
     theta[structure.at.beta] = np.concatenate([marker.rough.beta for marker in markers])
     shared = [marker for number, marker in enumerate(markers) if number not in structure.variable]
     theta[structure.places(Role.ERROR_SD)] = [np.log(marker.rough.variance) / 2 for marker in shared]
-    covariance = effects_covariance([marker.rough for marker in markers])
+    covariance = markers[0].rough_covariance
+    if len(markers) > 1:
+        covariance = effects_covariance([marker.rough for marker in markers])
 
     nodes = []
     loadings = np.zeros((count, len(structure.variable)))
@@ -63,6 +65,6 @@ def rough_effects(marker: PreparedMarker) -> np.ndarray:
     data, rough = marker.measurements, marker.rough
     count = len(marker.random_terms)
     residuals = data.observed - rough.beta @ data.design.swapaxes(0, 1)
-    prior = effects_covariance([rough])[:, :, None]
+    prior = marker.rough_covariance[:, :, None]
     noise = np.full((count, 1), rough.variance)
     return np.asarray(condition(np.zeros((count, 1)), prior, data.loadings, residuals, noise).mean)

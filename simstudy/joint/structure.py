@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate, pairwise
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from simstudy.joint.parameters import BASELINE_ROLES, SIGMA, AcceleratedTime, Ef
 from simstudy.joint.specification import Cause, JointModel, Marker
 
 Names = tuple[str, ...]
+Vectors = TypeVar("Vectors", bound=Array)
 
 
 class Terms(NamedTuple):
@@ -179,6 +180,27 @@ class Structure:
         covariance[..., : len(self.effects), : len(self.effects)] += self.given_scores(theta)
         return covariance
 
+    def with_covariance(self, theta: Vectors, covariance: Array) -> Vectors:
+        """Theta with this covariance of all the effects.
+
+        A Cholesky factorisation, stopped after the log sigmas, gives Lambda and T and leaves D.
+        """
+        xp, count = library(theta), len(self.effects)
+        entries, places = [], []
+        for score in range(count, len(self.all_effects)):
+            variance = covariance[..., score, score, None]
+            column = covariance[..., score] / xp.sqrt(xp.where(variance.real > 0, variance, 1))
+            covariance = covariance - column[..., None] * column[..., None, :]
+            used = np.r_[:count, score : len(self.all_effects)]
+            entries.append(column[..., used])
+            places += self.pair_places[score, used].tolist()
+        rows, columns = np.tril_indices(count)
+        entries.append(covariance[..., rows, columns])
+        places += self.pair_places[rows, columns].tolist()
+        sources = np.arange(len(self.parameters))
+        sources[places] = len(sources) + np.arange(len(places))
+        return xp.concatenate([theta, *entries], axis=-1)[..., sources]
+
     def by_marker(self, theta: Array, *roles: Role) -> Annotated[Array, "markers terms"]:
         return _padded(theta, [self.places(*roles, marker=marker.name) for marker in self.model.markers])
 
@@ -189,9 +211,10 @@ class Structure:
         return self.span(*BASELINE_ROLES, cause=cause.name)
 
     @cached_property
-    def effect_means(self) -> list[int]:
-        """For each of b, the place of the mean's coefficient of the same term."""
-        return [self.place[Parameter(Role.MEAN, marker, term=term)] for marker, term in self.effects]
+    def effect_means(self) -> Annotated[np.ndarray, "effects parameters"]:
+        """Picks each effect's coefficient in the mean. A spline may span a term and have none for it."""
+        means = [Parameter(Role.MEAN, marker, term=term) for marker, term in self.effects]
+        return np.array([[parameter == mean for parameter in self.parameters] for mean in means], float)
 
     @cached_property
     def cause_features(self) -> Annotated[np.ndarray, "causes associations"]:

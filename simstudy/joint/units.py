@@ -85,15 +85,7 @@ def to_theta(structure: Structure, inverse: Units, values: jax.Array) -> jax.Arr
     values += _through_means(structure, inverse, values)
     linear = slice(len(inverse.shift))
     theta = values.at[linear].set(inverse.matrix @ values[linear] + inverse.shift)
-
-    # A Cholesky factorisation, stopped after the log sigmas, gives Lambda and T and leaves D.
-    count = len(structure.effects)
-    for score in range(count, len(covariance)):
-        column = covariance[score] / jnp.sqrt(covariance[score, score])
-        covariance -= jnp.outer(column, column)
-        used = np.r_[:count, score : len(covariance)]
-        theta = theta.at[structure.pair_places[score, used]].set(column[used])
-    return theta.at[structure.at.covariance].set(covariance[np.tril_indices(count)])
+    return structure.with_covariance(theta, covariance)
 
 
 def as_reported(structure: Structure, values: np.ndarray) -> np.ndarray:
@@ -143,5 +135,5 @@ def _feature_means(structure: Structure) -> np.ndarray:
     means = np.zeros((len(structure.link_loadings), len(structure.parameters)))
     for link, _, _, span in structure.links:
         if link.includes_mean:
-            means[span, structure.effect_means] = structure.link_loadings[span]
+            means[span] = structure.link_loadings[span] @ structure.effect_means
     return means

@@ -30,14 +30,10 @@ def view_text(view: View) -> str:
             break
         blocks.append(to_terminal(table))
         room -= len(table.rows) + 6
-    failed = view.fits[view.fits["failed"]]
-    for name, fits in failed.groupby("estimator", observed=True):
-        words = (
-            view.label("estimator", name)
-            + (" failed once: " if len(fits) == 1 else f" failed {len(fits):,} times, most often: ")
-            + commonest_reason(fits)
-        )
-        blocks.append(words.plain)
+    for column, verb in (("failed", "failed"), ("omitted", "left out a parameter")):
+        for name, fits in view.fits[view.fits[column]].groupby("estimator", observed=True):
+            times = "once: " if len(fits) == 1 else f"{len(fits):,} times, most often: "
+            blocks.append((view.label("estimator", name) + f" {verb} {times}" + commonest_reason(fits)).plain)
     return "\n\n".join([*blocks, *view.passed_over()])
 
 

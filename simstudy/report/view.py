@@ -61,7 +61,7 @@ class View:
             for name, values in self.available.items()
         }
         self.used = self._rows = results.estimates
-        # A fit that only left out a parameter has not failed, unless that parameter is shown.
+        # A fit that left out a parameter is counted only where that parameter is shown.
         if (omitted := self._rows["status"] == "omitted").any():
             self.used = self._rows = self._rows[
                 ~omitted | self._rows["parameter"].isin(self.values["parameter"])
@@ -105,19 +105,24 @@ class View:
 
     @cached_property
     def fits(self) -> pd.DataFrame:
-        """One row for each fit of a chosen estimator in a chosen condition, and whether it `failed`."""
+        """One row for each fit of a chosen estimator in a chosen condition: whether it `failed`, and whether
+        it was usable but `omitted` a parameter that is shown."""
         estimates = self._rows
         fit = measures.group_index(estimates, [*self.keys, "estimator", "replicate"])
         failed = (estimates["status"] != "ok").to_numpy()
         failures_first = np.argsort(~failed, kind="stable")
         rows = np.sort(failures_first[~pd.Index(fit[failures_first]).duplicated()])
         columns = [*self.keys, "estimator", "replicate", "status", "message", "seconds"]
-        return self.select(estimates[columns].iloc[rows].assign(failed=failed[rows]))
+        fits = estimates[columns].iloc[rows]
+        omitted = (fits["status"] == "omitted").to_numpy()
+        return self.select(fits.assign(failed=failed[rows] & ~omitted, omitted=omitted))
 
     @cached_property
     def fit_counts(self) -> pd.DataFrame:
-        groups = self.fits.groupby([*self.keys, "estimator"], observed=True)["failed"]
-        return groups.agg(fits="size", failed="sum").reset_index()
+        groups = self.fits.groupby([*self.keys, "estimator"], observed=True)
+        return groups.agg(
+            fits=("failed", "size"), failed=("failed", "sum"), omitted=("omitted", "sum")
+        ).reset_index()
 
     @cached_property
     def varying(self) -> list[str]:
@@ -195,9 +200,12 @@ class View:
     def failure_note(self, where: Mapping[str, Sequence[str]] | None = None) -> Text:
         """How many fits failed, among these values of the keys and `estimator`."""
         counts = _among(self.fit_counts, where)
-        if not counts["failed"].any():
-            return text(f"Failed fits: 0 of {counts['fits'].sum():,}.")
-        return "Failed fits, left out of the measures: " + self._tally(counts, "failed", "fits")
+        note = text(f"Failed fits: 0 of {counts['fits'].sum():,}.")
+        if counts["failed"].any():
+            note = "Failed fits, left out of the measures: " + self._tally(counts, "failed", "fits")
+        if counts["omitted"].any():
+            note += " Usable fits that left out a parameter: " + self._tally(counts, "omitted", "fits")
+        return note
 
     def interval_note(self, where: Mapping[str, Sequence[str]] | None = None) -> Text:
         """How many usable estimates have no interval, for the parameters at which some have none."""

@@ -7,6 +7,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.interpolate import CubicSpline
 from scipy.special import logsumexp, softmax
 
 LOG_2PI = np.log(2 * np.pi)
@@ -144,6 +145,30 @@ class LocationScale(BruteForce):
         return value + event * (np.log(hazard)[:, None] + eta) - cumulative[:, None] * np.exp(eta)
 
 
+def spline_hazard(places, values):
+    spline = CubicSpline(places, values, bc_type="natural")
+
+    def at(time):
+        inside = np.clip(np.log(time), places[0], places[-1])
+        return np.exp(spline(inside) + (np.log(time) - inside) * spline(inside, 1))
+
+    return at
+
+
+class WithSpline(LocationScale):
+    """The log hazard is a natural spline in log time, through `log_hazard[k]` at these `places`."""
+
+    def __init__(self, *arguments, places, **settings):
+        super().__init__(*arguments, **settings)
+        self.places = places
+
+    def baseline(self, p, time):
+        hazard = spline_hazard(self.places, [p[f"log_hazard[{k}]"] for k in range(len(self.places))])
+        nodes, weights = np.polynomial.legendre.leggauss(60)
+        shares = (1 + nodes[:, None]) / 2
+        return hazard(time), 4 * time * (weights @ (hazard(time * shares**8) * shares**7))
+
+
 class Multimarker(BruteForce):
     """Correlated markers with one Weibull event each, or one for all."""
 
@@ -190,14 +215,20 @@ def parameters(fit):
     values = {name: each.estimate for name, each in fit.estimates.items() if each.estimate is not None}
     if cuts(fit) is None:
         return values
-    stated = fit.models[0].values()
-    log_hazards = [stated[each] for each in fit.models[0].model.causes[0].baseline.parameters()]
-    return values | {f"log_hazard[{k}]": log_hazards[k] for k in range(len(cuts(fit)) + 1)}
+    ends = np.append(cuts(fit), edges(fit)[-1])
+    cumulative = np.exp(fit.models[0].log_cumulative(fit.models[0].model.causes[0], ends))
+    hazards = np.diff(cumulative, prepend=0) / np.diff(edges(fit))
+    return values | {f"log_hazard[{k}]": np.log(hazard) for k, hazard in enumerate(hazards)}
+
+
+def edges(fit):
+    cause = fit.models[0].problem.causes[0]
+    return cause.unit * np.unique(cause.knots)
 
 
 def cuts(fit):
     """Those of a piecewise baseline, or None."""
-    return np.unique(fit.models[0].knots()[0])[1:-1] if "intervals" in fit.diagnostics else None
+    return edges(fit)[1:-1] if "intervals" in fit.diagnostics else None
 
 
 def derivatives(function, at, steps):

@@ -113,7 +113,6 @@ def test_latent_values_are_matched_by_id_or_by_row(cohort):
             cohort.by_subject(latent)
 
 
-@pytest.mark.xfail(strict=True, reason="true_values does not read `latent` with Cohort.by_subject yet")
 def test_true_values_takes_a_data_frame_in_any_order():
     sample = one_marker(n_subjects=300)
     frame = pd.DataFrame({"id": sample.data.subjects["id"], **sample.latent}).sample(frac=1, random_state=1)

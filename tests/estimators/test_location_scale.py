@@ -30,7 +30,7 @@ STRONG = {"truncate": True, "alpha_0": 0.08, "alpha_sigma": 0.25, "event_rate": 
 @pytest.mark.parametrize("name", ["variability", "variability_strong"])
 def test_jm2_matches_the_reference_fit(name):
     data, fits = reference(name)
-    fit, expected = joint_model(data), fits["jm2_maximum_likelihood"]
+    fit, expected = joint_model(data, intervals=15), fits["jm2_maximum_likelihood"]
     assert_matches(fit, {name: (x["estimate"], x["se"]) for name, x in expected["parameters"].items()})
     assert fit.log_likelihood == pytest.approx(expected["log_likelihood"], abs=0.05)
 
@@ -38,7 +38,7 @@ def test_jm2_matches_the_reference_fit(name):
 @pytest.mark.parametrize(("correlated", "settings"), [(True, STRONG), (False, {"truncate": True})])
 def test_the_joint_model_maximises_the_brute_force_likelihood(correlated, settings):
     data = one_marker(n_subjects=250, **settings).data
-    fit = joint_model(data, correlated=correlated)
+    fit = joint_model(data, correlated=correlated, intervals=15)
     at, events = parameters(fit), data.subjects.query("event == 1").event_time
     assert ("rho" in at) == correlated
     assert cuts(fit) == pytest.approx(np.quantile(events, np.arange(1, 15) / 15))
@@ -68,7 +68,7 @@ def test_the_mixed_model_is_a_cox_regression_on_brute_force_posterior_means(corr
 def test_subjects_with_no_measurement_or_one_are_kept_unless_a_minimum_is_set():
     data = one_marker(n_subjects=300, truncate=True).data
     data = changed(data, sbp=np.where(data.visit_subject < 20, np.nan, data.visit_columns["sbp"]))
-    fit = joint_model(data)
+    fit = joint_model(data, intervals=15)
     at = parameters(fit)
     assert fit.diagnostics["n_subjects"] == 300
     oracle = LocationScale(data, cuts=cuts(fit)).place(at, 7, 31)
@@ -82,7 +82,7 @@ def test_subjects_with_no_measurement_or_one_are_kept_unless_a_minimum_is_set():
 def test_tied_event_times_merge_intervals():
     data = one_marker(n_subjects=300, event_rate=0.5).data
     data = changed(data, event_time=4 * np.ceil(data.subject_columns["event_time"] / 4))
-    fit = joint_model(data)
+    fit = joint_model(data, intervals=15)
     at = parameters(fit)
     assert fit.diagnostics["intervals"] == len(cuts(fit)) + 1 <= 5
     assert fit.diagnostics["aic"] == pytest.approx(2 * len(at) - 2 * fit.log_likelihood)

@@ -40,8 +40,8 @@ def plain_posterior(data, draws):
 def test_nuts_agrees_with_the_plain_model_where_the_posterior_is_skewed():
     """Each side has thousands of effective draws, so a false alarm is rarer than 1 in 1000."""
     data = one_marker(n_subjects=100, truncate=True).data
-    plain, normal = plain_posterior(data, 20_000), joint_model(data).estimates
-    fit = joint_model(data, np.random.default_rng(1), inference={"name": "nuts", "draws": 5000})
+    plain, normal = plain_posterior(data, 20_000), joint_model(data, intervals=15).estimates
+    fit = joint_model(data, np.random.default_rng(1), intervals=15, inference={"name": "nuts", "draws": 5000})
     misses = []
     for name, draws in plain.items():
         ours, sd, limits = fit.estimates[name], draws.std(), np.quantile(draws, [0.025, 0.975])

@@ -35,7 +35,7 @@ def test_jm2_agrees_with_jags():
     """With 4000 draws, a false alarm is rarer than 1 in 10,000."""
     data, theirs = reference("variability")
     expected = theirs["jm2_jags_posterior"]["parameters"]
-    fits = [pairs(sampled(data, seed=seed)) for seed in range(4)]
+    fits = [pairs(sampled(data, seed=seed, model={"intervals": 15})) for seed in range(4)]
     for name, jags in expected.items():
         mean, sd = np.mean([fit[name] for fit in fits], axis=0)
         assert mean == pytest.approx(jags["mean"], abs=0.15 * jags["sd"]), name

@@ -1,5 +1,7 @@
 """A scenario from a fit: it follows the cohort, gives the fit back, and holds no subject's own data."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,8 +60,8 @@ def from_truth(cohort, truth, mean="", hazard="", cuts=(), hazards=()):
     values = {
         each: truth.get(model.notation.name(each), 0) for each in prepare(cohort, model).structure.reported
     }
-    values |= dict(zip(baseline.parameters(), np.log(hazards), strict=False))
-    dgp, notes = generator_settings(cohort, Stated(model, values, [np.array([0, *cuts, np.inf])]))
+    log_cumulative = partial(baseline.log_cumulative, np.log(hazards), np.array([0, *cuts, np.inf]))
+    dgp, notes = generator_settings(cohort, Stated(model, values, log_cumulative))
     return {"dgp": dgp}, notes
 
 
@@ -170,7 +172,7 @@ def test_visits_at_any_time_keep_their_counts():
 def test_no_number_in_the_scenario_is_a_subjects_own():
     sample = simulated(151, baseline="piecewise", gap_sd=[0.1, *[0.7] * 5], censoring_rate=0.2)
     time, event = sample.data.outcome()
-    cuts = np.sort(time[event == 1])[[10, 25]]
+    cuts = np.quantile(time[event == 1], [1 / 3, 2 / 3])
     scenario, _ = from_truth(sample.data, sample.truth, cuts=cuts, hazards=[1e-5, 4e-5, 2e-5], **FORMULAS)
     dgp = scenario["dgp"]
     shared = {

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from scipy.optimize import rosen, rosen_der, rosen_hess
 
 from simstudy import FitError
+from simstudy.inference.coordinates import Factored, Mapped
 from simstudy.inference.likelihood import BySubject, Evaluation, Rule, Totals
 from simstudy.inference.ml import NoMaximum, find_maximum
 from simstudy.inference.newton import Local, Stalled, maximise
 
 SUBJECTS = 400
 START = np.array([0.0, 1, 0, 1])
-FREE = np.ones(4, bool)
 
 
 @dataclass
@@ -33,8 +33,6 @@ class Normal:
 
     subjects = SUBJECTS
     rules = tuple(Rule(number, 1) for number in range(5))
-    covariance = slice(1, 4)
-    signless = np.zeros(0, int)
 
     def evaluate(self, rule, order, theta, nodes):
         self.calls.append((rule.scores, order))
@@ -53,13 +51,17 @@ class Normal:
         return Evaluation(totals, BySubject(None, np.zeros(0)))
 
 
+def search(likelihood, free=(True,) * 4):
+    return find_maximum(likelihood, Factored(START, np.array(free), slice(1, 4), np.zeros(0, int)), None)
+
+
 INTERIOR = np.array([[3.0, 1], [1, 4]])
 
 
 @given(st.floats(0.2, 9), st.floats(0.2, 9), st.floats(0, 3.1))
 def test_the_maximum_clips_the_samples_eigenvalues(first, second, angle):
     axes = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    maximum = find_maximum(Normal(axes * [first, second] @ axes.T), START, None, FREE)
+    maximum = search(Normal(axes * [first, second] @ axes.T))
     expected = axes * np.maximum([first - 1, second - 1], 0) @ axes.T
     assert maximum.theta == pytest.approx([3, *expected[np.tril_indices(2)]], abs=2e-3)
     if abs(min(first, second) - 1) > 0.01:
@@ -68,44 +70,60 @@ def test_the_maximum_clips_the_samples_eigenvalues(first, second, angle):
 
 def test_the_covariance_is_the_inverse_information_and_an_exact_rule_is_checked_once():
     likelihood = Normal(INTERIOR)
-    maximum = find_maximum(likelihood, START, None, FREE)
+    maximum = search(likelihood)
     assert SUBJECTS * maximum.covariance.diagonal() == pytest.approx([1, 18, 13, 32], rel=0.02)
     assert [call for call in likelihood.calls if call != (0, 2)] == [(1, 1)]
 
 
+@given(st.lists(st.floats(-2, 2), min_size=7, max_size=7))
+def test_numerical_and_written_out_coordinates_have_the_same_derivatives(numbers):
+    def theta(points):
+        mean, a, b, c = np.moveaxis(points, -1, 0)
+        return np.stack([mean, a * a, a * b, b * b + c * c], axis=-1)
+
+    free, point, gradient = np.array([False, True, True, True]), np.array(numbers[:3]), np.array(numbers[3:])
+    written, numerical = (
+        Factored(START, free, slice(1, 4), np.zeros(0, int)),
+        Mapped(theta, START, free, [1, 3], [1, 2, 3]),
+    )
+    assert numerical.theta(point) == pytest.approx(written.theta(point))
+    assert numerical.jacobian(point) == pytest.approx(written.jacobian(point))
+    assert numerical.bending(point, gradient) == pytest.approx(written.bending(point, gradient), abs=1e-6)
+
+
 def test_a_fixed_parameter_stays_and_has_no_variance():
-    maximum = find_maximum(Normal(INTERIOR), START, None, np.array([False, True, True, True]))
+    maximum = search(Normal(INTERIOR), free=[False, True, True, True])
     assert maximum.theta == pytest.approx([0, 2, 1, 3], abs=1e-3)
     assert not maximum.covariance[0].any()
 
 
 def test_the_rule_is_refined_until_a_finer_one_agrees():
-    maximum = find_maximum(Normal(INTERIOR, errors=(2, 0.5, 0.004, 0, 0)), START, None, FREE)
+    maximum = search(Normal(INTERIOR, errors=(2, 0.5, 0.004, 0, 0)))
     assert maximum.theta[0] == pytest.approx(3)
     assert list(maximum.errors.values()) == pytest.approx([1.5, 0.496, 0.004], abs=1e-3)
 
 
 def test_a_small_move_does_not_redo_the_climb():
     likelihood = Normal(INTERIOR, errors=(0.015, 0, 0, 0, 0), probed=np.array([0]))
-    assert find_maximum(likelihood, START, None, FREE).theta[0] == pytest.approx(3)
+    assert search(likelihood).theta[0] == pytest.approx(3)
     assert [call for call in likelihood.calls if call != (0, 2)] == [(1, 1), (2, 1)]
 
 
 @pytest.mark.parametrize("settings", [{"probed": np.array([0])}, {"errors": (0.008, 0, 0, 0, 0)}], ids=str)
 def test_an_se_that_the_coarse_rule_gets_wrong_is_mended(settings):
     """Either its probe shows that, or the rule erred enough elsewhere to be doubted."""
-    maximum = find_maximum(Normal(INTERIOR, stiffness=(1.3, 1.1, 1, 1, 1), **settings), START, None, FREE)
+    maximum = search(Normal(INTERIOR, stiffness=(1.3, 1.1, 1, 1, 1), **settings))
     assert maximum.covariance[0, 0] == pytest.approx(1 / SUBJECTS)
 
 
 def test_rules_that_never_agree_fail():
     with pytest.raises(NoMaximum, match="finest quadrature rules disagree"):
-        find_maximum(Normal(INTERIOR, errors=(1, -1, 1, -1, 1)), START, None, FREE)
+        search(Normal(INTERIOR, errors=(1, -1, 1, -1, 1)))
 
 
 def test_a_parameter_with_no_information_fails():
     with pytest.raises(NoMaximum, match="do not identify"):
-        find_maximum(Normal(INTERIOR, stiffness=(0,) * 5), START, None, FREE)
+        search(Normal(INTERIOR, stiffness=(0,) * 5))
 
 
 @given(st.lists(st.floats(-2, 2), min_size=2, max_size=2))

@@ -64,13 +64,14 @@ GENERATORS = {
     "dash": {"name": "dash", "n_subjects": 60},
 }
 FORMULAS = {"mean": "time + age", "scale": "male", "hazard": "age + male"}
-WITHOUT_SLOPES = ("true_values", "naive", "lmm1", "lmm2", "jm1", "jm2")
+PIECEWISE = {"intervals": 15}
+WITHOUT_SLOPES = {"true_values": {}, "naive": {}, "lmm1": {}, "lmm2": {}, "jm1": PIECEWISE, "jm2": PIECEWISE}
 #: By generator and label, each estimator's settings.
 ESTIMATORS = {
-    "table_1": {name: {} for name in WITHOUT_SLOPES},
-    "table_2": {name: {} for name in WITHOUT_SLOPES}
-    | {"landmark": {"name": "jm2", "separation": 7, "min_measurements": 2}},
-    "departures": {"jm2": {}, "vim": {"name": "naive", "measure": "vim"}},
+    "table_1": WITHOUT_SLOPES,
+    "table_2": WITHOUT_SLOPES
+    | {"landmark": PIECEWISE | {"name": "jm2", "separation": 7, "min_measurements": 2}},
+    "departures": {"jm2": PIECEWISE, "vim": {"name": "naive", "measure": "vim"}},
     "slopes": {
         "lmm3": FORMULAS,
         "lmm4": FORMULAS,

@@ -221,8 +221,10 @@ def test_mistaken_options_are_refused(study, options, message):
         make_report(study, **options)
 
 
-@pytest.mark.parametrize(("shown", "note"), [("p", "Failed fits: 0 of 100"), ("q", "a, 1 of 50")])
-def test_an_omitted_parameter_is_a_failure_only_where_it_is_shown(shown, note):
+@pytest.mark.parametrize(
+    ("shown", "note"), [("p", "Failed fits: 0 of 100"), ("q", "left out a parameter: a, 1 of 50")]
+)
+def test_an_omitted_parameter_is_counted_only_where_it_is_shown(shown, note):
     frame = stored(estimates(parameters=["p", "q"]))
     frame.loc[2, "status"] = "omitted"
     assert note in study_text(Results(frame, [], {"report": {"parameters": [shown]}}), measure(frame))

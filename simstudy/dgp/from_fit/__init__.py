@@ -1,12 +1,12 @@
 """A scenario whose generator has a fit's values and follows its cohort, from summaries alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from simstudy.contract import Fit, InputError, suggest
+from simstudy.contract import Fit, InputError, Settings, suggest
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables
 from simstudy.dgp.from_fit.covariates import covariate_settings, without_rare_levels
@@ -22,7 +22,7 @@ SOURCES = ("jm1", "jm2", "jm3", "jm4", "full")
 MIN_SUBJECTS = 4 * MIN_GROUP
 
 
-def check_source(name: str, settings: Mapping[str, Any]) -> None:
+def check_source(name: str, settings: Settings) -> None:
     """Refuse, before any fitting, an estimator whose fit would define no generator."""
     if name not in SOURCES:
         raise InputError(f"scenario_from needs a joint model, not {name}. {suggest(name, SOURCES)}")
@@ -39,9 +39,7 @@ def check_source(name: str, settings: Mapping[str, Any]) -> None:
         raise InputError(f"with reuse_event, {name} is no model of the data. Drop it for scenario_from.")
 
 
-def scenario_from_fit(
-    cohort: Cohort, name: str, settings: Mapping[str, Any], fit: Fit
-) -> tuple[dict[str, Any], list[str]]:
+def scenario_from_fit(cohort: Cohort, name: str, settings: Settings, fit: Fit) -> tuple[Settings, list[str]]:
     """The scenario, as plain Python, and notes on where it departs from the cohort.
 
     `name` is the built-in estimator that gave `fit` on `cohort`, with these `settings`.
@@ -49,7 +47,12 @@ def scenario_from_fit(
     check_source(name, settings)
     assert isinstance(fit, SurvivalFit)
     (fitted,) = fit.models
-    dgp, notes = generator_settings(cohort, Stated(fitted.model, fitted.values(), fitted.knots()))
+    stated = Stated(fitted.model, fitted.values(), partial(fitted.log_cumulative, fitted.model.causes[0]))
+    dgp, notes = generator_settings(cohort, stated)
+    notes += [
+        f"{fit.notation.name(each)} has no estimate, so it is set to 0."
+        for each in fitted.identification.lost
+    ]
     return {"dgp": dgp, "estimators": _estimators(name, settings, len(fitted.model.markers))}, notes
 
 
@@ -90,7 +93,7 @@ def _measured(cohort: Cohort, markers: Sequence[str], mean: str) -> Cohort:
     return Cohort.unchecked(cohort.subject_columns, visit_columns, cohort.visit_subject[seen], markers)
 
 
-def _estimators(name: str, settings: Mapping[str, Any], markers: int) -> dict[str, dict[str, Any]]:
+def _estimators(name: str, settings: Settings, markers: int) -> dict[str, Settings]:
     """The fitted model, and the simpler methods that one might use instead, with the same formulas."""
     if name == "full":
         joint = ("mean", "hazard", "baseline", "slopes")

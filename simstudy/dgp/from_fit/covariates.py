@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 from itertools import combinations
-from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import InputError
+from simstudy.contract import InputError, Settings
 from simstudy.data.cohort import Cohort
+from simstudy.data.designs import Column
 from simstudy.data.formulas import declared_factors, variables
 from simstudy.dgp.covariates import Covariates
 from simstudy.dgp.from_fit.summaries import MIN_GROUP, definite, group_means, rounded, smallest_group
@@ -23,8 +23,7 @@ _STEPS = 30
 #: A correlation that the generator misses by more than this is worth a note.
 _NOTABLE_GAP = 0.05
 
-Column: TypeAlias = np.ndarray | pd.Categorical
-Specs = dict[str, dict[str, Any]]
+Specs = dict[str, Settings]
 
 
 def without_rare_levels(cohort: Cohort, formulas: str, notes: list[str]) -> Cohort:
@@ -56,12 +55,12 @@ def without_rare_levels(cohort: Cohort, formulas: str, notes: list[str]) -> Coho
         )
 
 
-def covariate_settings(cohort: Cohort, formulas: str, notes: list[str]) -> dict[str, Any]:
+def covariate_settings(cohort: Cohort, formulas: str, notes: list[str]) -> Settings:
     specs: Specs = {}
     columns = {}
     for name in _names(formulas):
         specs[name], columns[name] = _describe(cohort, name, formulas)
-    settings: dict[str, Any] = {"covariates": specs or None}
+    settings: Settings = {"covariates": specs or None}
     if len(specs) > 1:
         settings["covariate_correlations"] = _calibrate(specs, _correlations(specs, columns), notes)
     return settings
@@ -90,7 +89,7 @@ def _is_discrete(name: str, column: Column, formulas: str) -> bool:
     return column.dtype.kind not in "fiu" or as_factor or len(np.unique(column)) <= _MAX_LEVELS
 
 
-def _describe(cohort: Cohort, name: str, formulas: str) -> tuple[dict[str, Any], np.ndarray]:
+def _describe(cohort: Cohort, name: str, formulas: str) -> tuple[Settings, np.ndarray]:
     """A covariate's law, and one value of it for each subject: at a random visit if it varies in time."""
     column, owner = _column(cohort, name)
     discrete = _is_discrete(name, column, formulas)
@@ -112,14 +111,14 @@ def _describe(cohort: Cohort, name: str, formulas: str) -> tuple[dict[str, Any],
     return spec | ({"trend": rounded(trend)} if trend else {}), at_subjects
 
 
-def _levels(column: Column) -> dict[str, Any]:
+def _levels(column: Column) -> Settings:
     counts = pd.Series(column).value_counts().sort_index()
     counts = counts[counts > 0]
     levels = counts.index.tolist() if column.dtype.kind in "fiub" else [str(level) for level in counts.index]
     return {"levels": levels, "shares": rounded(counts.to_numpy() / len(column), 4)}
 
 
-def _percentiles(values: np.ndarray) -> dict[str, Any]:
+def _percentiles(values: np.ndarray) -> Settings:
     percentiles, means = group_means(values)
     return {"percentiles": rounded(percentiles, 4), "values": rounded(means)}
 
@@ -133,7 +132,7 @@ def _within_slope(values: np.ndarray, time: np.ndarray, owner: np.ndarray) -> fl
     return float(centred @ values / (centred @ centred)) if centred.any() else 0.0
 
 
-def _features(spec: Mapping[str, Any], column: Column) -> np.ndarray:
+def _features(spec: Settings, column: Column) -> np.ndarray:
     """A covariate as numbers, a row for each of its scores: itself, or whether it is at each later level."""
     if "levels" not in spec:
         return np.array([column], dtype=float)
@@ -153,7 +152,7 @@ def _correlation_matrix(rows: np.ndarray) -> np.ndarray:
         return np.nan_to_num(np.corrcoef(rows))
 
 
-def _icc(spec: dict[str, Any], one: np.ndarray, other: np.ndarray) -> float:
+def _icc(spec: Settings, one: np.ndarray, other: np.ndarray) -> float:
     """The `icc` under which two visits of a subject correlate as `one` and `other` do."""
 
     def agreement(first: Column, second: Column) -> float:

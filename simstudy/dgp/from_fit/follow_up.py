@@ -1,9 +1,8 @@
 """The settings for censoring, visits and missing values that follow a cohort's."""
 
-from typing import Any
-
 import numpy as np
 
+from simstudy.contract import Settings
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import KaplanMeier, Outcome
 from simstudy.dgp.from_fit.summaries import (
@@ -20,7 +19,7 @@ from simstudy.dgp.visits import draw_gaps
 _PILOT_SIZE = 20_000
 
 
-def censoring_settings(time: np.ndarray, event: np.ndarray) -> dict[str, Any]:
+def censoring_settings(time: np.ndarray, event: np.ndarray) -> Settings:
     """The end of follow-up, and the Kaplan-Meier curve of censoring at a few times."""
     end = mean_of(np.sort(time)[-MIN_GROUP:], among=time)
     settings = {"follow_up": rounded(end)}
@@ -39,7 +38,7 @@ def censoring_settings(time: np.ndarray, event: np.ndarray) -> dict[str, Any]:
     return settings | {"censoring_curve": points}
 
 
-def visit_settings(cohort: Cohort, end: np.ndarray) -> dict[str, Any]:
+def visit_settings(cohort: Cohort, end: np.ndarray) -> Settings:
     """A schedule under which as many subjects reach each visit as in the cohort, at the same mean time."""
     subject, time = cohort.visit_subject, cohort.visit_columns["time"]
     truncate = bool((time <= end[subject]).all())
@@ -84,7 +83,7 @@ def _stretch(gaps: np.ndarray, previous: np.ndarray, limit: np.ndarray, time: fl
     return stretch
 
 
-def missing_settings(cohort: Cohort) -> dict[str, Any]:
+def missing_settings(cohort: Cohort) -> Settings:
     """For each marker, the share of subjects never measured, and the rate that gives the others' gaps."""
     visits = np.bincount(cohort.visit_subject, minlength=cohort.n_subjects)
     unmeasured, rates = [], []

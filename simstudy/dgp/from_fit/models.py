@@ -1,6 +1,6 @@
 """A fitted model's values as the settings of the generator of the same model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design, subject_design, visit_design
-from simstudy.dgp.events import Piecewise
+from simstudy.data.outcome import Outcome
 from simstudy.dgp.from_fit.summaries import MIN_GROUP, definite, mean_of, rounded
 from simstudy.joint import baselines
 from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Effect, Parameter, Role
@@ -27,7 +27,8 @@ class Stated(NamedTuple):
 
     model: JointModel
     values: Mapping[Parameter, float]
-    knots: Sequence[np.ndarray] = ()  # of each cause's baseline
+    #: Of a baseline that `values` do not describe.
+    log_cumulative: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 @dataclass
@@ -98,7 +99,7 @@ def location_scale_settings(source: Source) -> dict[str, object]:
     zeta = source.log_sigma(marker)
     gamma = source.hazard(cause, log_rate)
     for term in terms:  # a new reference level moves the level and slope, which are in the hazard
-        moved = beta[term] - source.value(Role.MEAN, marker.name, term=term)
+        moved = beta.get(term, 0) - source.value(Role.MEAN, marker.name, term=term)
         gamma[INTERCEPT] -= source.value(Role.ASSOCIATION, marker.name, term=term) * moved
 
     effects = [Effect(marker.name, term) for term in (*terms, SIGMA)]
@@ -127,22 +128,30 @@ def location_scale_settings(source: Source) -> dict[str, object]:
 
 def _baseline(source: Source, cause: Cause) -> tuple[float | None, dict[str, object]]:
     """The hazard's intercept if the model has none of its own, and the settings for its shape."""
-    if not isinstance(cause.baseline, baselines.Piecewise):
-        return None, {"baseline": "weibull", "shape": rounded(source.shape(cause))}
-    knots = source.stated.knots[0]
-    is_used = np.diff(knots) > 0
-    log_rates = np.array([source.stated.values[each] for each in cause.baseline.parameters()])[is_used]
-    relative = np.maximum(np.exp(log_rates - log_rates.max()), _SMALLEST_HAZARD)
-    fitted = Piecewise(knots[1:][is_used][:-1].tolist(), relative.tolist())
-    # A fitted cut may be one subject's event time. Move it to the mean of the nearest few, and keep the
-    # cumulative hazard there.
-    time, event = source.cohort.outcome(cause.outcome)
-    times = time[event == 1]
-    nearest = [times[np.argsort(np.abs(times - cut))[:MIN_GROUP]] for cut in fitted.starts[1:]]
-    cuts = np.unique(rounded([mean_of(group) for group in nearest]))
-    inner = np.diff(np.exp(fitted.log_cumulative(cuts)), prepend=0) / np.diff(cuts, prepend=0)
-    hazards = [*np.maximum(inner, _SMALLEST_HAZARD), fitted.hazards[-1]]
-    return log_rates.max(), {"baseline": "piecewise", "cuts": rounded(cuts), "hazards": rounded(hazards)}
+    if isinstance(cause.baseline, baselines.Weibull):
+        return None, {"baseline": "weibull", "shape": rounded(source.shape(cause) or 1)}
+    # Any other baseline is written as pieces with its cumulative hazard at their ends.
+    pieces = cause.baseline
+    if not isinstance(pieces, baselines.Piecewise):
+        pieces = baselines.Piecewise()
+        source.notes.append(
+            f"The smooth baseline hazard is written as up to {pieces.intervals} constant pieces."
+        )
+    outcome = Outcome.of(source.cohort, cause.outcome)
+    times = outcome.time[outcome.cause == 1]
+    # A cut may be one subject's event time, so it moves to the mean of the nearest few.
+    nearest = [
+        times[np.argsort(np.abs(times - cut))[:MIN_GROUP]] for cut in np.unique(pieces.knots(outcome))[1:-1]
+    ]
+    cuts = np.unique(rounded([mean_of(group, among=times) for group in nearest]))
+    cuts = cuts[cuts < outcome.time.max()]
+    ends = np.append(cuts, outcome.time.max())
+    assert source.stated.log_cumulative
+    log_cumulative = source.stated.log_cumulative(ends)
+    hazards = np.diff(np.exp(log_cumulative - log_cumulative[-1]), prepend=0) / np.diff(ends, prepend=0)
+    relative = np.maximum(hazards / hazards.max(), _SMALLEST_HAZARD)
+    settings = {"baseline": "piecewise", "cuts": rounded(cuts), "hazards": rounded(relative)}
+    return log_cumulative[-1] + np.log(hazards.max()), settings
 
 
 def multimarker_settings(source: Source) -> dict[str, object]:

@@ -1,8 +1,8 @@
 """Summaries that can be shared: each describes a group of subjects, never one."""
 
-from typing import Any
-
 import numpy as np
+
+from simstudy.contract import Setting
 
 #: The fewest subjects that a shared number or factor level may describe.
 MIN_GROUP = 5
@@ -86,7 +86,7 @@ def mean_and_sd(values: np.ndarray) -> tuple[float, float]:
     return float(masked.mean()), float(masked.std())
 
 
-def rounded(value: Any, digits: int = 6) -> Any:
+def rounded(value: Setting, digits: int = 6) -> Setting:
     """Numbers, and lists and mappings of them, as plain Python with this many significant digits."""
     if isinstance(value, dict):
         return {key: rounded(item, digits) for key, item in value.items()}

@@ -10,6 +10,7 @@ import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject, Theta
 from simstudy.inference.likelihood import Evaluation, Nodes, Order
+from simstudy.joint.baselines import Knots
 from simstudy.joint.likelihood.quadrature import NodeTables, Tree
 from simstudy.joint.predictors import LinkScales
 
@@ -42,7 +43,7 @@ class Block(NamedTuple):
 class Hazards(NamedTuple):
     """What the hazards need that is the same for all subjects."""
 
-    knots: tuple[Array, ...]  # of each cause's baseline
+    knots: tuple[Knots, ...]  # of each cause's baseline
     links: LinkScales
 
 
@@ -88,6 +89,11 @@ def to_blocks(data: Tree, subjects: int, size: int) -> Tree:
 def block_weights(subjects: int, size: int) -> np.ndarray:
     places = np.arange(-(-subjects // (GROUP * size)) * GROUP * size)
     return (places < subjects).reshape(-1, size).astype(float)
+
+
+def in_quarters(blocks: Tree) -> Tree:
+    """The first block of each array, as a group of smaller blocks."""
+    return jax.tree.map(lambda array: np.stack(np.split(array[0], GROUP, axis=-1)), blocks)
 
 
 def from_blocks(blocks: Array, subjects: int) -> np.ndarray:

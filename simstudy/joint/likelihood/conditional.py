@@ -1,7 +1,7 @@
 """Each subject's log-likelihood G given the scores z, and its derivatives in the mean.
 
 Given z, the rotated measurements and the log cumulative hazards are one Gaussian vector, here called the
-rows (equation 8). Its mean is m, and its covariance is `B K B' + diag(noise)`. K is the covariance of the
+rows (equation 9). Its mean is m, and its covariance is `B K B' + diag(noise)`. K is the covariance of the
 effects and the log cumulative hazards, which all subjects share. B applies a subject's loadings to the
 effects.
 """
@@ -17,9 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject, Theta
-from simstudy.joint.likelihood.blocks import Block, Hazards
-from simstudy.joint.likelihood.events import EventIntegral, integrate_events
-from simstudy.joint.likelihood.gaussian import (
+from simstudy.joint.baselines import Knots
+from simstudy.joint.gaussian import (
     Conditioned,
     applied,
     condition,
@@ -28,6 +27,8 @@ from simstudy.joint.likelihood.gaussian import (
     total,
     transposed,
 )
+from simstudy.joint.likelihood.blocks import Block, Hazards
+from simstudy.joint.likelihood.events import EventIntegral, integrate_events
 from simstudy.joint.likelihood.quadrature import NodeTable, once
 from simstudy.joint.measurements import within_squares
 from simstudy.joint.parameters import Role
@@ -40,11 +41,11 @@ class Predictors(NamedTuple):
 
     mean: Annotated[Array, "rows subjects"]
     noise: Annotated[Array, "effects subjects"]
-    events: PerSubject  # the last term of equation 8
+    events: PerSubject  # the last term of equation 9
 
 
 class Slopes(NamedTuple):
-    """G's derivatives in m: equation 16."""
+    """G's derivatives in m: equation 17."""
 
     first: Annotated[Array, "rows subjects"]  # g
     second: Annotated[Array, "rows rows subjects"]  # H
@@ -109,8 +110,8 @@ class Conditional:
             jnp.concatenate([mean, log_cumulative + log_risks]), noise, dot(events.event, log_ratio)
         )
 
-    def _baselines(self, theta: Theta, knots: Sequence[Array], time: Array) -> tuple[Array, Array]:
-        """Each cause's log H0 and log(h0 / H0). Neighbours of one kind go together, which compiles faster."""
+    def _baselines(self, theta: Theta, knots: Sequence[Knots], time: Array) -> tuple[Array, Array]:
+        """Each cause's log cumulative baseline and log ratio. Alike ones go together, to compile faster."""
         causes = self.structure.model.causes
         log_cumulatives, log_ratios = [], []
         for baseline, group in groupby(range(len(causes)), lambda number: causes[number].baseline):
@@ -118,7 +119,7 @@ class Conditional:
             first, last = (self.structure.baseline_span(causes[end]) for end in (numbers[0], numbers[-1]))
             together = slice(numbers[0], numbers[-1] + 1)
             values = theta[first.start : last.stop].reshape(len(numbers), -1)
-            arguments = values, jnp.stack(knots[together]), time[together]
+            arguments = values, jax.tree.map(lambda *each: jnp.stack(each), *knots[together]), time[together]
             log_cumulatives.append(jax.vmap(baseline.log_cumulative)(*arguments))
             log_ratios.append(jax.vmap(baseline.log_ratio)(*arguments))
         return jnp.concatenate(log_cumulatives), jnp.concatenate(log_ratios)

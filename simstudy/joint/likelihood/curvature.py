@@ -1,4 +1,4 @@
-"""G's derivatives in theta, from those in the mean m: equations 15, 17 and 18.
+"""G's derivatives in theta, from those in the mean m: equations 16, 18 and 19.
 
 They are written out, since automatic ones cost too much for the hundreds of entries in a large D. JAX
 differentiates only m, the noise and K, which are cheap.
@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject, Theta
+from simstudy.joint.gaussian import applied, dot, product, transposed
 from simstudy.joint.likelihood.conditional import Conditional, Within
-from simstudy.joint.likelihood.gaussian import applied, dot, product, transposed
 from simstudy.joint.likelihood.quadrature import once
 
 
@@ -43,7 +43,7 @@ class Derivatives:
         self.h_across = self._seen_by_k(self.h)
         self.h_k = self._seen_by_k(transposed(self.h_across))
 
-        # Equation 15: G's derivatives in the noise and in K.
+        # Equation 16: G's derivatives in the noise and in K.
         own_curvatures = jnp.stack([self.h[row, row] for row in range(self.count)])
         self.by_noise = (own_curvatures + self.g[: self.count] ** 2) / 2
         self.by_k = (self.h_k + self.g_k[:, None] * self.g_k) / 2
@@ -74,7 +74,7 @@ class Derivatives:
         return (product(self.d_mean[places], self.h) * self.d_mean[places]).sum(axis=1)
 
     def hessian(self, weight: PerSubject) -> Annotated[Array, "parameters parameters"]:
-        """Of the weighted sum of G: equation 18, term by term."""
+        """Of the weighted sum of G: equation 19, term by term."""
         shifts = self._shifts()
         hessian = _gram(product(shifts, self.h), shifts, weight)
         if self.given.causes:
@@ -83,7 +83,7 @@ class Derivatives:
         return hessian + jax.hessian(self._linear)(self.theta, weight)
 
     def _shifts(self) -> Annotated[Array, "parameters rows subjects"]:
-        """The s of equation 17: a change of the covariance acts in part as a shift of m."""
+        """The s of equation 18: a change of the covariance acts in part as a shift of m."""
         by_noise = jnp.pad(self.d_noise * self.g[: self.count], [(0, 0), (0, self.given.causes), (0, 0)])
         effects, hazards = jnp.split(self.d_k @ self.g_k, [self.count], axis=1)
         measurements = product(effects, transposed(self.given.block.markers.loadings))
@@ -95,7 +95,7 @@ class Derivatives:
         )
 
     def _widenings(self) -> Annotated[Array, "on_covariance causes*causes subjects"]:
-        """The W of equation 17: it acts also on the covariance of the log cumulative hazards."""
+        """The W of equation 18: it acts also on the covariance of the log cumulative hazards."""
         by_noise = product(self.d_noise, _outer_rows(self.p[: self.count]))
         p_k = self._seen_by_k(self.p)
         halfway = transposed(jnp.tensordot(self.d_k, p_k, 1))
@@ -124,7 +124,7 @@ class Derivatives:
         return jnp.block([[noise_noise, noise_k], [noise_k.T, k_k]])
 
     def _linear(self, theta: Theta, weight: PerSubject) -> Array:
-        """A function with the gradient of G's weighted sum, whose Hessian is the last line of equation 18."""
+        """A function with the gradient of G's weighted sum, whose Hessian is the last line of equation 19."""
         mean, noise, events = self.given.predictors(theta)
         linear = (
             (weight * self.g * mean).sum() + (weight * self.by_noise * noise).sum() + (weight * events).sum()

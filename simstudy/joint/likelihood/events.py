@@ -1,8 +1,8 @@
-"""The event integral of equation 10. With `eta ~ N(mean, covariance)`, one coordinate for each cause,
+"""The event integral of equation 11. With `eta ~ N(mean, covariance)`, one coordinate for each cause,
 
     F = log E[ prod_c exp(event_c eta_c - exp(eta_c)) ].
 
-Its derivatives in the covariance follow from those in the mean (equation 15), so none is singular where the
+Its derivatives in the covariance follow from those in the mean (equation 16), so none is singular where the
 covariance is.
 """
 
@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject
-from simstudy.joint.likelihood.gaussian import Rows, dot, multiplied, total
+from simstudy.joint.gaussian import Rows, dot, multiplied, total
 from simstudy.joint.likelihood.quadrature import NodeTable, Weighted, grid_point, rule_size, weighted_means
 
 #: The causes that a derivative is taken in, sorted: (0, 0, 1) is twice in the first and once in the second.
@@ -60,7 +60,7 @@ def integrate_events(
     exponent = total(event[c] * (mean[c] + shift[c] / 2) for c in causes)
     mean = [mean[c] + shift[c] for c in causes]
 
-    # Equation 11: fold a parabola for each -exp(eta) into the Gaussian. The nodes then correct for the rest.
+    # Equation 12: fold a parabola for each -exp(eta) into the Gaussian. The nodes then correct for the rest.
     curvatures, peaks, shrinkages = [], [], []
     for c in causes:
         curvature, distance = _parabola(mean[c], covariance[c][c])

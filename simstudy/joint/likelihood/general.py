@@ -10,10 +10,10 @@ import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject, Theta
 from simstudy.inference.likelihood import BySubject, Evaluation, Nodes, Order, Totals
+from simstudy.joint.gaussian import dot
 from simstudy.joint.likelihood.blocks import Block, Hazards, Markers
 from simstudy.joint.likelihood.conditional import Conditional
 from simstudy.joint.likelihood.curvature import Derivatives
-from simstudy.joint.likelihood.gaussian import dot
 from simstudy.joint.likelihood.nodes import Earlier, learned, place
 from simstudy.joint.likelihood.quadrature import (
     NodeTable,
@@ -80,7 +80,7 @@ class General:
         table: NodeTable,
         order: Order,
     ) -> Evaluation:
-        """One pass over the nodes finds each one's posterior weight, and a second applies equation 19."""
+        """One pass over the nodes finds each one's posterior weight, and a second applies equation 20."""
         structure, weight = self.structure, block.weight
         count = rule_size(table) ** len(structure.variable)
         point_at = partial(self._point, theta, block.markers, nodes, table)

@@ -1,4 +1,4 @@
-"""Where each subject's quadrature nodes go in the score z of one log sigma: equations 12 to 14.
+"""Where each subject's quadrature nodes go in the score z of one log sigma: equations 13 to 15.
 
 Here log sigma is `location + tau z`. `squares` and `df` are the subject's within sum of squares and its
 degrees of freedom, so the measurements' log density is about `-df log sigma - squares / 2 sigma²`.
@@ -40,7 +40,7 @@ class Placement(NamedTuple):
     bend: PerSubject
 
     def node(self, x: Array, log_weight: Array) -> Node:
-        """Equation 12, for a standard normal rule's node `x`."""
+        """Equation 13, for a standard normal rule's node `x`."""
         centre, width, bend = self
         z = centre + width * (x + bend * ((x**2 - 1) / 2 + bend * x**3 / 6))
         stretch = width * (1 + bend * (x + bend * x**2 / 2))  # dz / dx
@@ -49,13 +49,13 @@ class Placement(NamedTuple):
 
 def place(earlier: Earlier, location: Array, tau: Array, squares: Array, df: Array) -> Placement:
     """Many visits pin log sigma rather than z, so one Newton step follows the change in location and tau."""
-    # Equation 13: the measurements' slope and curvature in log sigma, where it was.
+    # Equation 14: the measurements' slope and curvature in log sigma, where it was.
     old_log_sigma = earlier.location + earlier.tau * earlier.mean
     scaled_squares = jnp.maximum(squares, 0) * jnp.exp(-2 * old_log_sigma)
     slope = scaled_squares - jnp.maximum(df, 0)
     curvature = jnp.minimum(2 * scaled_squares, 1 / (earlier.variance * earlier.tau**2))
 
-    # Equation 14: the Newton step. The precision falls no lower than the prior's, unless it already was.
+    # Equation 15: the Newton step. The precision falls no lower than the prior's, unless it already was.
     old_precision = 1 / earlier.variance
     precision = old_precision + curvature * (tau**2 - earlier.tau**2)
     precision = jnp.maximum(precision, jnp.minimum(old_precision, 1))

@@ -14,10 +14,10 @@ import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject, Theta
 from simstudy.inference.likelihood import BySubject, Evaluation, Nodes, Order, Totals
+from simstudy.joint.gaussian import condition, dot, entries, multiplied, symmetric
 from simstudy.joint.likelihood.blocks import Block, Hazards
 from simstudy.joint.likelihood.derivatives import Integrand, Predictor, Values, chain_rule, integrate
 from simstudy.joint.likelihood.events import integrate_events
-from simstudy.joint.likelihood.gaussian import condition, dot, entries, multiplied, symmetric
 from simstudy.joint.likelihood.nodes import Earlier, learned, place
 from simstudy.joint.likelihood.quadrature import NodeTable, NodeTables, once, rule_size
 from simstudy.joint.links import Level, Variability
@@ -97,14 +97,18 @@ class OneMarker:
             return Integrand(exponent + log_weight, factor * stretch, expansion, [z, z * z, *tracked])
 
         def direct(theta: Theta) -> Array:
+            """The log hazards at the events, but for the links."""
             if not (events and hazards):
                 return np.zeros(())
-            baseline = self.structure.model.causes[0].baseline
-            own = theta[self.structure.at.baseline], hazards.knots[0], events.time[0]
-            return (weight * events.event[0]) @ baseline.log_ratio(*own)
+            at, baseline = self.structure.at, self.structure.model.causes[0].baseline
+            log_hazard = baseline.log_hazard(theta[at.baseline], hazards.knots[0], events.time[0])
+            return (weight * events.event[0]) @ (log_hazard + theta[at.gamma] @ events.covariates[:, 0])
 
         apart = len(self.structure.effects) == 1
         integral = integrate(rule_size(rule.scores), integrand, values, order, apart)
+        if events:  # the integrand has the offset in place of that log hazard, and it is the last predictor
+            slopes = [*integral.gradient[:-1], integral.gradient[-1] - events.event[0]]
+            integral = integral._replace(value=integral.value - events.event[0] * values[-1], gradient=slopes)
         every = [predictor for group in predictors.values() for predictor in group]
         gradient, hessian = chain_rule(theta, every, integral, weight, direct)
         mean, mean_square, *effects = integral.means
@@ -210,7 +214,7 @@ def _expand_event(mean: Array, variance: Array, derivatives: Sequence[Array]) ->
 
 @jax.custom_jvp
 def _event_slopes(mean: Array, variance: Array, derivatives: Sequence[Array]) -> tuple[Array, Array]:
-    """F's derivatives in the mean and, by equation 15, in the variance."""
+    """F's derivatives in the mean and, by equation 16, in the variance."""
     k1, k2 = derivatives[:2]
     return k1, once((k2 + k1 * k1) / 2)
 

@@ -16,7 +16,7 @@ Tree = TypeVar("Tree")
 #: A rule for the mean of a function of a standard normal variable. Rows of no weight pad it to one length.
 NodeTable: TypeAlias = Annotated[Array, "MAX_NODES (node, log weight)"]
 
-MAX_NODES = 256
+MAX_NODES = 1024
 MAX_HERMITE = 29  # a larger Hermite rule wastes its nodes in the far tails, so the trapezoid rule takes over
 _NO_EXPONENT = -1e300
 

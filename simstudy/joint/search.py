@@ -1,0 +1,146 @@
+"""The search for one likelihood's maximum from a start, where variances may be near zero."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.data.wording import count
+from simstudy.inference.coordinates import Factored
+from simstudy.inference.ml import Disagreement, Maximum, NoMaximum, find_maximum
+from simstudy.inference.wald import with_ses
+from simstudy.joint.identification import Features
+from simstudy.joint.likelihood.blocks import from_blocks
+from simstudy.joint.moments import LOG_SIGMA_VARIANCES
+from simstudy.joint.parameters import Parameter
+from simstudy.joint.pivoted import pivoted
+from simstudy.joint.problem import Problem
+from simstudy.joint.start import Start
+from simstudy.joint.structure import Structure
+
+VAST = 4.0  # a log hazard ratio for one SD of the features
+VAST_COEFFICIENT = 50.0  # on standardised data
+SURE = 3.0  # a variance this many SEs from zero is in no doubt
+
+
+class Identification(NamedTuple):
+    """The associations that the data cannot tell, and those that they barely can."""
+
+    lost: Sequence[Parameter] = ()
+    faint: Sequence[Parameter] = ()
+
+    @classmethod
+    def of(cls, structure: Structure, lost: list[int], faint: list[int]) -> "Identification":
+        associations = structure.parameters[structure.at.alpha]
+        return cls([associations[number] for number in lost], [associations[number] for number in faint])
+
+
+class Solution(NamedTuple):
+    problem: Problem
+    maximum: Maximum
+
+    @property
+    def effects(self) -> np.ndarray:
+        """Each subject's posterior means of b and sigma, standardised."""
+        return from_blocks(self.maximum.evaluation.by_subject.effects, self.problem.subjects)
+
+    @property
+    def identification(self) -> Identification:
+        problem, maximum = self
+        held = np.flatnonzero(~maximum.free[problem.structure.at.alpha]).tolist()
+        if not problem.causes or not (held or maximum.near_boundary):
+            return Identification()
+        return Identification.of(problem.structure, *features_of(problem).verdict(maximum, held))
+
+
+def search(problem: Problem, start: Start, first: Solution | None = None) -> Maximum:
+    """The maximum, with any association that has none held at zero. `first` is the markers' own maximum."""
+    alpha = problem.structure.at.alpha
+    try:
+        maximum = _in_either_coordinates(problem, start, first)
+    except NoMaximum as error:
+        lost = _running_off(problem, error)
+    else:
+        if not (maximum.singular and problem.causes):
+            return maximum
+        constant = features_of(problem).without_variance(maximum.theta)
+        lost = [association for association in constant if start.free[alpha][association]]
+        if not lost:
+            return maximum
+    kept = np.ones(len(start.theta), bool)
+    kept[alpha][lost] = False
+    return search(problem, Start(start.theta * kept, start.nodes, start.free & kept), first)
+
+
+def _running_off(problem: Problem, error: NoMaximum) -> list[int]:
+    """The association that a failed search drove to infinity as its feature's variance vanished.
+
+    If there is none, the failure stands.
+    """
+    if not problem.causes:
+        raise error
+    features = features_of(problem)
+    size = features.largest_log_ratio(error.theta)
+    # Rules that disagree at a moderate association say nothing of the data.
+    is_moderate = size < VAST and np.abs(error.theta[problem.structure.at.alpha]).max() < VAST_COEFFICIENT
+    if not (is_moderate and isinstance(error, Disagreement)) and (lost := features.runaway(error.theta)):
+        return lost
+    if size > VAST:
+        events = count(int(min(cause.outcome.cause.sum() for cause in problem.causes)), "event")
+        reached = f"the search rose to a log hazard ratio of {size:.0f} for one SD"
+        raise NoMaximum(f"no maximum was found: with {events}, {reached}", error.theta) from None
+    raise error
+
+
+def _in_either_coordinates(problem: Problem, start: Start, first: Solution | None) -> Maximum:
+    """Theta's own are quicker, and suit a correlation near 1. The pivoted ones suit a variance near 0."""
+    structure = problem.structure
+    sigmas = structure.pair_places.diagonal()[len(structure.effects) :]
+
+    def factored() -> Maximum:
+        return find_maximum(
+            problem, Factored(start.theta, start.free, structure.at.covariance, sigmas), start.nodes
+        )
+
+    def is_vast(error: NoMaximum) -> bool:
+        """Then the search ran off, and would in any coordinates."""
+        return bool(problem.causes) and features_of(problem).largest_log_ratio(error.theta) > VAST
+
+    def by_surest(sureness: np.ndarray) -> Maximum:
+        order = np.argsort(-sureness, kind="stable")
+        return find_maximum(problem, pivoted(problem, start.theta, start.free, order), start.nodes)
+
+    if not problem.causes and (start.theta[sigmas] ** 2 < 2 * LOG_SIGMA_VARIANCES[0]).any():
+        with suppress(NoMaximum):  # the moments found next to no spread in a sigma, so that goes last
+            return by_surest(np.append(np.full(len(structure.effects), np.inf), start.theta[sigmas]))
+    if first and first.maximum.near_boundary and (sureness := _sureness(first)).min() < SURE:
+        try:
+            return by_surest(sureness)
+        except NoMaximum as error:
+            constant = features_of(problem).without_variance(error.theta)
+            if start.free[structure.at.alpha][constant].any() or is_vast(error):
+                raise
+            return factored()
+    try:
+        return factored()
+    except NoMaximum as error:
+        if is_vast(error):
+            raise
+        with suppress(NoMaximum):
+            return by_surest(_sureness(first) if first else structure.covariance(error.theta).diagonal())
+        raise
+
+
+def _sureness(solution: Solution) -> np.ndarray:
+    """Each effect's variance over its SE."""
+    problem, maximum = solution
+    variances, ses = with_ses(
+        lambda x: problem.structure.covariance(x).diagonal(0, 1, 2), maximum.theta, maximum.covariance
+    )
+    return variances / np.maximum(ses, np.maximum(problem.least_ses, np.finfo(float).tiny))
+
+
+def features_of(problem: Problem) -> Features:
+    assert problem.data.hazards
+    return Features(problem.prepared, problem.data.hazards.links, problem.structure)

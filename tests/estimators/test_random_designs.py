@@ -1,0 +1,101 @@
+"""Each fit to a random design is a true maximum, or a failure whose stated cause is true of the data."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from estimators.cohorts import only
+from estimators.designs import draw_case
+from estimators.oracles import LocationScale, Multimarker, WithSpline, cuts
+
+from simstudy import FitError
+from simstudy.joint.parameters import Role
+
+pytestmark = pytest.mark.slow
+
+PARTS, PART = 8, 250
+FEW_EVENTS = 30
+BRUTE_FORCE_SUBJECTS = 80
+#: The most that may fail for numerical reasons, which no message about the data excuses.
+NUMERICAL_SHARE = 0.005
+
+
+def cause_of(case, message):
+    """The kind of failure. One that blames the data is checked against them."""
+    data = case.data
+    events = [data.outcome(marker)[1] == 1 for marker in data.markers]
+    male = data.subject_columns["male"]
+    if "there are no events" in message:
+        assert min(map(np.sum, events)) == 0
+        return "no events"
+    if "for male is infinite" in message:
+        assert any(len(set(male[own])) == 1 for own in events)
+        return "a level with no events"
+    if match := re.search("no subject has (two|three)", message):
+        assert np.bincount(data.visit_subject).max() < {"two": 2, "three": 3}[match[1]]
+        return "too few visits"
+    if re.search("the search rose to|too few events", message) and min(map(np.sum, events)) < FEW_EVENTS:
+        return "a vast association with few events"
+    return "numerical"
+
+
+def distance_from_the_maximum(case, fit):
+    """In SEs, by brute force, and the error in the log-likelihood. None where that is too slow."""
+    fitted = fit.models[0]
+    (problem, maximum), model = fitted.solution, fitted.model
+    if case.data.n_subjects > BRUTE_FORCE_SUBJECTS or maximum.singular:  # the grid needs a regular covariance
+        return None
+    structure = problem.structure
+
+    def at(theta):
+        values = dict(zip(map(model.notation.name, structure.reported), problem.reported(theta), strict=True))
+        rates = problem.values(theta)[structure.places(Role.LOCAL_LOG_RATE)]
+        return values | {f"log_hazard[{number}]": rate for number, rate in enumerate(rates)}
+
+    slope, settings = len(structure.effects) > 1, {"hazard": ["male"]}
+    if model.notation.accelerated:
+        oracle = Multimarker(only(case.data, *(marker.name for marker in model.markers)))
+        if case.preset == "separate":  # its names are those of a marker's own event
+            oracle.subjects = oracle.subjects.rename(
+                columns={x: f"{x}_{model.markers[0].name}" for x in ("event", "event_time")}
+            )
+        oracle.place(at(maximum.theta), 41)
+    else:
+        baseline = case.settings.get("baseline")
+        if baseline == "piecewise":
+            settings["cuts"] = cuts(fit)
+        if baseline == "spline":
+            settings["places"] = np.unique(problem.causes[0].knots.places) + np.log(problem.causes[0].unit)
+        oracle = (WithSpline if baseline == "spline" else LocationScale)(case.data, slope, **settings)
+        oracle.place(at(maximum.theta), 7 if slope else 21, 61 if slope else 121)
+    variances, axes = np.linalg.eigh(maximum.covariance)
+    steps = 1e-4 * (axes * np.sqrt(np.maximum(variances, 0))).T[-maximum.free.sum() :]
+    slopes = [(oracle(at(maximum.theta + step)) - oracle(at(maximum.theta - step))) / 2e-4 for step in steps]
+    return np.linalg.norm(slopes), abs(oracle(at(maximum.theta)) - fitted.log_likelihood)
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_each_fit_is_a_maximum_or_a_failure_with_a_true_cause(part):
+    kinds, distances = Counter(), {}
+    for seed in range(part * PART, (part + 1) * PART):
+        case = draw_case(seed)
+        fit = case.fit()
+        if isinstance(fit, FitError):
+            kinds[kind := cause_of(case, str(fit))] += 1
+            if kind == "numerical":
+                print(seed, case.preset, fit)
+            continue
+        remarks = " ".join(fit.warnings)
+        kinds[
+            "left out"
+            if "cannot be estimated" in remarks
+            else "barely identified"
+            if "barely" in remarks
+            else "fitted"
+        ] += 1
+        if (distance := distance_from_the_maximum(case, fit)) is not None:
+            distances[seed] = distance
+    print(dict(kinds), f"{len(distances)} by brute force, at worst", np.max([*distances.values()], axis=0))
+    assert {seed: both for seed, both in distances.items() if max(both) > 0.1} == {}
+    assert kinds["numerical"] <= NUMERICAL_SHARE * PART
