@@ -58,8 +58,8 @@ def averaged(data: Cohort, models: Sequence[JointModel], level: float) -> Surviv
     fit.warnings = warnings
     fit.diagnostics = {"smallest_eigenvalue": smallest}
     fit.models = parts
-    lost, faint = zip(*(part.identification for part in parts), strict=True)
-    return fit.judged(Identification(list(chain(*lost)), list(chain(*faint))))
+    by_kind = zip(*(part.identification for part in parts), strict=True)
+    return fit.judged(Identification(*(list(chain(*own)) for own in by_kind)))
 
 
 def _with_sd_interval(estimate: Estimate, parts: Sequence[Estimate], subjects: int, level: float) -> Estimate:

@@ -108,7 +108,9 @@ class TwoStages:
         if not (self.first and self.first.maximum.near_boundary):
             return Identification()
         features = Features(self.prepared, self.links, self.first.problem.structure)
-        return Identification.of(self.structure, *features.verdict(self.first.maximum, self._constant))
+        return Identification.of(
+            self.structure, *features.verdict(self.first.maximum, self._constant), self._constant
+        )
 
     def terms(self, cause: Cause, effects: np.ndarray | None = None) -> dict[Parameter, np.ndarray]:
         """The cause's features that vary, and its covariates. Other standardised `effects` give all."""

@@ -73,18 +73,18 @@ class SurvivalFit(Fit):
         """Leave out the associations that the data cannot tell. Warn of those, and of the faint ones."""
         if not any(identification):
             return self
-        lost, faint = ({self.notation.name(each): each.quantity for each in own} for own in identification)
-        warnings = [
-            *(
-                f"{name} cannot be estimated: it is not identified, as subjects' {x} has too little variation"
-                for name, x in lost.items()
-            ),
-            *(
-                f"{name} is barely identified, as subjects' {x} may have no variation of its own"
-                for name, x in faint.items()
-                if name not in lost
-            ),
-        ]
+        lost, faint, held = (
+            {self.notation.name(each): each.quantity for each in own} for own in identification
+        )
+        warnings = []
+        for name, quantity in (held | lost | faint).items():
+            if name in held:
+                cause = f"cannot be estimated: it is not identified, as subjects' {quantity} barely varies"
+            elif name in lost:
+                cause = f"cannot be estimated apart from {' and '.join(held)}"
+            else:
+                cause = f"is barely identified, as subjects' {quantity} may have no variation of its own"
+            warnings.append(f"{name} {cause}")
         estimates = {name: each for name, each in self.estimates.items() if name not in lost}
         return replace(self, estimates=estimates, warnings=[*self.warnings, *warnings])
 

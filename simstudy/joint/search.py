@@ -29,11 +29,12 @@ class Identification(NamedTuple):
 
     lost: Sequence[Parameter] = ()
     faint: Sequence[Parameter] = ()
+    held: Sequence[Parameter] = ()  # those of the lost that were held at zero; the others stand in for them
 
     @classmethod
-    def of(cls, structure: Structure, lost: list[int], faint: list[int]) -> "Identification":
+    def of(cls, structure: Structure, *numbers: list[int]) -> "Identification":
         associations = structure.parameters[structure.at.alpha]
-        return cls([associations[number] for number in lost], [associations[number] for number in faint])
+        return cls(*([associations[number] for number in own] for own in numbers))
 
 
 class Solution(NamedTuple):
@@ -51,7 +52,7 @@ class Solution(NamedTuple):
         held = np.flatnonzero(~maximum.free[problem.structure.at.alpha]).tolist()
         if not problem.causes or not (held or maximum.near_boundary):
             return Identification()
-        return Identification.of(problem.structure, *features_of(problem).verdict(maximum, held))
+        return Identification.of(problem.structure, *features_of(problem).verdict(maximum, held), held)
 
 
 def search(problem: Problem, start: Start, first: Solution | None = None) -> Maximum:
