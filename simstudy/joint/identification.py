@@ -94,6 +94,12 @@ class Features:
             ].tolist()
         return [max(suspects, key=lambda association: alpha[association])] if suspects else []
 
+    def may_be_constant(self, maximum: Maximum, association: int) -> bool:
+        """Whether the feature's variance is within one SE of zero."""
+        variance = partial(self._own_linear_variances, np.array([association]))
+        variances, ses = with_ses(variance, maximum.theta, maximum.covariance)
+        return bool(variances[0] <= ses[0])
+
     def largest_log_ratio(self, theta: np.ndarray) -> float:
         """The largest SD that the features give a log hazard."""
         alpha, covariance = theta[self.fitted.at.alpha], self.covariance(theta)

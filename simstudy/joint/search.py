@@ -61,7 +61,7 @@ def search(problem: Problem, start: Start, first: Solution | None = None) -> Max
     try:
         maximum = _in_either_coordinates(problem, start, first)
     except NoMaximum as error:
-        lost = _running_off(problem, error)
+        lost = _running_off(problem, error, first)
     else:
         if not (maximum.singular and problem.causes):
             return maximum
@@ -74,7 +74,7 @@ def search(problem: Problem, start: Start, first: Solution | None = None) -> Max
     return search(problem, Start(start.theta * kept, start.nodes, start.free & kept), first)
 
 
-def _running_off(problem: Problem, error: NoMaximum) -> list[int]:
+def _running_off(problem: Problem, error: NoMaximum, first: Solution | None) -> list[int]:
     """The association that a failed search drove to infinity as its feature's variance vanished.
 
     If there is none, the failure stands.
@@ -83,9 +83,13 @@ def _running_off(problem: Problem, error: NoMaximum) -> list[int]:
         raise error
     features = features_of(problem)
     size = features.largest_log_ratio(error.theta)
-    # Rules that disagree at a moderate association say nothing of the data.
     is_moderate = size < VAST and np.abs(error.theta[problem.structure.at.alpha]).max() < VAST_COEFFICIENT
-    if not (is_moderate and isinstance(error, Disagreement)) and (lost := features.runaway(error.theta)):
+    lost = features.runaway(error.theta)
+    if lost and is_moderate and isinstance(error, Disagreement):
+        # Rules that disagree say nothing of the data, so the markers' own maximum must say it.
+        if first and features_of(problem, first).may_be_constant(first.maximum, lost[0]):
+            return lost
+    elif lost:
         return lost
     if size > VAST:
         events = count(int(min(cause.outcome.cause.sum() for cause in problem.causes)), "event")
@@ -142,6 +146,8 @@ def _sureness(solution: Solution) -> np.ndarray:
     return variances / np.maximum(ses, np.maximum(problem.least_ses, np.finfo(float).tiny))
 
 
-def features_of(problem: Problem) -> Features:
+def features_of(problem: Problem, fitted: Solution | None = None) -> Features:
+    """The hazard's features, as functions of the parameters of `fitted` or else of the problem's own."""
     assert problem.data.hazards
-    return Features(problem.prepared, problem.data.hazards.links, problem.structure)
+    structure = fitted.problem.structure if fitted else problem.structure
+    return Features(problem.prepared, problem.data.hazards.links, structure)

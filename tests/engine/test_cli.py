@@ -91,7 +91,7 @@ def test_list_shows_everything_with_its_settings(capsys):
     assert all(f"  {name} " in printed for name in names)
     assert "n_subjects=1500" in printed
     main(["list", "jm2"])
-    assert "one of piecewise, weibull" in capsys.readouterr().out
+    assert "one of spline, piecewise, weibull" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

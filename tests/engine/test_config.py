@@ -139,7 +139,7 @@ def test_a_resolved_configuration_runs_as_the_same_study(name, tmp_path):
         ("estimators=[]", "no estimators"),
         ("estimators.jm3.intervals=5", "no estimator 'jm3'"),
         ("estimators.jm2.interval=5", "Did you mean intervals"),
-        ("estimators.jm2.baseline=spline", "piecewise, weibull"),
+        ("estimators.jm2.baseline=gompertz", "spline, piecewise, weibull"),
         ("estimators.mine._target_=absent.fit", "no module 'absent'"),
         ("reference=naiv", "Did you mean naive"),
         ("inference=nut", "Did you mean nuts"),

@@ -139,8 +139,10 @@ class LocationScale(BruteForce):
         value = measurements(visits.row.to_numpy(), visits.time.to_numpy(), residual, level, slope, log_sigma)
         if "alpha_0" not in p:
             return value
-        hazard, cumulative = self.baseline(p, self.subjects.event_time.to_numpy())
-        eta = np.minimum(self.log_risk(p, level, slope, log_sigma), 300)
+        # A Weibull's rate goes into the log risk, since alone it underflows beside a vast association.
+        log_rate = p.get("gamma_0", 0)
+        hazard, cumulative = self.baseline(p | {"gamma_0": 0}, self.subjects.event_time.to_numpy())
+        eta = np.minimum(log_rate + self.log_risk(p, level, slope, log_sigma), 300)
         event = self.subjects.event.to_numpy()[:, None]
         return value + event * (np.log(hazard)[:, None] + eta) - cumulative[:, None] * np.exp(eta)
 

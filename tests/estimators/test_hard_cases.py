@@ -108,11 +108,11 @@ def test_a_vast_association_of_an_effect_that_barely_varies_is_a_true_maximum():
     oracle = LocationScale(data).place(at, 11, 41)
     assert fit.log_likelihood == pytest.approx(oracle(at), abs=0.05)
     root = np.linalg.cholesky(fit.summaries[0].covariance)
-    for step in 0.01 * root.T:  # a hundredth of an SE, in independent directions
+    for step in 1e-4 * root.T:  # in SEs, in independent directions, and short since the ridge bends
         up, down = (
             oracle(dict(zip(at, np.array([*at.values()]) + sign * step, strict=True))) for sign in (1, -1)
         )
-        assert (up - down) / 0.02 == pytest.approx(0, abs=0.05)
+        assert (up - down) / 2e-4 == pytest.approx(0, abs=0.05)
 
 
 @slow

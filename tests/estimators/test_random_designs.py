@@ -40,7 +40,7 @@ def cause_of(case, message):
     return "numerical"
 
 
-def distance_from_the_maximum(case, fit):
+def distance_from_the_maximum(case, fit, finer=False):
     """In SEs, by brute force, and the error in the log-likelihood. None where that is too slow."""
     fitted = fit.models[0]
     (problem, maximum), model = fitted.solution, fitted.model
@@ -68,11 +68,16 @@ def distance_from_the_maximum(case, fit):
         if baseline == "spline":
             settings["places"] = np.unique(problem.causes[0].knots.places) + np.log(problem.causes[0].unit)
         oracle = (WithSpline if baseline == "spline" else LocationScale)(case.data, slope, **settings)
-        oracle.place(at(maximum.theta), 7 if slope else 21, 61 if slope else 121)
+        nodes = ((11, 91) if finer else (7, 61)) if slope else (21, 121)
+        oracle.place(at(maximum.theta), *nodes)
     variances, axes = np.linalg.eigh(maximum.covariance)
     steps = 1e-4 * (axes * np.sqrt(np.maximum(variances, 0))).T[-maximum.free.sum() :]
-    slopes = [(oracle(at(maximum.theta + step)) - oracle(at(maximum.theta - step))) / 2e-4 for step in steps]
-    return np.linalg.norm(slopes), abs(oracle(at(maximum.theta)) - fitted.log_likelihood)
+    try:
+        rises = [oracle(at(maximum.theta + step)) - oracle(at(maximum.theta - step)) for step in steps]
+    except np.linalg.LinAlgError:  # a step left the regular covariances
+        assert maximum.near_boundary
+        return None
+    return np.linalg.norm(rises) / 2e-4, abs(oracle(at(maximum.theta)) - fitted.log_likelihood)
 
 
 @pytest.mark.parametrize("part", range(PARTS))
@@ -95,7 +100,7 @@ def test_each_fit_is_a_maximum_or_a_failure_with_a_true_cause(part):
             else "fitted"
         ] += 1
         if (distance := distance_from_the_maximum(case, fit)) is not None:
-            distances[seed] = distance
+            distances[seed] = distance_from_the_maximum(case, fit, True) if max(distance) > 0.1 else distance
     print(dict(kinds), f"{len(distances)} by brute force, at worst", np.max([*distances.values()], axis=0))
     assert {seed: both for seed, both in distances.items() if max(both) > 0.1} == {}
     assert kinds["numerical"] <= NUMERICAL_SHARE * PART
