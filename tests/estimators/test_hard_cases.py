@@ -105,7 +105,7 @@ def test_a_vast_association_of_an_effect_that_barely_varies_is_a_true_maximum():
     data, fit = max(interior, key=lambda pair: abs(pair[1].estimates["alpha_sigma"].estimate))
     at = parameters(fit)
     assert any("alpha_sigma is barely identified" in warning for warning in fit.warnings)
-    oracle = LocationScale(data).place(at, 11, 41)
+    oracle = LocationScale(data).place(at, 21, 121)
     assert fit.log_likelihood == pytest.approx(oracle(at), abs=0.05)
     root = np.linalg.cholesky(fit.summaries[0].covariance)
     for step in 1e-4 * root.T:  # in SEs, in independent directions, and short since the ridge bends
