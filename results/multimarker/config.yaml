@@ -114,5 +114,6 @@ device: cpu
 batch: null
 timeout: null
 give_up_after: 20
+refit: false
 prune: false
 plugin_folder: null

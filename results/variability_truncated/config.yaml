@@ -103,7 +103,7 @@ estimators:
     mean: ''
     scale: ''
     hazard: ''
-    baseline: piecewise
+    baseline: null
     intervals: 15
     criterion: aic
     marker: null
@@ -118,7 +118,7 @@ estimators:
     mean: ''
     scale: ''
     hazard: ''
-    baseline: piecewise
+    baseline: null
     intervals: 15
     criterion: aic
     marker: null
@@ -165,5 +165,6 @@ device: cpu
 batch: null
 timeout: null
 give_up_after: 20
+refit: false
 prune: false
 plugin_folder: null
