@@ -1,6 +1,5 @@
 """poly_lmm beside lme4 with pbkrtest, and at a tenth of and ten times the DASH study's size."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import median_cpu, run_command, run_simstudy
+from benchmarks.timing import has_r_packages, median_cpu, run_command, run_simstudy
 from simstudy import Cohort
 from simstudy.ambulatory.dash import dash
 from simstudy.ambulatory.poly_lmm import poly_lmm
@@ -57,8 +56,8 @@ def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
 def beside_lme4(data: Cohort, file: Path) -> tuple[str, str, str]:
     job = f"poly_lmm against lme4 with pbkrtest, {data.n_subjects} subjects"
     target = "at least 200 times faster" if data.n_subjects == 357 else ""
-    if not shutil.which("Rscript"):
-        return job, "not measured: Rscript is missing", target
+    if not has_r_packages("lme4", "pbkrtest"):
+        return job, "not measured: R with lme4 and pbkrtest is missing", target
     output = run_command("Rscript", Path(__file__).with_name("lme4_poly.R"), file).output
     theirs, criterion = map(float, output.splitlines()[-1].split())
     ours = median_cpu([partial(poly_lmm, data)] * 8)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -52,3 +53,10 @@ def run_command(*command: object, **environment: str) -> Usage:
 
 def run_simstudy(*arguments: object, **environment: str) -> Usage:
     return run_command(sys.executable, "-m", "simstudy", *arguments, **environment)
+
+
+def has_r_packages(*names: str) -> bool:
+    if not shutil.which("Rscript"):
+        return False
+    script = "; ".join(f"library({name})" for name in names)
+    return not subprocess.run(["Rscript", "-e", script], capture_output=True, check=False).returncode
