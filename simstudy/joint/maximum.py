@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.contract import FitError
 from simstudy.data.cohort import Cohort
-from simstudy.inference.ml import NoMaximum
+from simstudy.inference.ml import Maximum, NoMaximum
 from simstudy.inference.regression import Regression
 from simstudy.joint.baselines import BaselineStart
 from simstudy.joint.cox import cox_regression, hazard_design, hazard_terms
@@ -95,22 +95,26 @@ class TwoStages:
         return subject_features(self.prepared, self.effects)
 
     @cached_property
-    def _constant(self) -> list[int]:
+    def _doubtful(self) -> tuple[Features, Maximum] | None:
+        """The features by the first stage, and its maximum, if that has a variance near zero."""
         if not (self.first and self.first.maximum.near_boundary):
+            return None
+        return Features(self.prepared, self.links, self.first.problem.structure), self.first.maximum
+
+    @cached_property
+    def _constant(self) -> list[int]:
+        if not self._doubtful:
             return []
-        return Features(self.prepared, self.links, self.first.problem.structure).without_variance(
-            self.first.maximum.theta
-        )
+        features, maximum = self._doubtful
+        return features.without_variance(maximum.theta)
 
     @property
     def identification(self) -> Identification:
         """By the first stage."""
-        if not (self.first and self.first.maximum.near_boundary):
+        if not self._doubtful:
             return Identification()
-        features = Features(self.prepared, self.links, self.first.problem.structure)
-        return Identification.of(
-            self.structure, *features.verdict(self.first.maximum, self._constant), self._constant
-        )
+        features, maximum = self._doubtful
+        return Identification.of(self.structure, *features.verdict(maximum, self._constant), self._constant)
 
     def terms(self, cause: Cause, effects: np.ndarray | None = None) -> dict[Parameter, np.ndarray]:
         """The cause's features that vary, and its covariates. Other standardised `effects` give all."""
