@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from simstudy.contract import Fit, InputError
-from simstudy.data.cohort_checks import Column, Columns, Table, align, as_columns, check_columns, link_visits
+from simstudy.data.cohort_checks import (
+    Causes,
+    Column,
+    Columns,
+    Table,
+    align,
+    as_columns,
+    check_columns,
+    checked_causes,
+    link_visits,
+)
 from simstudy.shared_work import SharedWork
 
 if TYPE_CHECKING:
@@ -21,10 +31,14 @@ T = TypeVar("T")
 class Cohort:
     """What the built-in generators draw and `simstudy fit` reads: `Cohort(visits=, subjects=, markers=)`.
 
-    `subjects` has `id`, `event_time`, `event` (0 or 1) and the baseline covariates. Where each marker has its
-    own event, the outcome is `event_time_y1`, `event_y1` and so on. `visits` has `id`, `time`, one column for
-    each of `markers` (NaN where missing) and any time-varying covariates, in any order. Both are checked and
-    copied. The cohort's own `visits` and `subjects` may be edited or replaced, and the edits count.
+    `subjects` has `id`, `event_time`, `event` (0 or 1) and the baseline covariates. With competing `causes`,
+    such as `{"cvd": 1, "other": 2}`, `event` holds their codes. A column `entry` gives the time from which
+    each subject is at risk. Where each marker has its own event, the outcome is `event_time_y1`, `event_y1`
+    and so on.
+
+    `visits` has `id`, `time`, one column for each of `markers` (NaN where missing) and any time-varying
+    covariates, in any order. Both tables are checked and copied. The cohort's own `visits` and `subjects` may
+    be edited or replaced, and the edits count.
 
     The same columns, as read-only arrays, are `subject_columns` and `visit_columns`, with the visits in order
     of subject and then time. `visit_subject` holds each visit's row among the subjects; a caller who has
@@ -37,11 +51,13 @@ class Cohort:
         visits: Table,
         visit_subject: np.ndarray | None = None,
         markers: Sequence[str] = (),
+        causes: Causes | None = None,
     ) -> None:
         self.markers = (markers,) if isinstance(markers, str) else tuple(markers)
+        self.causes = checked_causes(causes or {})
         self._frames: dict[str, pd.DataFrame] = {}  # those that were handed out, and so may have been edited
         self._read: dict[str, pd.DataFrame] = {}  # copies of them, as they were when the arrays were made
-        self._arrays = _checked(subjects, visits, visit_subject, self.markers)
+        self._arrays = _checked(subjects, visits, visit_subject, self.markers, self.causes)
 
     @classmethod
     def unchecked(
@@ -50,14 +66,17 @@ class Cohort:
         visits: Mapping[str, Column],
         visit_subject: np.ndarray,
         markers: Sequence[str],
+        causes: Causes | None = None,
     ) -> Cohort:
         """For arrays that are right by construction, where speed matters."""
-        return cls._of(_Arrays.of(subjects, visits, visit_subject), markers)
+        return cls._of(_Arrays.of(subjects, visits, visit_subject), markers, causes or {})
 
     @classmethod
-    def _of(cls, arrays: _Arrays, markers: Sequence[str]) -> Cohort:
+    def _of(cls, arrays: _Arrays, markers: Sequence[str], causes: Causes) -> Cohort:
         cohort = cls.__new__(cls)
-        cohort.markers, cohort._frames, cohort._read, cohort._arrays = tuple(markers), {}, {}, arrays
+        cohort.markers = tuple(markers)
+        cohort.causes = dict(causes)
+        cohort._frames, cohort._read, cohort._arrays = {}, {}, arrays
         return cohort
 
     @property
@@ -93,7 +112,7 @@ class Cohort:
         return len(self.subject_columns["id"])
 
     def outcome(self, marker: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Follow-up times and event indicators: the marker's own if it has them, else the cohort's."""
+        """Follow-up times and event codes: the marker's own if it has them, else the cohort's."""
         columns = self.subject_columns
         for suffix in ("", f"_{marker}"):
             if f"event_time{suffix}" in columns:
@@ -109,6 +128,7 @@ class Cohort:
             {name: column[kept] for name, column in arrays.visits.items()},
             (np.cumsum(subjects) - 1)[arrays.visit_subject[kept]],
             self.markers,
+            self.causes,
         )
 
     def by_subject(self, table: Table, name: str = "latent") -> Columns:
@@ -141,20 +161,20 @@ class Cohort:
     def _current(self) -> _Arrays:
         """The arrays. After an edit to a frame they are made afresh, with no shared work."""
         if self._frames and not all(_same(one, self._read.get(name)) for name, one in self._frames.items()):
-            self._arrays = _checked(self.subjects, self.visits, None, self.markers)
+            self._arrays = _checked(self.subjects, self.visits, None, self.markers, self.causes)
             self._read = {name: frame.copy() for name, frame in self._frames.items()}
         return self._arrays
 
     def __copy__(self) -> Cohort:
         """A copy with data frames of its own. The arrays are read-only, so they are shared."""
-        return Cohort._of(self._current(), self.markers)
+        return Cohort._of(self._current(), self.markers, self.causes)
 
     def __deepcopy__(self, memo: dict) -> Cohort:
         return self.__copy__()
 
     def __reduce__(self) -> tuple:
         subjects, visits, subject, _ = self._current()
-        return Cohort.unchecked, (dict(subjects), dict(visits), subject, self.markers)
+        return Cohort.unchecked, (dict(subjects), dict(visits), subject, self.markers, self.causes)
 
     def __repr__(self) -> str:
         return f"Cohort({self.n_subjects} subjects, {len(self.visit_subject)} visits, markers {self.markers})"
@@ -186,7 +206,9 @@ class _Arrays(NamedTuple):
         )
 
 
-def _checked(subjects: Table, visits: Table, subject: np.ndarray | None, markers: Sequence[str]) -> _Arrays:
+def _checked(
+    subjects: Table, visits: Table, subject: np.ndarray | None, markers: Sequence[str], causes: Causes
+) -> _Arrays:
     if subject is None:
         subjects = as_columns(subjects, "subjects")
         visits, subject = link_visits(subjects, as_columns(visits, "visits"))
@@ -194,7 +216,7 @@ def _checked(subjects: Table, visits: Table, subject: np.ndarray | None, markers
         subjects, visits, subject = dict(subjects), dict(visits), np.asarray(subject)
         if subject.dtype.kind not in "iu":
             raise InputError("name the tables and markers, as in Cohort(visits=…, subjects=…, markers=[…]).")
-    check_columns(subjects, visits, subject, markers)
+    check_columns(subjects, visits, subject, markers, causes)
     return _Arrays.of(subjects, visits, subject)
 
 

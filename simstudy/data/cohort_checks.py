@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 Column: TypeAlias = Data
 Columns: TypeAlias = dict[str, Column]
 Table: TypeAlias = "pd.DataFrame | Mapping[str, Column]"
+#: Each competing cause's name, and its code in the column `event`.
+Causes: TypeAlias = Mapping[str, int]
+
+MAX_CAUSES = 10
 
 
 def as_columns(table: Table, name: str) -> Columns:
@@ -86,7 +90,19 @@ def align(table: Table, ids: np.ndarray, name: str) -> Columns:
     return columns
 
 
-def check_columns(subjects: Columns, visits: Columns, subject: np.ndarray, markers: Sequence[str]) -> None:
+def checked_causes(causes: Causes) -> dict[str, int]:
+    codes = list(causes.values()) if isinstance(causes, Mapping) else [0]
+    are_whole = all(isinstance(code, int | np.integer) and code > 0 for code in codes)
+    if not are_whole or len(set(codes)) < len(codes) or not all(isinstance(x, str) and x for x in causes):
+        raise InputError("causes must give each name its own code from 1 up, as in {cvd: 1, other: 2}.")
+    if len(codes) > MAX_CAUSES:
+        raise InputError(f"there are {len(codes)} causes, and the limit is {MAX_CAUSES}. Merge some.")
+    return {name: int(code) for name, code in causes.items()}
+
+
+def check_columns(
+    subjects: Columns, visits: Columns, subject: np.ndarray, markers: Sequence[str], causes: Causes
+) -> None:
     """Refuse values that no model can mean. Times and markers become floats, in place."""
     size = len(_column(subjects, "id", "subjects"))
     for name, columns, rows in (("subjects", subjects, size), ("visits", visits, len(subject))):
@@ -104,15 +120,29 @@ def check_columns(subjects: Columns, visits: Columns, subject: np.ndarray, marke
     suffixes = ["", *(f"_{marker}" for marker in markers)]
     outcomes = [end for end in suffixes if f"event_time{end}" in subjects or f"event{end}" in subjects]
     for suffix in outcomes:
-        _check_outcome(subjects, f"event_time{suffix}", f"event{suffix}")
+        _check_outcome(subjects, f"event_time{suffix}", f"event{suffix}", causes)
+    if causes and outcomes != [""]:
+        raise InputError("competing causes need one event_time and one event for each subject.")
     _check_order(subject, time if outcomes else None, size)
 
 
-def _check_outcome(subjects: Columns, time_name: str, event_name: str) -> None:
+def _check_outcome(subjects: Columns, time_name: str, event_name: str, causes: Causes) -> None:
     time = subjects[time_name] = _numbers(subjects, time_name, "subjects")
     _require(np.isfinite(time) & (time > 0), time, f"subjects.{time_name} must be positive and finite")
     event = _numbers(subjects, event_name, "subjects")
-    _require((event == 0) | (event == 1), event, f"subjects.{event_name} must be 1 for an event or else 0")
+    wanted = "the code of one of the causes" if causes else "1 for an event"
+    is_known = np.isin(event, [0, *(causes.values() or [1])])
+    _require(
+        is_known,
+        event,
+        f"subjects.{event_name} must be {wanted} or else 0",
+        " Name any other code in causes=.",
+    )
+    if "entry" in subjects:
+        entry = subjects["entry"] = _numbers(subjects, "entry", "subjects")
+        rule = f"subjects.entry must be 0 or more and before {time_name}"
+        remedy = " It is the time from which a subject is at risk. If it means something else, rename it."
+        _require((entry >= 0) & (entry < time), entry, rule, remedy)
     if subjects[event_name].dtype.kind != "i":
         subjects[event_name] = event.astype(np.int64)
 
@@ -142,6 +172,7 @@ def _numbers(columns: Columns, name: str, table: str) -> np.ndarray:
     return column.astype(float, copy=False)
 
 
-def _require(valid: np.ndarray, values: np.ndarray, rule: str) -> None:
+def _require(valid: np.ndarray, values: np.ndarray, rule: str, remedy: str = "") -> None:
     if not valid.all():
-        raise InputError(f"{rule}, not {values[~valid][0]:g} (in {(~valid).sum()} of {len(valid)} rows).")
+        where = f"in {(~valid).sum()} of {len(valid)} rows"
+        raise InputError(f"{rule}, not {values[~valid][0]:g} ({where}).{remedy}")

@@ -60,10 +60,15 @@ class Design(NamedTuple):
     states: tuple[list[State], ...] = ()
     #: For each term, what it multiplies. The intercept has none.
     pieces: tuple[tuple[Piece, ...], ...] = ()
+    #: The levels of the formula's `strata()` that occur, as `site=a`. They give no terms.
+    strata: Factor | None = None
+
+    def on(self, cohort: Cohort) -> Design:
+        """The same terms for other subjects or visits. A level that this design lacks is refused."""
+        return _design(self.formula, cohort, self.by_visit, self.states)
 
     def at(self, cohort: Cohort) -> np.ndarray:
-        """The same terms for other subjects or visits. A level that this design lacks is refused."""
-        return _design(self.formula, cohort, self.by_visit, self.states).matrix
+        return self.on(cohort).matrix
 
 
 def subject_design(cohort: Cohort, formula: str) -> Design:
@@ -150,6 +155,8 @@ def _design(formula: str, cohort: Cohort, by_visit: bool, states: tuple[list[Sta
     parts = dict.fromkeys(itertools.chain(*terms))
     states = states or tuple([] for _ in parts)
     values = {part: evaluate(part, own) for part, own in zip(parts, states, strict=True)}
+    strata = _crossed({part.label: own for part, own in values.items() if part.is_strata})
+    terms = tuple(term for term in terms if not term[0].is_strata)
     present = {frozenset(), *map(frozenset, terms)}
     rows = {"Intercept": np.ones(len(cohort.visit_subject) if by_visit else cohort.n_subjects)}
     pieces: dict[str, tuple[Piece, ...]] = {"Intercept": ()}
@@ -161,7 +168,20 @@ def _design(formula: str, cohort: Cohort, by_visit: bool, states: tuple[list[Sta
             rows[name] = columns[0] if len(columns) == 1 else np.prod(columns, axis=0, dtype=float)
             pieces[name] = tuple(map(Piece, names, term))
     matrix = np.array(list(rows.values()), dtype=float)
-    return Design(tuple(rows), matrix, formula, by_visit, states, tuple(pieces.values()))
+    return Design(tuple(rows), matrix, formula, by_visit, states, tuple(pieces.values()), strata)
+
+
+def _crossed(factors: Mapping[str, Factor | dict[str, np.ndarray]]) -> Factor | None:
+    """One factor with a level for each combination that occurs."""
+    named = [own._replace(name=name) for name, own in factors.items() if isinstance(own, Factor)]
+    if not named:
+        return None
+    sizes = [len(own.levels) for own in named]
+    found, codes = np.unique(np.ravel_multi_index([own.codes for own in named], sizes), return_inverse=True)
+    if len(found) > MAX_LEVELS:
+        raise InputError(f"there are {len(found)} strata, and the limit is {MAX_LEVELS}. Merge some.")
+    combinations = zip(*np.unravel_index(found, sizes), strict=True)
+    return Factor("", [",".join(map(Factor.term, named, each)) for each in combinations], codes)
 
 
 def _coded(

@@ -35,6 +35,7 @@ class Part(NamedTuple):
     columns: tuple[str, ...]
     uses: tuple[Use, ...]
     code: CodeType | None = None
+    is_strata: bool = False  # `strata(site)`, which gives a hazard a baseline for each level
 
 
 @cache
@@ -98,9 +99,21 @@ def _parse(formula: str, real: Mapping[str, str]) -> tuple[tuple[Part, ...], ...
     terms = [[factor.expr for factor in term.factors] for term in parsed]
     if ["1"] not in terms:
         raise ValueError("it drops the intercept, which these models need.")
-    return tuple(
-        tuple(_part(code, real) for code in term) for term in sorted(terms, key=len) if term != ["1"]
-    )
+    found: list[tuple[Part, ...]] = []
+    for term in sorted(terms, key=len):
+        if any(code.startswith("strata(") for code in term):
+            found += [(part,) for part in _strata(term, real)]
+        elif term != ["1"]:
+            found.append(tuple(_part(code, real) for code in term))
+    return tuple(found)
+
+
+def _strata(term: list[str], real: Mapping[str, str]) -> list[Part]:
+    """One part for each column in `strata(site, sex)`."""
+    columns = re.split(r"\s*,\s*", term[0].removeprefix("strata(").removesuffix(")").strip())
+    if len(term) > 1 or not set(columns) <= real.keys():
+        raise ValueError("strata() takes columns and stands alone, as in age + strata(site, sex).")
+    return [_part(f"C({column})", real)._replace(is_strata=True) for column in columns]
 
 
 def _column(name: str) -> Part:

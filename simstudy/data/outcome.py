@@ -11,14 +11,28 @@ from simstudy.data.cohort import Cohort
 class Outcome(NamedTuple):
     """Subjects are at risk from `entry` until their `time`. `cause` says why: 0 is censoring."""
 
-    entry: float | np.ndarray  # only a Weibull regression takes one for each subject
+    entry: float | np.ndarray  # one for all, or one for each
     time: np.ndarray
     cause: np.ndarray
 
     @classmethod
-    def of(cls, cohort: Cohort, marker: str = "", entry: float = 0.0) -> "Outcome":
+    def of(cls, cohort: Cohort, marker: str = "") -> "Outcome":
         """The marker's own outcome if it has one, and otherwise the cohort's."""
-        return cls(entry, *cohort.outcome(marker))
+        return cls(cohort.subject_columns.get("entry", 0.0), *cohort.outcome(marker))
+
+    @property
+    def start(self) -> float:
+        """The earliest entry, at which a model's clock starts."""
+        return self.entry if isinstance(self.entry, float | int) else float(self.entry.min())
+
+    @property
+    def is_delayed(self) -> bool:
+        """Whether some subjects enter later than others."""
+        return isinstance(self.entry, np.ndarray) and bool(self.entry.max() > self.start)
+
+    def take(self, rows: np.ndarray | slice) -> "Outcome":
+        entry = self.entry[rows] if isinstance(self.entry, np.ndarray) else self.entry
+        return Outcome(entry, self.time[rows], self.cause[rows])
 
     def events(self, code: int = 1) -> np.ndarray:
         """1.0 for those who had the event of this cause, and 0.0 for the rest."""

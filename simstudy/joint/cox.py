@@ -34,7 +34,7 @@ class _RiskSets(NamedTuple):
 
 def outcome_of(cohort: Cohort, cause: Cause, entry: float = 0.0) -> Outcome:
     """The outcome with 1 for the cause's own events, and 0 for any other."""
-    outcome = Outcome.of(cohort, cause.outcome, entry)
+    outcome = Outcome.of(cohort, cause.outcome)._replace(entry=entry)
     events = outcome.events(cause.code)
     if not events.any():
         raise FitError("there are no events")

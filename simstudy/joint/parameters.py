@@ -13,6 +13,8 @@ INTERCEPT = "Intercept"
 TIME = "time"
 #: Stands where a term would, for a subject's own SD or the random effect on its logarithm.
 SIGMA = "sigma"
+#: The terms of associations with a marker's error-free mean over time.
+VALUE, SLOPE, AREA = "value", "slope", "area"
 #: What the coefficient of a random term is called.
 _QUANTITIES = {INTERCEPT: "level", TIME: "slope"}
 
@@ -52,6 +54,7 @@ class Parameter(NamedTuple):
     cause: str = ""
     term: str = ""
     partner: Effect | None = None  # the later effect of a correlation
+    stratum: str = ""  # of a baseline, as `site=a`
 
     @classmethod
     def of_effects(cls, first: Effect, second: Effect) -> "Parameter":
@@ -103,15 +106,25 @@ def _name(notation: Notation, parameter: Parameter, rename: Rename = str) -> str
 
 @dataclass(frozen=True)
 class ProportionalHazards(Notation):
-    """For one marker and one event: `alpha_0`, `alpha_sigma`, `gamma[age]`, `tau_0`, `rho`."""
+    """`alpha_value`, `gamma[age]`, `tau_0`, `rho`. In brackets come the cause, the marker and the term."""
 
-    _INDICES: ClassVar = {INTERCEPT: "0", TIME: "1"}
-    _CORRELATIONS: ClassVar = {(INTERCEPT, SIGMA): "rho", (INTERCEPT, TIME): "rho_01"}
+    #: Whether names give the marker, as they do where there are several.
+    names_markers: bool = False
+
+    _INDICES: ClassVar = {INTERCEPT: "0", TIME: "1", SIGMA: SIGMA}
+    _CORRELATIONS: ClassVar = {
+        (INTERCEPT, SIGMA): "rho",
+        (INTERCEPT, TIME): "rho_01",
+        (TIME, SIGMA): "rho_1sigma",
+    }
     _BRACKETED: ClassVar = {
         Role.MEAN: "beta",
         Role.LOG_SIGMA: "zeta",
         Role.COVARIATE: "gamma",
         Role.UNADJUSTED: "gamma_unadjusted",
+        Role.ASSOCIATION: "alpha",
+        Role.EFFECT_SD: "tau",
+        Role.SUBJECT: "effect",
     }
     _ORDER: ClassVar = (
         *(Role.ASSOCIATION, Role.COVARIATE, Role.MEAN, Role.LOG_SIGMA, Role.ERROR_SD),
@@ -119,25 +132,38 @@ class ProportionalHazards(Notation):
     )
 
     def symbol(self, parameter: Parameter) -> str:
-        index = self._INDICES.get(parameter.term, parameter.term)
+        return self._own_symbol(parameter) or self._BRACKETED.get(parameter.role, "rho")
+
+    def _own_symbol(self, parameter: Parameter) -> str | None:
+        """One that needs no term in brackets."""
+        marker, term = parameter.marker, parameter.term
         match parameter:
             case Parameter(role=Role.LOG_SIGMA, term="Intercept"):
                 return "mu_sigma"
-            case Parameter(role=Role.ASSOCIATION):
-                return f"alpha_{index}"
-            case Parameter(role=Role.EFFECT_SD):
-                return f"tau_{index}"
-            case Parameter(partner=Effect(term=other)):
-                usual = f"rho_{index}{self._INDICES.get(other, other)}"
-                return self._CORRELATIONS.get((parameter.term, other), usual)
+            case Parameter(role=Role.ASSOCIATION) if term.isidentifier():
+                return f"alpha_{self._INDICES.get(term, term)}"
+            case Parameter(role=Role.EFFECT_SD) if term in self._INDICES:
+                return f"tau_{self._INDICES[term]}"
+            case Parameter(role=Role.SUBJECT) if term.isidentifier():
+                return parameter.quantity
+            case Parameter(partner=Effect() as partner) if partner.marker == marker:
+                return self._CORRELATIONS.get((term, partner.term))
             case Parameter(role=Role.LOG_RATE):
                 return "gamma_0"
             case Parameter(role=Role.ERROR_SD):
                 return "sigma"
-        return self._BRACKETED.get(parameter.role, parameter.quantity)
+        return term if parameter.role in BASELINE_ROLES else None
 
     def subscripts(self, parameter: Parameter) -> tuple[str, ...]:
-        return (parameter.term,) if self.symbol(parameter) in self._BRACKETED.values() else ()
+        marker = parameter.marker * self.names_markers
+        if self._own_symbol(parameter):
+            parts = [parameter.cause, marker, parameter.stratum]
+        elif parameter.partner:
+            effects = [Effect(parameter.marker, parameter.term), parameter.partner]
+            parts = [":".join(effect) if self.names_markers else effect.term for effect in effects]
+        else:
+            parts = [parameter.cause, marker, parameter.term]
+        return tuple(filter(None, parts))
 
     def in_order(self, parameters: Iterable[Parameter]) -> list[Parameter]:
         return sorted(parameters, key=lambda each: (self._ORDER.index(each.role), self._tie_break(each)))
@@ -178,13 +204,14 @@ class AcceleratedTime(Notation):
             case Role.MEAN:
                 return parameter.marker, parameter.term
             case Role.LOG_RATE | Role.COVARIATE:
-                return *cause, parameter.term
+                return *cause, parameter.stratum or parameter.term
             case Role.SHAPE:
-                return cause
+                return *cause, *filter(None, [parameter.stratum])
             case Role.ERROR_SD | Role.SUBJECT:
                 return (parameter.marker,)
         effects = filter(None, [Effect(parameter.marker, parameter.term), parameter.partner])
-        return tuple(marker if term == INTERCEPT else f"{marker}:{term}" for marker, term in effects)
+        names = tuple(marker if term == INTERCEPT else f"{marker}:{term}" for marker, term in effects)
+        return names if parameter.cause == parameter.marker else (*cause, *names)
 
     def in_order(self, parameters: Iterable[Parameter]) -> list[Parameter]:
         parameters = list(parameters)

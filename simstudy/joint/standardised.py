@@ -64,6 +64,8 @@ def standardised_design(cohort: Cohort, design: Design) -> Standardised:
 def _checked(cohort: Cohort, setting: str, formulas: tuple[str, ...], build: Callable[[], Design]) -> Design:
     def compute() -> Design:
         design = build()
+        if design.strata and setting != "hazard":
+            raise InputError(f"strata() belongs in the hazard, not the {setting}. Use C() there.")
         check_terms(design, setting)
         return design
 
