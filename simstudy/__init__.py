@@ -14,6 +14,7 @@ _HOMES = {
     "checked_by": "contract",
     "example": "examples",
     "fit": "api.fit",
+    "load": "api.results",
     "make_report": "api.report",
     "replay": "api.replay",
     "reproduce": "papers.reproduce",

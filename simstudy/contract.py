@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+
+from simstudy.vectors import Elements, Values, flattened, is_series, is_vector, shaped_like
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,7 +21,7 @@ Data: TypeAlias = Any
 #: A value as a user set it, in YAML, on the command line or in Python. `kinds.conform` checks it.
 Setting: TypeAlias = Any
 Settings: TypeAlias = dict[str, Setting]
-#: A generator or an estimator. What it returns is checked, and never assumed.
+#: A generator, an estimator, a score or a measure. What it returns is checked, and never assumed.
 PluginFunction: TypeAlias = Callable[..., object]
 
 Function = TypeVar("Function", bound=PluginFunction)
@@ -42,12 +45,19 @@ class NonFiniteError(FitError):
     """An estimator returned a number that no measure can use."""
 
 
+class CrashError(FitError):
+    """The program that an estimator runs in has died."""
+
+
 @dataclass(slots=True)
 class Sample:
-    """One replicate. Estimators get `data`, get `latent` only if they name it, and never get `truth`."""
+    """One replicate. Estimators get `data`, get `latent` only if they name it, and never get `truth`.
+
+    A truth is a number, an array or a Series.
+    """
 
     data: Data
-    truth: Mapping[str, float] = field(default_factory=dict)
+    truth: Mapping[str, Values] = field(default_factory=dict)
     latent: Data = None
 
 
@@ -56,7 +66,7 @@ class Estimate:
     """One parameter's estimate. A joint test has only a `p_value`.
 
     An interval or p-value left out is derived from `se`: normal, or Student's t if `df` is given.
-    Pass NaN for one that does not apply.
+    Pass NaN for one that does not apply. With arrays or Series, each element is a parameter.
     """
 
     estimate: float | None = None
@@ -85,6 +95,12 @@ class Fit:
     #: Anything else that `simstudy fit` or a Python caller may use. A study does not store it.
     details: Mapping[str, Data] = field(default_factory=dict)
 
+    def __getitem__(self, parameter: str) -> Estimate:
+        return self.estimates[parameter]
+
+    def __contains__(self, parameter: object) -> bool:
+        return parameter in self.estimates
+
 
 class Generator(Protocol):
     """`draw(rng, **settings)`: all randomness comes from `rng`."""
@@ -101,6 +117,22 @@ class Estimator(Protocol):
     """
 
     def __call__(self, data: Data, /, **settings: Setting) -> Mapping[str, Estimate] | Fit: ...
+
+
+class Score(Protocol):
+    """`score(fit, sample, **settings)` judges a usable fit, with the truth in hand. None: it does not apply.
+
+    If it names `rng`, it gets one that is the same for all estimators of a replicate. If it names `draw`, it
+    gets the condition's generator, as `draw(rng, **changed_settings) -> Sample`.
+    """
+
+    def __call__(self, fit: Fit, sample: Sample, /, **settings: Setting) -> Mapping[str, Values] | None: ...
+
+
+class Measure(Protocol):
+    """`measure(estimates, **settings)` gets a frame: one condition, estimator and parameter's usable rows."""
+
+    def __call__(self, estimates: Data, /, **settings: Setting) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -137,18 +169,41 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 def describe_failure(error: BaseException) -> tuple[str, str]:
     """The status and message of a fit that raised `error`."""
+    if isinstance(error, CrashError):
+        return "crashed", str(error)
     if isinstance(error, FitError):
         return "non_finite" if isinstance(error, NonFiniteError) else "failed", str(error)
     return "error", f"{type(error).__name__}: {error}"
 
 
 def as_fit(result: object, level: float) -> Fit:
-    """An estimator's result with intervals and p-values completed, and NaN for whatever it lacks."""
+    """An estimator's result with intervals and p-values completed, and NaN for whatever it lacks.
+
+    Each element of a vector has an entry of its own.
+    """
     fit = result if isinstance(result, Fit) else Fit(result)  # type: ignore[arg-type]
-    rows = zip(as_rows(fit, level, {}, {}), fit.estimates.values(), strict=True)
-    return replace(
-        fit, estimates={row[0]: Estimate(*row[2:], getattr(given, "df", None)) for row, given in rows}
+    rows = as_rows(fit, level, {}, {})
+    freedom = (
+        getattr(one, "df", None) for name, given in fit.estimates.items() for one in _split(name, given)
     )
+    return replace(
+        fit, estimates={row[0]: Estimate(*row[2:], df) for row, df in zip(rows, freedom, strict=True)}
+    )
+
+
+def for_scoring(result: Data, level: float) -> Fit:
+    """A usable result as a score gets it: completed as by `as_fit`, but with its vectors whole."""
+    import numpy as np
+
+    fit = copy.copy(result) if isinstance(result, Fit) else Fit(result)
+    estimates = {}
+    for name, given in fit.estimates.items():
+        numbers: Values = [_completed(name, one, level) for one in _split(name, given)]
+        if (vector := _vector_in(given)) is not None:
+            numbers = [[shaped_like(vector, column) for column in np.array(numbers).reshape(-1, 5).T]]
+        estimates[name] = replace(Estimate(*numbers[0]), df=getattr(given, "df", None))
+    fit.estimates = estimates
+    return fit
 
 
 def remarks_on(result: Data) -> list[str]:
@@ -157,13 +212,19 @@ def remarks_on(result: Data) -> list[str]:
     lost = [
         f"the standard error of {name} is nan"
         for name, given in estimates.items()
-        if isinstance(given, Estimate) and given.se != given.se and given.lower is None
+        if isinstance(given, Estimate) and given.lower is None and _has_nan(given.se)
     ]
     return [*map(str, remarks), *lost]
 
 
+def _has_nan(values: Values) -> bool:
+    if isinstance(values, float) or not is_vector(values):
+        return values != values
+    return any(value != value for value in flattened({"": values}).values())
+
+
 def as_rows(
-    result: object, level: float, truth: Mapping[str, float], targets: Mapping[str, float | str | None]
+    result: Data, level: float, truth: Mapping[str, Values], targets: Mapping[str, float | str | None]
 ) -> list[Row]:
     """One row for each parameter of an estimator's result. `targets` are the scenario's, and come first."""
     if isinstance(result, Fit):
@@ -171,21 +232,71 @@ def as_rows(
             aims = {name: aim for name, aim in result.targets.items() if aim is None or aim in truth}
             targets = {**aims, **targets}
         result = result.estimates
-    if not isinstance(result, dict | Mapping) or not result:
+    if not (isinstance(result, (dict, Mapping)) or is_series(result)) or not len(result):
         raise TypeError(f"an estimator must return {{parameter: Estimate(...)}}, not {result!r:.80}")
-    rows = []
+    rows: list[Row] = []
+    by_element = None  # made only if it is needed
     for name, estimate in result.items():
         target = _target(targets[name], truth) if name in targets else truth.get(name)
+        if _vector_in(estimate) is not None:
+            rows += _vector_rows(name, estimate, target, level, truth, targets)
+            continue
+        if target is None and name not in targets:
+            by_element = by_element or flattened(truth)
+            target = by_element.get(name)
+        elif not isinstance(target, float) and is_vector(target):
+            raise ValueError(f"the truth of {name} is a vector, and its estimate is one number")
         rows.append((str(name), _number(target), *_completed(name, estimate, level)))
     return rows
 
 
-def _target(target: float | str | None, truth: Mapping[str, float]) -> float | None:
+def _vector_in(given: Estimate | Values) -> Values:
+    """The vector that gives an estimate its elements, or None."""
+    if isinstance(given, Estimate):
+        given = given.p_value if given.estimate is None else given.estimate
+    return given if not isinstance(given, float) and is_vector(given) else None
+
+
+def _split(name: str, given: Estimate | Values) -> list[Estimate]:
+    """The estimate of each element."""
+    if (vector := _vector_in(given)) is None:
+        return [given]
+    given, elements = given if isinstance(given, Estimate) else Estimate(given), Elements.of(vector)
+    columns = (
+        elements.matching(getattr(given, part), f"the {part} of {name}") for part in Estimate.__slots__
+    )
+    return list(map(Estimate, *columns))
+
+
+def _vector_rows(
+    name: str,
+    given: Estimate | Values,
+    target: Values,
+    level: float,
+    truth: Mapping[str, Values],
+    targets: Mapping[str, float | str | None],
+) -> list[Row]:
+    elements = Elements.of(_vector_in(given))
+    aims = elements.matching(target, f"the truth of {name}")
+    if is_vector(target) and not elements.is_labelled:  # an array takes the labels of its truth
+        elements = Elements.of(target)
+    rows = []
+    for element, aim, estimate in zip(elements.names(name), aims, _split(name, given), strict=True):
+        if element in targets:
+            aim = _target(targets[element], truth)
+        elif name not in targets:
+            aim = truth.get(element, aim)
+        rows.append((element, _number(aim), *_completed(element, estimate, level)))
+    return rows
+
+
+def _target(target: float | str | None, truth: Mapping[str, Values]) -> Values:
     if not isinstance(target, str):
         return target
-    if target not in truth:
-        raise InputError(f"the generator gives no truth named {target!r}. {suggest(target, truth)}")
-    return truth[target]
+    known = truth if target in truth else flattened(truth)
+    if target not in known:
+        raise InputError(f"the generator gives no truth named {target!r}. {suggest(target, known)}")
+    return known[target]
 
 
 def _number(value: float | None) -> float:

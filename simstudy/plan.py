@@ -25,7 +25,7 @@ def parameters(function: PluginFunction) -> dict[str, inspect.Parameter]:
 
 @dataclass(eq=False)
 class Plugin:
-    """A generator or estimator with its checked settings."""
+    """A generator, estimator, score or measure with its checked settings."""
 
     function: PluginFunction
     #: Those that were given, with `level` and `inference` if an estimator names them.
@@ -100,6 +100,7 @@ class Plugin:
 
 #: What the engine gives an estimator for each replicate, so these are never settings.
 SUPPLIED = ("rng", "latent")
+SUPPLIED_TO_SCORES = ("rng", "draw")
 
 
 @dataclass(eq=False)
@@ -110,6 +111,7 @@ class Condition:
     seed: int
     generator: Plugin
     estimators: dict[str, Plugin]  # by label
+    scores: dict[str, Plugin] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.values.items())
@@ -120,6 +122,7 @@ class Plan:
     config: Settings  # resolved; see conf/config.yaml
     keys: list[str]
     conditions: list[Condition]
+    measures: dict[str, Plugin] = field(default_factory=dict)
 
 
 def plain(value: Setting, other: Callable[[Data], Setting] | None = None) -> Setting:

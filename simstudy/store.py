@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -26,11 +27,14 @@ import yaml
 
 from simstudy import outputs
 from simstudy.contract import InputError
+from simstudy.measures.own import OwnMeasures
 from simstudy.outputs import SUPERSEDED, replacing
 from simstudy.resources import PACKAGE
 
 FORMAT = 1
 ESTIMATES, DIAGNOSTICS, SUMMARY = "estimates.parquet", "diagnostics.parquet", "summary.csv"
+SCORES, MEASURES = "scores.parquet", "measures.parquet"  # only in a study that has some
+_FRAMES = (ESTIMATES, DIAGNOSTICS, SCORES, MEASURES)
 CONFIG, PROVENANCE = "config.yaml", "provenance.json"
 CHUNKS = "chunks"
 _KIND = "study"  # of output
@@ -39,6 +43,8 @@ LIBRARIES = ("simstudy", "numpy", "scipy", "pandas", "pyarrow", "jax", "jaxlib",
 
 #: A row of a chunk is an estimate, a failure (no parameter) or a diagnostic (its value in `estimate`).
 #: A cell is one estimator on one generator: a digest of the seed, both settings and both sources.
+#: A score is stored as a diagnostic that has one of these for its status, and its label for its message.
+SCORE, SCORE_ERROR = "score", "score_error"
 TEXTS = ("cell", "parameter", "status", "message")
 NUMBERS = ("truth", "estimate", "se", "lower", "upper", "p_value", "seconds")
 CHUNK_SCHEMA = pa.schema(
@@ -53,18 +59,27 @@ class Results:
     """A finished study."""
 
     estimates: pd.DataFrame
-    keys: list[str]  # the swept keys, which are the first columns of both frames
+    keys: list[str]  # the swept keys, which are the first columns of each frame
     config: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     #: The keys, `replicate`, `estimator`, then one column for each diagnostic that any estimator gave.
     diagnostics: pd.DataFrame = field(default_factory=pd.DataFrame)
+    #: The keys, `replicate`, `estimator`, `score` and `value`.
+    scores: pd.DataFrame = field(default_factory=pd.DataFrame)
+    own_measures: OwnMeasures = field(default_factory=OwnMeasures)
 
 
-def provenance() -> dict[str, Any]:
-    """The command, the time, the libraries' versions and, in a checkout, simstudy's commit."""
+def provenance(out: str | Path | None = None, name: str | None = None) -> dict[str, Any]:
+    """The command, the time, the libraries' versions and, in a checkout, simstudy's commit.
+
+    The study's `name` and that of its folder tell its tables from other studies' in a manuscript.
+    """
+    names = dict.fromkeys(filter(None, [name, out and Path(out).expanduser().resolve().name]))
     program = "simstudy" if Path(sys.argv[0]).stem == "__main__" else Path(sys.argv[0]).name
     return {
         "command": shlex.join([program, *sys.argv[1:]]),
+        "name": "-".join(map(str, names)),
+        "run": uuid.uuid4().hex,
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {"python": platform.python_version()} | {n: metadata.version(n) for n in LIBRARIES},
         "commit": _commit(),
@@ -83,16 +98,27 @@ def read_results(folder: str | Path) -> Results:
     record = read_provenance(folder)
     if not (folder / ESTIMATES).exists() or "keys" not in record:
         raise InputError(f"the study in {folder} has not finished. Run its command again to resume it.")
-    for name, written in record.pop("checksums", {}).items():
-        if name in (ESTIMATES, DIAGNOSTICS) and outputs.checksum(folder / name) != written:
+    checksums = {name: written for name, written in record.pop("checksums", {}).items() if name in _FRAMES}
+    for name, written in checksums.items():
+        if outputs.checksum(folder / name) != written:
             raise InputError(f"{folder / name} is damaged or was edited. Run the study's command again.")
     with _reading(folder):
-        estimates, diagnostics = (pq.read_table(folder / name) for name in (ESTIMATES, DIAGNOSTICS))
+        estimates, diagnostics, scores, measured = (
+            pq.read_table(folder / name).to_pandas(ignore_metadata=True)
+            if name in (ESTIMATES, DIAGNOSTICS, *checksums)
+            else pd.DataFrame()
+            for name in _FRAMES
+        )
         config = yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8"))
-    frames = (table.to_pandas(ignore_metadata=True) for table in (estimates, diagnostics))
     for name in ("cells", "inputs"):
         record.pop(name, None)
-    return Results(next(frames), record.pop("keys"), config, record, next(frames))
+    own = OwnMeasures.from_frame(measured)
+    return Results(estimates, record.pop("keys"), config, record, diagnostics, scores, own)
+
+
+def has_moved_on(folder: Path, results: Results) -> bool:
+    """Whether the folder holds the results of another run than these."""
+    return read_provenance(folder).get("run") != results.provenance.get("run")
 
 
 def write_results(
@@ -115,8 +141,11 @@ def write_results(
     with outputs.writing(folder, _KIND) as stage:
         _write_frame(results.estimates, stage / ESTIMATES)
         _write_frame(results.diagnostics, stage / DIAGNOSTICS)
+        for name, frame in ((SCORES, results.scores), (MEASURES, results.own_measures.to_frame())):
+            if len(frame):
+                _write_frame(frame, stage / name)
         _write_config(stage, results.config)
-        checksums = {name: outputs.checksum(stage / name) for name in (ESTIMATES, DIAGNOSTICS)}
+        checksums = {name: outputs.checksum(stage / name) for name in _FRAMES if (stage / name).exists()}
         contents = {"keys": results.keys, "cells": list(cells), "inputs": inputs, "checksums": checksums}
         _write_provenance(stage, results.provenance | contents)
 
@@ -189,9 +218,7 @@ def _is_summary(path: Path) -> bool:
 
 def _archive(folder: Path) -> None:
     """Keep the results that are about to be replaced. Only a copy of simstudy's own may be pruned later."""
-    present = [
-        name for name in (PROVENANCE, CONFIG, DIAGNOSTICS, ESTIMATES, SUMMARY) if (folder / name).exists()
-    ]
+    present = [name for name in (PROVENANCE, CONFIG, *reversed(_FRAMES), SUMMARY) if (folder / name).exists()]
     if ESTIMATES not in present:
         return
     if ESTIMATES not in outputs.unchanged(folder, _KIND):

@@ -4,9 +4,11 @@ import math
 
 import pandas as pd
 
+from simstudy.api.results import StudyResults
 from simstudy.contract import InputError, Settings
 from simstudy.kinds import refuse_unknown
-from simstudy.measures import MEASURES, PROPORTIONS
+from simstudy.measures import PROPORTIONS
+from simstudy.measures.groups import matching
 from simstudy.plan import Plan
 from simstudy.study.progress import tell
 from simstudy.study.stored import key_columns
@@ -17,7 +19,6 @@ GROWTH = 10  # the most that one round multiplies a condition's replicates by
 
 def check_precision(config: Settings) -> None:
     target = config["precision"]
-    refuse_unknown("a measure", [target["measure"]], MEASURES, "precision.measure=")
     if target["mcse"] is None and (target["measure"] != "bias" or target["parameter"] or target["estimator"]):
         raise InputError("precision needs precision.mcse, the largest Monte Carlo SE to allow.")
     if target["mcse"] is not None and target["max_replicates"] < config["replicates"]:
@@ -26,12 +27,12 @@ def check_precision(config: Settings) -> None:
         )
 
 
-def replicates_needed(summary: pd.DataFrame, plan: Plan, replicates: list[int]) -> list[int] | None:
+def replicates_needed(results: StudyResults, plan: Plan, replicates: list[int]) -> list[int] | None:
     """Each condition's replicates for the next round, or None if all are precise enough or at the cap."""
     target = plan.config["precision"]
     if target["mcse"] is None:
         return None
-    worst = _worst_mcse(summary, plan, target)
+    worst = _worst_mcse(results, plan, target)
     needed = []
     for count, mcse in zip(replicates, worst, strict=True):
         growth = GROWTH if count == 1 else min(GROWTH, MARGIN * (mcse / target["mcse"]) ** 2)
@@ -49,13 +50,20 @@ def replicates_needed(summary: pd.DataFrame, plan: Plan, replicates: list[int]) 
     return None
 
 
-def _worst_mcse(summary: pd.DataFrame, plan: Plan, target: Settings) -> list[float]:
+def _worst_mcse(results: StudyResults, plan: Plan, target: Settings) -> list[float]:
+    summary, scores = results.summary, list(results.scores["score"].unique()) if len(results.scores) else []
+    if f"{target['measure']}_mcse" not in summary:  # a score, whose mean counts
+        known = [name.removesuffix("_mcse") for name in summary if name.endswith("_mcse")]
+        refuse_unknown("a measure or a score", [target["measure"]], [*known, *scores], "precision.measure=")
+        target = target | {"measure": "mean", "parameter": target["measure"]}
+    elif target["parameter"] is None:
+        summary = summary[~summary["parameter"].isin(scores)]
     for column in ("estimator", "parameter"):
         if target[column] is not None:
-            refuse_unknown(
-                "in this study", [target[column]], summary[column].unique(), f"precision.{column}="
-            )
-            summary = summary[summary[column] == target[column]]
+            names = list(summary[column].unique())
+            chosen = matching([target[column]], names) or [target[column]]
+            refuse_unknown("in this study", chosen, names, f"precision.{column}=")
+            summary = summary[summary[column].isin(chosen)]
     mcse = summary[f"{target['measure']}_mcse"]
     if target["measure"] in PROPORTIONS:  # at 0% or 100% the usual formula claims perfection
         mcse = mcse.mask(mcse == 0, 1 / summary["n_ok"])

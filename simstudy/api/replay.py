@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy import global_state, outputs, store
-from simstudy.api.run import StudyResults
+from simstudy.api.results import StudyResults
 from simstudy.config.conditions import make_plan
 from simstudy.config.files import read_yaml
 from simstudy.config.overrides import parse_values, split_argument, unquoted

@@ -1,17 +1,18 @@
 """Remake a study's report from its stored estimates."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
 import pandas as pd
 
-from simstudy import measures, store
+from simstudy import store
+from simstudy.api.keywords import REPORT_OPTIONS, taking
+from simstudy.api.results import StudyResults, checked_view
 from simstudy.config.files import read_yaml
 from simstudy.contract import InputError, Setting
-from simstudy.kinds import refuse_unknown
-from simstudy.report.options import read_options
 from simstudy.report.study import write_report
 from simstudy.report.terminal import view_text
 from simstudy.report.view import View
@@ -20,8 +21,9 @@ from simstudy.resources import resource
 Tell = Callable[[str], object]
 
 
+@taking(REPORT_OPTIONS)
 def make_report(
-    folder: str | Path,
+    study: str | Path | StudyResults,
     /,
     *,
     out: str | Path | None = None,
@@ -29,32 +31,41 @@ def make_report(
     tell: Tell | None = None,
     **options: Setting,
 ) -> pd.DataFrame:
-    """Rewrite the summary, tables, figures and report.html of the study in `folder`, and return the summary.
+    """Rewrite a study's summary, tables, figures and report.html, and return the summary.
 
-    `options` override the scenario's `report:` section for this report only. `out` is another folder to
-    write to. `tell=print` shows the tables. For the folder of `reproduce`, it returns the comparison.
+    The options override the scenario's `report:` section for this report only. For the folder of
+    `reproduce`, it returns the comparison.
+
+    study: A study's folder, or what `run` or `load` returned.
+    out: Another folder to write to.
+    reference: The estimator that the others are compared with.
+    tell: `print` shows the tables.
+
+    >>> import simstudy
+    >>> summary = simstudy.make_report("results/means", measures=["bias", "mae"], figures="none")
+    >>> "mae_mcse" in summary
+    True
     """
-    if "level" in options:
-        raise InputError(
-            "level cannot change now: the stored intervals are at the study's. Run it with level."
-        )
-    read_options(options)
-    folder = Path(folder).expanduser()
-    if remake := _collection_in(folder):
+    folder = study.folder if isinstance(study, StudyResults) else Path(study).expanduser()
+    target = folder if out is None else Path(out).expanduser()
+    if target is None:
+        raise InputError("this study has no folder, so its report needs one. Give out=FOLDER.")
+    if folder and (remake := _collection_in(folder)):
         if options or reference or out:
             raise InputError(
                 f"a report on several studies takes no options. Name one of the study folders in {folder}."
             )
         return remake(folder, tell)
-    results = store.read_results(folder)
-    config = results.config | ({} if reference is None else {"reference": reference})
+    results = study if isinstance(study, StudyResults) else store.read_results(study)
     command = {"report_command": store.provenance()["command"]} if options or reference else {}
-    results = replace(results, config=config, provenance=results.provenance | command)
-    summary, view = checked_view(results, options)
-    target = folder if out is None else Path(out).expanduser()
-    if (target / store.PROVENANCE).exists() and not target.samefile(folder):
+    summary, view = checked_view(
+        replace(results, provenance=results.provenance | command), options, reference
+    )
+    if (target / store.PROVENANCE).exists() and not (folder and target.samefile(folder)):
         raise InputError(f"{target} holds another study. Choose another out.")
-    with store.claim(folder):
+    with store.claim(folder) if folder else nullcontext():
+        if isinstance(study, StudyResults) and target == folder and store.has_moved_on(target, study):
+            raise InputError(f"{folder} has been run into since. Load it again, or choose another out.")
         publish(summary, view, target, tell)
     return summary
 
@@ -66,22 +77,6 @@ def _collection_in(folder: Path) -> Callable[[Path, Tell | None], pd.DataFrame] 
             if (folder / mark).is_file():
                 return resolve_name(remake)
     return None
-
-
-def checked_view(results: store.Results, options: Mapping[str, Setting]) -> tuple[pd.DataFrame, View]:
-    """The summary and the report's view of it, refusing options that name something the study lacks."""
-    config, estimates = results.config, results.estimates
-    reference = config.get("reference")
-    refuse_unknown(
-        "an estimator, so it cannot be the reference",
-        filter(None, [reference]),
-        estimates["estimator"].unique(),
-    )
-    chosen = read_options(config.get("report"), options)
-    summary = measures.summarise(estimates, results.keys, config["level"], reference, chosen.mcse_formulas)
-    view = View(results, summary, chosen)
-    view.check(read_options(options))
-    return summary, view
 
 
 def publish(summary: pd.DataFrame, view: View, folder: Path | None, tell: Tell | None) -> None:

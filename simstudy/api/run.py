@@ -2,46 +2,41 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
-
 from simstudy import store
+from simstudy.api.keywords import STUDY_KEYS, taking
+from simstudy.api.own_measures import builtin_measures, refuse_taken, with_measures
 from simstudy.api.precision import check_precision, replicates_needed
+from simstudy.api.results import StudyResults
 from simstudy.config.conditions import make_plan
 from simstudy.config.scenario import Scenario
 from simstudy.contract import Setting
-from simstudy.measures import summarise
+from simstudy.kinds import refuse_unknown
+from simstudy.measures import MEASURES, TOTAL_MSE
 from simstudy.plan import Plan
-from simstudy.report.options import read_options
+from simstudy.report.options import COUNTS, read_options
 from simstudy.report.study import load_libraries, write_report
-from simstudy.report.terminal import study_text
-from simstudy.report.view import View
+from simstudy.report.view import summary_of
+from simstudy.resources import shipped
+from simstudy.study.fingerprint import digest
 from simstudy.study.runner import Study
 
 
-@dataclass(repr=False)
-class StudyResults(store.Results):
-    """What `run` returns. Printing it shows the table."""
-
-    summary: pd.DataFrame = field(default_factory=pd.DataFrame)
-    folder: Path | None = None
-    plan: Plan | None = None  # holds the functions, for `replay`
-
-    def __repr__(self) -> str:
-        return study_text(self, self.summary)
-
-
+@taking(STUDY_KEYS)
 def run(
     scenario: str | Path | None = None, *overrides: str, progress: bool = True, **keys: Setting
 ) -> StudyResults:
     """Run a study and return its `estimates`, `summary` and `diagnostics` as data frames.
 
-    `scenario` is a name or a YAML file. `overrides` are as on the command line ("dgp.rho=0,0.5"). `keys` are
-    a scenario's, and there `dgp` and `estimators` may be functions. Files are written only if `out` is given.
+    A keyword that is given overrides the scenario's key. Generators, estimators, scores and measures may be
+    functions. Files are written only if `out` is given.
+
+    scenario: A name or a YAML file.
+    overrides: As on the command line, such as "dgp.rho=0,0.5".
+    progress: Whether to show a progress bar.
 
     >>> from simstudy import Estimate, Sample, run
     >>> study = run(
@@ -49,6 +44,7 @@ def run(
     ...     estimators={"average": lambda x: {"mean": Estimate(x.mean(), se=len(x) ** -0.5)}},
     ...     sweep={"dgp.n": [20, 50]},
     ...     replicates=100,
+    ...     out="results/means",
     ... )
     >>> study.summary["n_ok"].tolist()
     [100, 100]
@@ -58,8 +54,15 @@ def run(
 
 def checked_plan(scenario: Scenario) -> Plan:
     plan = make_plan(scenario)
-    read_options(plan.config["report"])
-    check_precision(plan.config)
+    config, shown = plan.config, read_options(plan.config["report"]).measures or ()
+    refuse_taken(plan.measures, plan.keys)
+    for label, entry in builtin_measures([*shown, config["precision"]["measure"]], but=plan.measures).items():
+        plan.measures[label] = scenario.resolver.measure(label, entry)
+    if not config["scores"]:  # whose names are known only once they have run
+        known = [*MEASURES, TOTAL_MSE, *plan.measures, *shipped("conf", "measures")]
+        refuse_unknown("a measure", shown, [*known, *COUNTS])
+        refuse_unknown("a measure", [config["precision"]["measure"]], known, "precision.measure=")
+    check_precision(config)
     return plan
 
 
@@ -70,7 +73,7 @@ def run_plan(plan: Plan, progress: bool = True) -> StudyResults:
         replicates: list[int] | None = [config["replicates"]] * len(plan.conditions)
         while replicates:
             results = complete(study, folder, replicates)
-            replicates = replicates_needed(results.summary, plan, replicates)
+            replicates = replicates_needed(results, plan, replicates)
         if config["out"] is not None:
             publish(study, results, folder, bool(config["refit"]))
     return results
@@ -88,18 +91,21 @@ def study_folder(config: Mapping[str, Setting]) -> Iterator[Path]:
 
 def complete(study: Study, folder: Path, replicates: list[int]) -> StudyResults:
     config, keys = study.stored_config, study.plan.keys
-    estimates, diagnostics = study.complete(folder, replicates)
-    formulas = read_options(config["report"]).mcse_formulas
-    summary = summarise(estimates, keys, config["level"], config["reference"], formulas)
-    return StudyResults(estimates, keys, config, store.provenance(), diagnostics, summary, plan=study.plan)
+    estimates, diagnostics, scores = study.complete(folder, replicates)
+    unnamed = (
+        f"study-{digest([cell.id for cell in study.layout.cells])[:6]}" if config["out"] is None else None
+    )
+    provenance = store.provenance(study.config["out"], config["scenario"] or unnamed)
+    results = StudyResults(estimates, keys, config, provenance, diagnostics, scores, plan=study.plan)
+    results = with_measures(results, study.plan.measures)
+    results.summary = summary_of(results, read_options(config["report"]))
+    return results
 
 
 def publish(study: Study, results: StudyResults, folder: Path, refitted: bool) -> None:
-    cells = [cell.id for cell in study.layout.cells]
-    store.write_results(folder, results, cells, study.inputs.checksums, refitted)
+    cells, view = [cell.id for cell in study.layout.cells], results.view()
+    store.write_results(folder, view.measured(), cells, study.inputs.checksums, refitted)
     if study.config["prune"]:
         study.prune(folder)
-    write_report(
-        View(results, results.summary, read_options(results.config["report"])), results.summary, folder
-    )
+    write_report(view, results.summary, folder)
     results.folder = folder

@@ -16,8 +16,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from simstudy import outputs
+from simstudy.api.keywords import STUDY_KEYS, taking
 from simstudy.api.power_curve import NEAR, Line, fit_line
-from simstudy.api.run import StudyResults, checked_plan, complete, publish, study_folder
+from simstudy.api.results import StudyResults
+from simstudy.api.run import checked_plan, complete, publish, study_folder
 from simstudy.config.conditions import value_of
 from simstudy.config.scenario import Scenario
 from simstudy.contract import InputError, Setting, suggest
@@ -51,6 +53,7 @@ class Solution:
         )
 
 
+@taking(STUDY_KEYS, but=("precision", "common_random_numbers"))
 def solve(
     scenario: str | Path | Scenario | None = None,
     *overrides: str,
@@ -65,7 +68,17 @@ def solve(
     """The value of the setting `vary` at which `estimator` rejects `parameter` = 0 with this `power`.
 
     The search stays `between` two values: by default, a tenth of and ten times the scenario's. `replicates`
-    is the size of each full run. Other arguments are as for `run`.
+    is the size of each full run. `scenario`, `overrides`, `progress` and the rest are as for `run`.
+
+    >>> from simstudy import Estimate, Sample, solve
+    >>> answer = solve(
+    ...     dgp=lambda rng, n=20: Sample(rng.normal(0.5, size=n)),
+    ...     estimators={"z": lambda x: {"mean": Estimate(x.mean(), se=len(x) ** -0.5)}},
+    ...     vary="dgp.n",
+    ...     progress=False,
+    ... )
+    >>> 29 <= answer.value <= 35  # the exact answer is 32
+    True
     """
     if not isinstance(scenario, Scenario):
         scenario = Scenario(scenario, overrides, keys)

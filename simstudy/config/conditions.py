@@ -7,20 +7,22 @@ from collections.abc import Hashable, Iterator, Mapping, Sized
 from simstudy.config.files import named_options
 from simstudy.config.keys import check_keys
 from simstudy.config.overrides import MAX_CONDITIONS, refuse_too_many, split_key
-from simstudy.config.plugins import require_label
+from simstudy.config.plugins import as_entries, require_label
 from simstudy.config.scenario import Scenario, split_setting
 from simstudy.contract import InputError, Setting, Settings
 from simstudy.kinds import Seed, as_list, conform
 from simstudy.plan import LABEL, Condition, Plan, Plugin, plain
 
 MAX_FITS = 100_000_000
+_BY_CONDITION = ("dgp", "estimators", "scores")  # these may refer to a swept key
 
 
 def make_plan(scenario: Scenario) -> Plan:
     config = scenario.config
-    others = [key for key in config if key not in ("dgp", "estimators", "sweep", "conditions")]
+    others = [key for key in config if key not in (*_BY_CONDITION, "sweep", "conditions")]
     config |= _interpolated(config, others)
     check_keys(config)
+    config |= {group: as_entries(config[group], group) for group in ("scores", "measures")}
     points = _points(scenario)
     keys = list(dict.fromkeys(key for point in points for key in point))
     plugins: dict[Hashable, Plugin] = {}
@@ -41,7 +43,8 @@ def make_plan(scenario: Scenario) -> Plan:
         raise InputError(
             f"the study has {fits:,} fits, and the limit is {MAX_FITS:,}. Split it into several."
         )
-    return Plan(_resolved(scenario, keys, conditions[0]), keys, conditions)
+    measures = {label: scenario.resolver.measure(label, entry) for label, entry in config["measures"].items()}
+    return Plan(_resolved(scenario, keys, conditions[0]), keys, conditions, measures)
 
 
 def _points(scenario: Scenario) -> list[Settings]:
@@ -71,7 +74,7 @@ def _condition(
     for key in sorted(point, key=lambda key: key.count(".")):
         if key != LABEL:
             scenario.put(config, key, point[key])
-    config |= _interpolated(config, ["dgp", "estimators"])
+    config |= _interpolated(config, list(_BY_CONDITION))
     named_options("inference", config["inference"], "inference")
 
     if (generator := _frozen(config["dgp"])) not in plugins:
@@ -81,7 +84,12 @@ def _condition(
         if (estimator := _frozen([label, entry, config["inference"]])) not in plugins:
             plugins[estimator] = resolver.estimator(label, entry, config["level"], config["inference"])
         estimators[label] = plugins[estimator]
-    condition = Condition({}, conform("seed", config["seed"], Seed), plugins[generator], estimators)
+    scores = {}
+    for label, entry in config["scores"].items():
+        if (score := _frozen([label, entry])) not in plugins:
+            plugins[score] = resolver.score(label, entry)
+        scores[label] = plugins[score]
+    condition = Condition({}, conform("seed", config["seed"], Seed), plugins[generator], estimators, scores)
     condition.values = {key: point[key] if key in point else value_of(key, condition, config) for key in keys}
     return condition
 

@@ -11,7 +11,14 @@ from simstudy.contract import InputError, Settings, suggest
 from simstudy.kinds import refuse_unknown
 from simstudy.resources import shipped
 
-_KINDS = {"dgp": "generator", "estimators": "estimator", "inference": "inference", "backend": "back end"}
+_KINDS = {
+    "dgp": "generator",
+    "estimators": "estimator",
+    "scores": "score",
+    "measures": "measure",
+    "inference": "inference",
+    "backend": "back end",
+}
 
 
 def read_yaml(path: Path) -> Settings:

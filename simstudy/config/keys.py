@@ -11,6 +11,8 @@ from simstudy.resources import resource
 KINDS: dict[str, Kind] = {
     "description": str | None,
     "replicates": Count,
+    "first_replicate": Count,
+    "resamples": Annotated[int, Between(2, 10_000)] | None,
     "precision.mcse": Positive | None,
     "precision.measure": str,
     "precision.parameter": str | None,

@@ -1,4 +1,4 @@
-"""Turns an entry under `dgp` or `estimators` into a checked plug-in."""
+"""Turns an entry under `dgp`, `estimators`, `scores` or `measures` into a checked plug-in."""
 
 import glob
 import inspect
@@ -11,8 +11,10 @@ from simstudy.config.files import builtin, named_options
 from simstudy.config.settings import check_settings
 from simstudy.contract import InputError, PluginFunction, Setting, Settings, suggest
 from simstudy.kinds import as_list, conform
-from simstudy.plan import SUPPLIED, Plugin, parameters
+from simstudy.plan import SUPPLIED, SUPPLIED_TO_SCORES, Plugin, parameters
 from simstudy.sources import Importer
+
+_FIRST_ARGUMENTS = {"dgp": "rng", "estimators": "data", "scores": "fit", "measures": "estimates"}
 
 
 def as_entry(given: object, key: str) -> Settings:
@@ -28,14 +30,14 @@ def as_entry(given: object, key: str) -> Settings:
     raise InputError(f"{key} must be a built-in's name, a function or a mapping, not {given!r:.80}.")
 
 
-def as_entries(given: object) -> dict[str, Settings]:
-    """Estimators' entries by label, from a mapping, or from one or a list of names and functions."""
+def as_entries(given: object, group: str = "estimators") -> dict[str, Settings]:
+    """Entries by label, from a mapping, or from one or a list of names and functions."""
     if not isinstance(given, Mapping):
         listed = as_list(given)
         given = {_label(item): item if callable(item) else None for item in listed}
         if len(given) < len(listed):
-            raise InputError("two estimators have one name. Give a mapping from labels to estimators.")
-    return {str(label): as_entry(entry, f"estimators.{label}") for label, entry in given.items()}
+            raise InputError(f"two {group} have one name. Give a mapping from labels to {group}.")
+    return {str(label): as_entry(entry, f"{group}.{label}") for label, entry in given.items()}
 
 
 def _label(estimator: object) -> str:
@@ -64,9 +66,7 @@ class Resolver:
         except (TypeError, ValueError):
             raise InputError(f"_target_ {target!r:.80} is not a Python function.") from None
         if takes_nothing:
-            raise InputError(
-                f"{target} must take {'rng' if group == 'dgp' else 'data'} as its first argument."
-            )
+            raise InputError(f"{target} must take {_FIRST_ARGUMENTS[group]} as its first argument.")
         return function, settings
 
     def generator(self, entry: Mapping[str, Setting]) -> Plugin:
@@ -75,10 +75,7 @@ class Resolver:
         function, settings = self.find("dgp", entry)
         if "rng" in parameters(function):
             raise InputError("a generator must take rng as its first argument, before its settings.")
-        files = self._files(function, settings, "dgp.")
-        plugin = Plugin(function, check_settings(function, settings, "dgp."), depends_on=files)
-        plugin.check("dgp")
-        return plugin
+        return self._checked("dgp", function, settings)
 
     def estimator(self, label: str, entry: Mapping[str, Setting], level: float, inference: object) -> Plugin:
         prefix = f"estimators.{label}."
@@ -92,6 +89,24 @@ class Resolver:
         files = self._files(function, settings, prefix)
         checked = check_settings(function, settings, prefix, (*SUPPLIED, *chosen))
         return Plugin(function, checked | chosen, truth, files)
+
+    def score(self, label: str, entry: Mapping[str, Setting]) -> Plugin:
+        function, settings = self.find("scores", entry, label)
+        sample = next(iter(parameters(function)), None)
+        if sample is None or sample in SUPPLIED_TO_SCORES:
+            raise InputError(f"the score {label} must take fit and sample as its first two arguments.")
+        return self._checked(f"scores.{label}", function, settings, (sample, *SUPPLIED_TO_SCORES))
+
+    def measure(self, label: str, entry: Mapping[str, Setting]) -> Plugin:
+        return self._checked(f"measures.{label}", *self.find("measures", entry, label))
+
+    def _checked(
+        self, key: str, function: PluginFunction, settings: Settings, supplied: tuple[str, ...] = ()
+    ) -> Plugin:
+        files = self._files(function, settings, f"{key}.")
+        plugin = Plugin(function, check_settings(function, settings, f"{key}.", supplied), depends_on=files)
+        plugin.check(key)
+        return plugin
 
     def _files(self, function: PluginFunction, settings: Settings, prefix: str) -> tuple[str, ...]:
         """Take `depends_on` out of the settings, and find the files that it names."""

@@ -1,20 +1,32 @@
 """Composes a study's configuration: the defaults, then a scenario file, then overrides."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from simstudy.config import keys
 from simstudy.config.files import builtin, opening_comment, read_yaml
-from simstudy.config.overrides import assign, parse_values, split_argument, split_key, split_texts, unquoted
+from simstudy.config.overrides import (
+    assign,
+    parse_names,
+    parse_values,
+    split_argument,
+    split_key,
+    split_texts,
+    unquoted,
+)
 from simstudy.config.plugins import Resolver, as_entries, as_entry, require_label
 from simstudy.config.settings import takes_text
 from simstudy.contract import InputError, PluginFunction, Setting, Settings, suggest
-from simstudy.kinds import as_list
+from simstudy.kinds import as_list, refuse_unknown
 from simstudy.plan import SUPPLIED, parameters
 from simstudy.resources import resource, shipped
 
 _IDENTITY = {"name", "_target_"}
+#: The report's options that are taken as typed.
+_REPORT_WORDS = re.compile(r"report\.(title|caption|label|(labels|latex)\..+)")
+_REPORT_NAMES = re.compile(r"report\.(parameters|groups\.[^.]+(\.parameters)?)")
 
 
 class Scenario:
@@ -64,11 +76,15 @@ class Scenario:
         key = key.removeprefix("sweep.") if (swept := key.startswith("sweep.")) else key
         if key in keys.TEXT_KEYS:
             values: list[Setting] = [None if text == "null" else unquoted(text)]
+        elif _REPORT_WORDS.fullmatch(key):
+            values = [unquoted(text)]
+        elif _REPORT_NAMES.fullmatch(key) and not text.startswith("{"):
+            values = [None if text == "null" else parse_names(text)]
         elif self._is_text(key) and not text.startswith(("choice(", "${")):
             values = [None if part == "null" else part for part in split_texts(text)]
         else:
             values = parse_values(key, text)
-        if key in ("estimators", "refit") and len(values) > 1:
+        if key in ("estimators", "scores", "measures", "refit") and len(values) > 1:
             values = [values]
         if swept or len(values) > 1:
             self._sweep(
@@ -102,6 +118,9 @@ class Scenario:
             self._choose_estimators(value or [])
         elif key == "dgp" and not _IDENTITY & set(entry := as_entry(value, key)):
             self._update({f"dgp.{name}": setting for name, setting in entry.items()})
+        elif key in ("scores", "measures"):
+            chosen = as_entries(value or [], key).items()
+            config[key] = {label: _over(config[key].get(label, {}), entry) for label, entry in chosen}
         elif key == "sweep":
             config["sweep"] = {}
             for name, values in _mapping("sweep", value or {}).items():
@@ -178,6 +197,9 @@ class Scenario:
             require_label(place[1], self.config["estimators"], key)
         if key in ("sweep", "conditions"):
             self.set(key, None)
+        elif (parts := split_key(key))[0] in ("scores", "measures") and len(parts) == 2:
+            refuse_unknown(f"among the {parts[0]}", parts[1:], self.config[parts[0]])
+            del self.config[parts[0]][parts[1]]
         elif place[1:] and not setting:
             self._choose_estimators([label for label in self.config["estimators"] if label != place[1]])
         elif len(setting) == 1:
@@ -189,7 +211,7 @@ class Scenario:
                 entry.pop(setting[0], None)
         else:
             raise InputError(
-                f"cannot remove {key}. Only an estimator, a setting or the sweep can be removed."
+                f"cannot remove {key}. Only an estimator, score, measure, setting or sweep can be removed."
             )
 
     def _forget(self, key: str) -> None:
@@ -225,6 +247,11 @@ def split_setting(key: str) -> tuple[list[str], list[str]]:
     return (parts[:depth], parts[depth:]) if depth <= len(parts) else ([], [])
 
 
+def _over(earlier: Settings, entry: Settings) -> Settings:
+    """An entry that is chosen by its label alone keeps the settings it had."""
+    return entry if _IDENTITY & set(entry) else earlier | entry
+
+
 def _find(source: str, folder: Path) -> Path:
     named, path = shipped("scenarios"), folder / Path(source).expanduser()
     if source in named:
@@ -241,7 +268,7 @@ def _order(key: object) -> tuple[int, int]:
     """Plug-ins are chosen before their settings are read, whatever the order typed."""
     if not isinstance(key, str):
         raise InputError(f"{key!r} is not a key.")
-    first = ("plugin_folder", "dgp", "estimators", "conditions", "sweep")
+    first = ("plugin_folder", "dgp", "estimators", "scores", "measures", "conditions", "sweep")
     if key in first:
         return 0, first.index(key)
     place, setting = split_setting(key)

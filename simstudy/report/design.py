@@ -33,6 +33,7 @@ _DEFINITIONS = {
     "relative_precision": "The percentage gain in precision (inverse variance) over the reference method.",
     "median": "The median estimate.",
     "mean_se": "The mean of the standard errors that the method reports.",
+    "total_mse": "The sum of the mean squared errors of a group's parameters.",
 }
 
 
@@ -47,7 +48,11 @@ def design(view: View) -> list[Block]:
     config = view.results.config
     size = f"Conditions: {view.n_conditions:,}. Replicates of each: {count_range(view.fit_counts['fits'])}."
     definitions: list[list[Cell]] = [
-        [view.heading(name), _DEFINITIONS[name]] for name in shown_measures(view)
+        [view.heading(name), _DEFINITIONS.get(name) or _defined(config, "measures", name)]
+        for name in shown_measures(view)
+    ]
+    definitions += [
+        [f"Score {label}", _defined(config, "scores", label)] for label in config.get("scores") or ()
     ]
     return [
         config.get("description") or None,
@@ -58,6 +63,11 @@ def design(view: View) -> list[Block]:
         _methods(view),
         Table("Performance measures.", ["Measure", "Definition"], definitions),
     ]
+
+
+def _defined(config: Mapping[str, Setting], group: str, label: str) -> str:
+    entry = {"name": label} | ((config.get(group) or {}).get(label) or {})
+    return "; ".join(filter(None, [_source(entry), _settings(entry)]))
 
 
 def _generator(view: View) -> Table | None:
@@ -106,11 +116,11 @@ def _methods(view: View) -> Table:
 
 
 def _source(entry: Mapping[str, Setting]) -> str:
-    return str(entry.get("name") or entry.get("_target_"))
+    return str(entry.get("_target_") or entry.get("r") or entry.get("name"))
 
 
 def _settings(entry: Mapping[str, Setting]) -> str:
-    given = flatten({key: value for key, value in entry.items() if key not in ("name", "_target_")})
+    given = flatten({key: value for key, value in entry.items() if key not in ("name", "_target_", "r")})
     return "; ".join(
         f"{key} = {setting_text(value)}" for key, value in given.items() if value not in (None, "")
     )

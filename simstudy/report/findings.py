@@ -34,6 +34,11 @@ def _p_values(view: View) -> dict[str, np.ndarray]:
         fewer = special.betainc(trials - hits, hits + 1, 1 - view.level)
         more = special.betainc(hits, trials - hits + 1, view.level)
     tail = np.minimum(np.where(hits == trials, 1, fewer), np.where(hits == 0, 1, more))
+    if view.options.groups:  # whose intervals are not independent trials
+        with np.errstate(all="ignore"):
+            gap = np.abs(coverage - view.level) / summary["coverage_mcse"].to_numpy(float)
+        pooled = summary["parameter"].isin(list(view.options.groups)).to_numpy() & np.isfinite(gap)
+        tail = np.where(pooled, special.stdtr(n - 1, -gap), tail)
     return {"bias": 2 * special.stdtr(n - 1, -statistic), "coverage": 2 * tail}
 
 

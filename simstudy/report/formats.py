@@ -104,7 +104,7 @@ def _typeset(cell: Cell, shape: Shape | None, form: str) -> str:
     if isinstance(cell, Number):
         assert shape
         padded = shape.padded(cell, _spaces)
-        return padded.lstrip().replace("-", "−").replace("inf", "∞")
+        return padded.lstrip().replace("-", "−").replace("inf", "∞").replace("<", "&lt;")
     return getattr(text(cell), form) if cell else ""
 
 

@@ -37,7 +37,7 @@ def to_latex(table: Table, label: str = "", page_width: float = PAGE_WIDTH) -> s
     parts = _parts(table, page_width)
     if len(parts) > 1 and len(stacked := _parts(_stacked(table), page_width)) == 1:
         parts = stacked
-    labels = [label, *[""] * (len(parts) - 1)]
+    labels = [table.label or (label and f"tab:{label}"), *[""] * (len(parts) - 1)]
     return "\\addtocounter{table}{-1}\n".join(map(_environment, parts, labels))
 
 
@@ -154,6 +154,7 @@ def _digits(number: str) -> str:
     return (
         number.replace("-", "$-$")
         .replace("–", "--")
+        .replace("<", "$<$")
         .replace("inf", r"$\infty$")
         .replace("†", r"$^\dagger$")
         .replace("‡", r"$^\ddagger$")
@@ -204,7 +205,7 @@ def _environment(table: Table, label: str) -> str:
     sizes += [rf"\setlength{{\tabcolsep}}{{{_GAP / 2}em}}"] * stretch
     columns = "".join("c" if shape else "l" for shape in table.shapes)
     columns = (r"@{\extracolsep{\fill}}" if stretch else "@{}") + columns + "@{}"
-    caption = rf"\caption{{{text(table.caption).latex}}}" + (rf"\label{{tab:{label}}}" if label else "")
+    caption = rf"\caption{{{text(table.caption).latex}}}" + (rf"\label{{{label}}}" if label else "")
     header, body = _header(table), _body(table, max(width, 28))
     notes = [r"\par\smallskip\raggedright\noindent " + text(note).latex for note in table.notes]
     build = _longtable if lines > _PAGE_LINES else _float

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from simstudy import outputs
 from simstudy.contract import Setting
 from simstudy.report import design, findings
 from simstudy.report.files import write_csv, write_tables
-from simstudy.report.layout import difference_tables, performance_tables
+from simstudy.report.layout import difference_tables, latex_label, performance_tables
 from simstudy.report.options import read_options
 from simstudy.report.page import Block, Folded, Picture, write_page
 from simstudy.report.table import Table
@@ -53,13 +54,22 @@ def _retire_unverified(folder: Path) -> None:
 def _write_view(view: View, folder: Path, captions: Mapping[str, str]) -> None:
     tables = performance_tables(view) | difference_tables(view)
     failures = findings.failure_table(view)
+    failures = failures and replace(failures, label=latex_label(view, "failures"))
+    pictures: list[Block] = [
+        Picture(folder / "figures" / f"{name}.png", words) for name, words in captions.items()
+    ]
     write_tables(tables | ({"failures": failures} if failures else {}), folder, view.options.page_width)
     diagnostics = findings.diagnostics_table(view)
     sections: dict[str, list[Block]] = {
-        "Findings": [*findings.findings(view), view.failure_note() + " " + view.interval_note()],
+        "Findings": [
+            *pictures[:1],
+            *findings.findings(view),
+            view.failure_note() + " " + view.interval_note(),
+            view.lacking_note() or None,
+        ],
         "Design": design.design(view),
         "Tables": _folded(list(tables.values())),
-        "Figures": [Picture(folder / "figures" / f"{name}.png", words) for name, words in captions.items()],
+        "Figures": pictures[1:],
         "Failures": [failures or view.failure_note(), findings.warning_table(view)],
         "Time": [findings.timing_table(view)],
         "Diagnostics": [diagnostics and Folded("Means over replicates", [diagnostics])],

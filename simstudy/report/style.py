@@ -50,22 +50,43 @@ def series(number: int) -> Look:
     return {"color": PALETTE[number % len(PALETTE)], "marker": MARKERS[number % len(MARKERS)]}
 
 
+class StyledFigure(Figure):
+    """A figure that keeps this look when it is saved later, and that shows itself in a notebook."""
+
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        with _styled():
+            super().savefig(*arguments, **keywords)
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png", dpi=120)
+        return file.getvalue()
+
+
 @contextmanager
-def figure(stem: Path, height: float, width: float = WIDTH) -> Iterator[Figure]:
-    """A figure to draw on, saved on leaving as `stem` with the endings .pdf and .png.
+def _styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+@contextmanager
+def figure(stem: Path | None, height: float, width: float = WIDTH) -> Iterator[Figure]:
+    """A figure to draw on, saved on leaving as `stem`, if given, with the endings .pdf and .png.
 
     Pass users' words through `text(words).figure`, so that a dollar sign starts no formula.
     """
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        drawing = Figure(figsize=(width, height), dpi=200, layout="constrained")
+    with _styled():
+        drawing = StyledFigure(figsize=(width, height), dpi=200, layout="constrained")
         yield drawing
         if engine := drawing.get_layout_engine():  # lay it out once, not once for each file
             engine.execute(drawing)
+        if stem is None:
+            return
         drawing.set_layout_engine(None)
-        stem.parent.mkdir(parents=True, exist_ok=True)
-        drawing.savefig(stem.with_name(f"{stem.name}.png"), dpi=200, pil_kwargs={"compress_level": 3})
-        drawing.savefig(stem.with_name(f"{stem.name}.pdf"), dpi=300, metadata={"CreationDate": None})
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    drawing.savefig(stem.with_name(f"{stem.name}.png"), dpi=200, pil_kwargs={"compress_level": 3})
+    drawing.savefig(stem.with_name(f"{stem.name}.pdf"), dpi=300, metadata={"CreationDate": None})
 
 
 def load_fonts() -> None:

@@ -26,6 +26,8 @@ class Number:
     flagged: bool = False
     #: Set at the end, to point to a note.
     mark: str = ""
+    #: Whether an SE too small for the decimals is shown as `(<0.001)`, and not as zero.
+    bounded: bool = False
 
     @cached_property
     def parts(self) -> tuple[str, str, str]:
@@ -34,6 +36,8 @@ class Number:
         if math.isnan(self.value) or all(math.isnan(number) for number in self.brackets):
             return whole, point + fraction, self.mark
         inside = ", ".join(format_number(number, self.decimals) for number in self.brackets)
+        if self.bounded and self.brackets[0] > 0 and not inside.strip("0."):
+            inside = f"<{inside[:-1]}1"
         return whole, point + fraction, f" ({inside}){self.mark}"
 
 
@@ -62,6 +66,8 @@ class Table:
     stub: int = 1
     #: What the numbers in parentheses are, for CSV headings.
     brackets: str = "SE"
+    #: In LaTeX. By default it is `tab:` and the file's name.
+    label: str = ""
 
     @cached_property
     def headings(self) -> list[tuple[Text, ...]]:
@@ -86,6 +92,13 @@ class Table:
             for depth in range(1, len(self.headings[0]))
         ]
         return [*upper, [(path[-1], 1) for path in self.headings]]
+
+    def first_rows(self, count: int) -> Table:
+        if len(self.rows) <= count:
+            return self
+        return replace(
+            self, rows=[*self.rows[:count], Section(f"... and {len(self.rows) - count:,} more rows")]
+        )
 
     def split(self, fits: Callable[[Sequence[int]], bool]) -> list[Table]:
         """Tables whose columns each `fit`, keeping those under one top heading together if possible."""

@@ -18,10 +18,12 @@ _GREEK = dict(zip(
 _MATH = {letter: rf"\{name}" for name, letter in _GREEK.items()} | {
     "<": "<", ">": ">", "|": "|", "\\": r"\backslash", "{": r"\{", "}": r"\}", "$": r"\$", "−": "-",
     "±": r"\pm", "×": r"\times", "≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx", "∞": r"\infty",
-    "·": r"\cdot", "µ": r"\mu", "°": r"^\circ", "²": "^2", "³": "^3", "→": r"\rightarrow", "†": r"\dagger",
+    "·": r"\cdot", "µ": r"\mu", "°": r"^\circ", "→": r"\rightarrow", "†": r"\dagger",
     "‡": r"\ddagger",
     "ℓ": r"\ell", "χ": r"\chi",
-} | {chr(0x2080 + digit): f"_{digit}" for digit in range(10)}
+} | {chr(0x2080 + digit): f"_{digit}" for digit in range(10)} | {
+    raised: f"^{digit}" for digit, raised in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")
+}
 _LATEX = {character: f"${command}$" for character, command in _MATH.items()} | {
     "&": r"\&", "%": r"\%", "#": r"\#", "_": r"\_", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     '"': r"\texttt{\char34}", "`": "{`}", "–": "--", "—": "---", "…": r"\dots{}", "\xa0": "~",
@@ -31,6 +33,7 @@ _LATEX = {character: f"${command}$" for character, command in _MATH.items()} | {
 _SETTABLE = "ßæÆœŒøØłŁı‘’“”¡¿"
 _ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 _ACCENT_COMMANDS = dict(zip(_ACCENTS, "`'^~=u.\"rHvc", strict=True))
+_LOWERED, _RAISED = "₀₁₂₃₄₅₆₇₈₉", "⁰¹²³⁴⁵⁶⁷⁸⁹"
 _NAME = re.compile(r"([A-Za-z]+)(?:_(\w+))?(\[.*\])?", re.ASCII)
 
 
@@ -65,7 +68,17 @@ def text(words: Words) -> Text:
     if plain.lstrip()[:1] in ("[", "*"):  # or it would be read as an argument of the \\ before it
         latex = "{}" + latex
     markdown = re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", plain)
-    return Text(plain, latex, html.escape(plain), markdown, plain.replace("$", r"\$"), plain)
+    return Text(plain, latex, html.escape(plain), markdown, _for_figure(plain), plain)
+
+
+def _for_figure(plain: str) -> str:
+    """Raised and lowered digits are typeset, since matplotlib finds no glyph for them beside a formula."""
+
+    def typeset(run: re.Match[str]) -> str:
+        place = "_" if run[0][0] in _LOWERED else "^"
+        return f"${place}{{{unicodedata.normalize('NFKC', run[0])}}}$"
+
+    return re.sub(f"[{_LOWERED}]+|[{_RAISED}]+", typeset, plain.replace("$", r"\$"))
 
 
 def join(separator: str, parts: Iterable[Words]) -> Text:

@@ -1,7 +1,10 @@
 """A study as its report shows it: the chosen rows, in the chosen order, under their labels."""
 
+import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +13,9 @@ import pandas as pd
 from simstudy import measures
 from simstudy.contract import InputError, Setting, suggest
 from simstudy.kinds import refuse_unknown
+from simstudy.measures.groups import matching
 from simstudy.plan import LABEL
-from simstudy.report.options import Options, setting_text
+from simstudy.report.options import COUNTS, Options, setting_text
 from simstudy.report.text import Text, join, symbol, text
 from simstudy.store import Results
 
@@ -41,18 +45,55 @@ HEADINGS = {
     "relative_precision": "Precision gain (%)",
     "median": "Median",
     "mean_se": "Mean SE",
+    "total_mse": "Total MSE",
+    "median_bias": "Median bias",
+    "mae": "Mean absolute error",
+    "median_ae": "Median absolute error",
+    "time": "Seconds",
 }
 _INFERENCE = {"ml": "maximum likelihood", "nuts": "Bayesian, by NUTS"}
+
+
+def summary_of(results: Results, options: Options) -> pd.DataFrame:
+    """What summary.csv holds. After the parameters and their groups come the scores, whose `mean` counts."""
+    estimates, keys, config = results.estimates, results.keys, results.config
+    refuse = (
+        set(options.groups) & {*estimates["parameter"].unique(), *_score_names(results)}
+        if options.groups
+        else ()
+    )
+    if refuse:
+        raise InputError(f"the group {min(refuse)} has the name of a parameter or a score. Rename it.")
+    settings = keys, config["level"], config.get("reference"), options.mcse_formulas
+    summary = measures.summarise(estimates, *settings, results.own_measures, options.groups)
+    if results.scores.empty:
+        return summary
+    scores = measures.summarise(measures.scores_as_estimates(results.scores, estimates, keys), *settings)
+    return pd.concat([summary, scores], ignore_index=True)
+
+
+def _score_names(results: Results) -> list[str]:
+    return [] if results.scores.empty else list(results.scores["score"].unique())
 
 
 class View:
     """In its frames the swept keys, `estimator` and `parameter` are text, as categories in display order."""
 
-    def __init__(self, results: Results, summary: pd.DataFrame, options: Options) -> None:
+    def __init__(
+        self, results: Results, summary: pd.DataFrame, options: Options, of_scores: bool = False
+    ) -> None:
         self.results, self.options, self.keys = results, options, list(results.keys)
         self.level: float = results.config.get("level", 0.95)
         self.reference: str | None = results.config.get("reference")
         self.dimensions = [*self.keys, "estimator", "parameter"]
+        self.paired = False  # whether `summary` holds differences from the reference
+        self.of_scores, self.score_names = of_scores, _score_names(results)
+        is_score = summary["parameter"].isin(self.score_names)
+        self._score_summary, summary = summary[is_score], summary[~is_score]
+        #: Every measure that can be shown, and those of them that the user chose.
+        self.measures = [*measures.MEASURES, *COUNTS, *results.own_measures.functions]
+        self.measures += [measures.TOTAL_MSE] if measures.TOTAL_MSE in summary else []
+        self.chosen_measures = [name for name in options.measures or () if name in self.measures]
         self.available = {name: _as_text(summary[name])[1] for name in self.dimensions}
         self.available["parameter"] = [name for name in self.available["parameter"] if name] or [""]
         # A scenario's options outlive changes to its sweep and estimators, so absent names are passed over.
@@ -60,17 +101,32 @@ class View:
             name: [value for value in options.choices.get(name, ()) if value in values] or values
             for name, values in self.available.items()
         }
+        parameters = sorted(self.available["parameter"], key=lambda name: name not in options.groups)
+        self.values["parameter"] = matching(options.parameters or (), parameters) or parameters
         self.used = self._rows = results.estimates
         # A fit that left out a parameter is counted only where that parameter is shown.
         if (omitted := self._rows["status"] == "omitted").any():
-            self.used = self._rows = self._rows[
-                ~omitted | self._rows["parameter"].isin(self.values["parameter"])
+            pooled = (
+                options.groups[name].parameters for name in self.values["parameter"] if name in options.groups
+            )
+            shown = [
+                *self.values["parameter"],
+                *(name for some in pooled for name in matching(some, parameters)),
             ]
+            self.used = self._rows = self._rows[~omitted | self._rows["parameter"].isin(shown)]
         if options.converged_only:
             compared = self.used[self.used["estimator"].isin([*self.values["estimator"], self.reference])]
             self.used = measures.complete_replicates(compared, self.keys)
             names = summary[[*self.dimensions, "truth", "n_failed"]]
-            kept = measures.summarise(self.used, self.keys, self.level, self.reference, options.mcse_formulas)
+            kept = measures.summarise(
+                self.used,
+                self.keys,
+                self.level,
+                self.reference,
+                options.mcse_formulas,
+                results.own_measures,
+                options.groups,
+            )
             summary = names.merge(kept.drop(columns=["truth", "n_failed"]), "left").fillna({"n_ok": 0})
         # Such as a variance estimated at zero. A method that never gives an interval has no coverage anyway.
         lacking = (summary["n_ok"] - summary["n_intervals"]).where(summary["n_intervals"] > 0, 0)
@@ -78,6 +134,57 @@ class View:
         self.summary = self.select(self._name_failures(summary)).sort_values(self.dimensions)
         if self.summary.empty:
             raise InputError("No results match the chosen parameters, estimators and conditions together.")
+
+    @cached_property
+    def _chosen_scores(self) -> list[str]:
+        """Scores may be named among the measures or the parameters. A measure's name means the measure."""
+        named = [name for name in self.options.measures or () if name not in self.measures]
+        return matching([*named, *(self.options.parameters or ())], self.score_names)
+
+    @cached_property
+    def shows_parameters(self) -> bool:
+        """Whether the user chose anything but scores."""
+        options = self.options
+        no_measure = options.measures and not set(self.chosen_measures) - set(COUNTS)
+        no_parameter = options.parameters and not matching(options.parameters, self.available["parameter"])
+        return not (self._chosen_scores and (no_measure or no_parameter))
+
+    @cached_property
+    def scores(self) -> "View | None":
+        """The study's scores, as the parameters of a view of their means."""
+        if not self.score_names:
+            return None
+        results = self.results
+        rows = measures.scores_as_estimates(results.scores, results.estimates, self.keys)
+        options = replace(self.options, measures=["mean"], parameters=self._chosen_scores, groups={})
+        with suppress(InputError):  # none of the chosen estimators has any
+            scored = Results(rows, self.keys, results.config, results.provenance)
+            return View(scored, self._score_summary, options, of_scores=True)
+        return None
+
+    @cached_property
+    def differences(self) -> pd.DataFrame | None:
+        """The paired differences from the reference, if there is one."""
+        if self.reference is None or self.options.differences is False:
+            return None
+        own, groups = self.results.own_measures, self.options.groups
+        paired = self.select(
+            measures.paired_differences(self.used, self.keys, self.level, self.reference, own, groups)
+        )
+        carried = ["relative_precision", "relative_precision_mcse", "n_failed", "n_no_interval"]
+        return paired[paired["n_ok"] > 0].merge(self.summary[[*self.dimensions, *carried]])
+
+    def measured(self) -> Results:
+        """The results, once they hold every value of the user's measures that this report needs."""
+        if self.results.own_measures.functions:
+            _ = self.differences
+        return self.results
+
+    def showing(self, summary: pd.DataFrame) -> "View":
+        """The same view, with other numbers in it."""
+        other = copy.copy(self)
+        other.summary = summary
+        return other
 
     def select(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The chosen rows of a frame of estimates or measures."""
@@ -141,35 +248,47 @@ class View:
     def n_conditions(self) -> int:
         return int(measures.group_index(self.summary, self.keys).max()) + 1
 
+    @property
+    def noun(self) -> str:
+        return "score" if self.of_scores else "parameter"
+
     def has(self, measure: str) -> bool:
-        return bool(self.summary[measure].notna().any())
+        return measure in self.summary and bool(self.summary[measure].notna().any())
 
     def target(self, measure: str) -> float | None:
         """What a faultless method would score, for measures that have such a value."""
-        if measure.endswith("coverage"):
-            return self.level
-        return 0 if measure in ("bias", "relative_bias", "relative_se_error", "relative_precision") else None
+        return self.targets.get(measure)
+
+    @cached_property
+    def targets(self) -> dict[str, float]:
+        centred = ("bias", "median_bias", "relative_bias", "relative_se_error", "relative_precision")
+        return dict.fromkeys(centred, 0.0) | dict.fromkeys(
+            ("coverage", "bias_eliminated_coverage"), self.level
+        )
+
+    def worded(self, names: Sequence[str], default: Text) -> Text:
+        """The user's words for the first of these names that has any, and their LaTeX."""
+        labels, latex = self.options.labels, self.options.latex
+        words = next((text(labels[name]) for name in names if name in labels), default)
+        return next((replace(words, latex=latex[name]) for name in names if name in latex), words)
 
     def heading(self, dimension: str) -> Text:
         """The label of a dimension or a measure."""
-        if dimension in self.options.labels:
-            return text(self.options.labels[dimension])
         if dimension not in self.keys or dimension == LABEL:
-            return text(HEADINGS[dimension])
+            is_score = self.of_scores and dimension == "parameter"
+            return self.worded([dimension], text("Score" if is_score else HEADINGS.get(dimension, dimension)))
         short = dimension.rpartition(".")[2]
         clash = sum(key.rpartition(".")[2] == short for key in self.keys) > 1
-        return text(dimension) if clash else symbol(short)
+        return self.worded([dimension], text(dimension) if clash else symbol(short))
 
     def label(self, dimension: str, value: str) -> Text:
         """The label of one of a dimension's values."""
-        labels = self.options.labels
         if dimension == "measure":
             return self.heading(value)
-        if (own := labels.get(f"{dimension}.{value}", labels.get(value))) is not None:
-            return text(own)
-        if dimension == "parameter":
-            return symbol(value)
-        return with_minus(value) if dimension in self.keys else text(value)
+        typeset = symbol if dimension == "parameter" else with_minus if dimension in self.keys else text
+        if not self.options.labels and not self.options.latex:
+            return typeset(value)
+        return self.worded([f"{dimension}.{value}", value], typeset(value))
 
     def describe(self, dimensions: Iterable[str], values: Iterable[str]) -> Text:
         """Such as "α, n = 4"."""
@@ -204,7 +323,7 @@ class View:
         if counts["failed"].any():
             note = "Failed fits, left out of the measures: " + self._tally(counts, "failed", "fits")
         if counts["omitted"].any():
-            note += " Usable fits that left out a parameter: " + self._tally(counts, "omitted", "fits")
+            note += f" Usable fits that left out a {self.noun}: " + self._tally(counts, "omitted", "fits")
         return note
 
     def interval_note(self, where: Mapping[str, Sequence[str]] | None = None) -> Text:
@@ -225,6 +344,16 @@ class View:
         ]
         return join("; ", parts) + "."
 
+    def lacking_note(self) -> str:
+        """Word of the user's measures that would have to be computed afresh."""
+        if not (lacking := sorted(self.results.own_measures.lacking)):
+            return ""
+        return (
+            f"Some entries of {', '.join(lacking)} are empty: they are of other fits than the stored values, "
+            f"and a report runs no stored code. "
+            f"Name the function, as measures.{lacking[0]}._target_=MODULE.FUNCTION."
+        )
+
     def passed_over(self) -> list[str]:
         """A sentence for each name in the options that selects or places nothing in this study."""
         return [
@@ -239,17 +368,28 @@ class View:
         yield "a swept key", [*options.conditions, *filter(None, [options.x])], self.keys
         yield "a dimension of the tables", options.placed, [*self.dimensions, "measure"]
         for name, values in options.choices.items():
-            if name in self.available:
+            if name in self.available and name != "parameter":
                 yield f"among this study's values of {name}", values, self.available[name]
+        parameters = [*self.available["parameter"], *self.score_names]
+        patterns = [
+            *(options.parameters or ()),
+            *(p for group in options.groups.values() for p in group.parameters),
+        ]
+        unmatched = [pattern for pattern in patterns if not matching([pattern], parameters)]
+        yield "among this study's values of parameter", unmatched, parameters
+        named = [*(options.measures or ()), *(options.digits if isinstance(options.digits, Mapping) else ())]
+        unmatched = [name for name in named if not matching([name], self.score_names)]
+        yield "a measure", unmatched, [*self.measures, *self.score_names]
 
     def check(self, asked: Options) -> None:
         """Refuse options that name something this study lacks."""
         for named in self._named(asked):
             refuse_unknown(*named)
-        names = [*self.keys, *HEADINGS]
+        names = [*self.keys, *HEADINGS, *self.measures, *self.score_names]
         for name, values in self.available.items():
             names += [*values, *(f"{name}.{value}" for value in values)]
         refuse_unknown("a name that can be labelled", asked.labels, names)
+        refuse_unknown("a name that can be labelled", asked.latex, [*names, "caption"])
         if self.reference is None and (asked.differences or "relative_precision" in (asked.measures or ())):
             raise InputError("Comparing estimators needs a reference. Name one with reference=NAME.")
 

@@ -1,6 +1,6 @@
 """Names a study's work by its content. A cell is one estimator on one stream of data sets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -14,6 +14,8 @@ from simstudy.process import call_once
 from simstudy.sources import users_traceback
 from simstudy.study import own_generators, seeds
 from simstudy.study.fingerprint import Fingerprints, digest
+from simstudy.study.scoring import Scorer
+from simstudy.vectors import flattened
 
 
 @dataclass(eq=False)
@@ -23,6 +25,7 @@ class Cell:
     estimator: Plugin
     entropy: np.ndarray
     owner: str | None  # see `Layout.owner`
+    scorers: Sequence[Scorer] = ()
 
     def fit(self, sample: Sample, replicate: int) -> object:
         call = self.call(sample, replicate)
@@ -74,12 +77,24 @@ class Layout:
             entropy = seeds.data_entropy(condition.seed, generator.name, settings(generator), common)
             source = digest([entropy.tolist(), identity(generator)])
             stream = streams.setdefault(source, Stream(condition, entropy))
+            scorers = [
+                Scorer(
+                    label,
+                    score,
+                    generator,
+                    seeds.entropy("score", entropy.tolist(), label),
+                    self.owner(score),
+                )
+                for label, score in condition.scores.items()
+            ]
+            # A fit is not stored, only its numbers, so another score means fitting again.
+            scored_by = sorted([label, identity(score)] for label, score in condition.scores.items())
             cells = {}
             for label, estimator in condition.estimators.items():
                 seeded_by = label if estimator.takes("rng") else None
-                name = digest([source, identity(estimator), plan.config["level"], seeded_by])
+                name = digest([source, identity(estimator), plan.config["level"], seeded_by, *scored_by])
                 own_entropy = seeds.estimator_entropy(entropy, seeded_by)
-                cell = Cell(name, label, estimator, own_entropy, self.owner(estimator))
+                cell = Cell(name, label, estimator, own_entropy, self.owner(estimator), scorers)
                 cells[label] = stream.cells.setdefault(name, cell)
             self.uses.append((stream, cells))
         self.streams = list(streams.values())
@@ -120,9 +135,9 @@ def check_suitability(stream: Stream) -> None:
         if sample.latent is None and cell.estimator.needs("latent"):
             raise InputError(f"{label}: it needs `latent`, which the generator does not give.")
         for target in cell.estimator.truth.values():
-            if isinstance(target, str) and target not in sample.truth:
+            if isinstance(target, str) and target not in {**sample.truth, **flattened(sample.truth)}:
                 raise InputError(
-                    f"{label}: there is no truth named {target!r}. {suggest(target, sample.truth)}"
+                    f"{label}: there is no truth named {target!r}. {suggest(target, dict(sample.truth))}"
                 )
         try:
             cell.estimator.check(label, deepcopy(sample.data))

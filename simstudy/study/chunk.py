@@ -18,6 +18,7 @@ from simstudy.shared_work import Account
 from simstudy.sources import users_traceback
 from simstudy.study.cells import Cell, draw
 from simstudy.study.reads import READS, Seen
+from simstudy.study.scoring import Scorer
 
 #: A worker keeps three numbers in memory shared with its supervisor: which fit it is on, and until when.
 REPLICATE, CELL, DEADLINE = range(3)
@@ -36,6 +37,17 @@ class Verdict(NamedTuple):
     message: str
     seconds: float
     diagnostics: Sequence[Row] = ()
+
+
+class Scored(NamedTuple):
+    """One number of one fit's score. With a `fault`, the score raised an exception and gave none."""
+
+    cell: int
+    replicate: int
+    label: str
+    name: str
+    value: float
+    fault: bool = False
 
 
 @dataclass
@@ -59,6 +71,8 @@ class Outcome:
     numbers: np.ndarray
     seen: Seen
     tracebacks: dict[int, str] = field(default_factory=dict)  # the first of each cell
+    scores: list[Scored] = field(default_factory=list)
+    score_tracebacks: dict[str, str] = field(default_factory=dict)  # the first of each score
     seconds: float = 0.0
 
 
@@ -89,7 +103,11 @@ class _Run:
         self.fits: list[tuple[int, int, str, str, float, int, int]] = []
         self.rows: list[Row] = []
         self.tracebacks: dict[int, str] = {}
+        self.scores: list[Scored] = []
+        self.score_tracebacks: dict[str, str] = {}
         self.account = Account.current = Account()
+        scorers = {id(scorer): scorer for cell in chunk.cells for scorer in cell.scorers}
+        self._score_limits = {key: self._limit(scorer.score) for key, scorer in scorers.items()}
 
     def run(self, batch: bool) -> Outcome:
         cells = list(enumerate(self.chunk.cells))[:: -1 if self.chunk.backwards else 1]
@@ -111,7 +129,8 @@ class _Run:
         parameters, *numbers = zip(*self.rows, strict=True)
         names = ("cell", "replicate", "status", "message", "seconds", "estimates", "counts")
         fits = dict(zip(names, zip(*self.fits, strict=True), strict=True))
-        return Outcome(fits, parameters, np.array(numbers), READS.report(), self.tracebacks)
+        scoring = self.scores, self.score_tracebacks
+        return Outcome(fits, parameters, np.array(numbers), READS.report(), self.tracebacks, *scoring)
 
     def _limit(self, plugin: Plugin) -> float | None:
         """The seconds to allow for each of a plug-in's calls in this chunk."""
@@ -198,9 +217,28 @@ class _Run:
             remarks = remarks + remarks_on(result)
         except Exception as error:
             return self._fail(index, replicate, self._judge(error.with_traceback(None), [index], seconds))
+        for scorer in self.chunk.cells[index].scorers:
+            remarks += self._score(scorer, index, replicate, sample, result)
         message = "; ".join(dict.fromkeys(remarks))[:MAX_MESSAGE] if remarks else ""
         self.fits.append((index, replicate, "ok", message, seconds, estimates, len(rows)))
         self.rows += rows
+
+    def _score(self, scorer: Scorer, index: int, replicate: int, sample: Sample, result: object) -> list[str]:
+        """Record a score's numbers, and return its remarks. A score that fails leaves the fit usable."""
+        began = self._begin(index, self._score_limits[id(scorer)], scorer.owner)
+        try:
+            numbers = scorer.judge(result, sample, replicate, self.chunk.level)
+            self.scores += [Scored(index, replicate, scorer.label, *pair) for pair in numbers.items()]
+            remarks = self._warnings()
+        except (Exception, SystemExit) as error:
+            self.caught.clear()
+            remarks = [describe_failure(error)[1]]
+            if not isinstance(error, FitError):
+                self.scores.append(Scored(index, replicate, scorer.label, "", math.nan, fault=True))
+                self.score_tracebacks.setdefault(scorer.label, users_traceback(error))
+        self._end(began)
+        self.account.settle()
+        return [f"score {scorer.label}: {remark}" for remark in remarks]
 
     def _judge(self, error: BaseException, cells: Iterable[int], seconds: float) -> Verdict:
         self.caught.clear()

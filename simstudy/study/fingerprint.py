@@ -23,6 +23,7 @@ from simstudy.resources import PACKAGE
 from simstudy.sources import Snapshot
 from simstudy.study.shipping import recipe
 
+_ENGINE = ("contract.py", "vectors.py", "global_state.py", "study/seeds.py", "study/scoring.py")
 _STATISTICS = ("ambulatory", "data", "dgp", "estimators", "inference", "joint", "reading")
 _STATISTICS_LIBRARIES = ("formulaic", "jax", "jaxlib", "lifelines", "numpyro", "scipy")
 _CLASS_BOOKKEEPING = {
@@ -124,7 +125,7 @@ def libraries_of(snapshot: Snapshot) -> list[str]:
 
 
 def _source_digests(snapshot: Snapshot) -> dict[str, object]:
-    found: dict[str, object] = {"engine": _own_source("contract.py", "global_state.py", "study/seeds.py")}
+    found: dict[str, object] = {"engine": _own_source(*_ENGINE)}
     if _uses_statistics(snapshot):
         found["statistics"] = statistics_digest()
     found["files"] = {name: _hash(source.text) for name, source in sorted(snapshot.modules.items())}

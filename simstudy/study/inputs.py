@@ -88,7 +88,10 @@ class Inputs:
         self._written: set[str] = set()  # whole paths, by this run's plug-ins
         self._unsteady: set[str] = set()  # whole paths, of files whose content has differed in this run
         self._cells = {
-            cell.id: (reach(stream.condition.generator), reach(cell.estimator))
+            cell.id: [
+                reach(plugin)
+                for plugin in (stream.condition.generator, cell.estimator, *(s.score for s in cell.scorers))
+            ]
             for stream in layout.streams
             for cell in stream.cells.values()
         }

@@ -11,7 +11,6 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from simstudy import global_state, store
@@ -98,8 +97,8 @@ class Study:
         checked = [function for function in batched if hasattr(function.batch, "check")]
         self._backend.submit(workers.check_device, self._setting, dumps(checked)).result()
 
-    def complete(self, folder: Path, replicates: Sequence[int]) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Bring each condition up to its number of replicates, and return the estimates and diagnostics."""
+    def complete(self, folder: Path, replicates: Sequence[int]) -> stored.Frames:
+        """Bring each condition up to its number of replicates, and return the results."""
         chunks = store.Chunks(folder)
         store.write_latest_config(folder, self.stored_config)  # lets `replay` work on an unfinished study
         if self._first_round and self.config["refit"]:
@@ -107,9 +106,12 @@ class Study:
             chunks.add(store.CHUNK_SCHEMA.empty_table(), refit=self.config["refit"])
         found = stored.load(chunks, self.layout, self.inputs, tell)
         fits = reusable(found.rows, self.layout, self.config["timeout"])
-        gaps = find_gaps(fits, self.layout, replicates)
+        first = self.config["first_replicate"]
+        gaps = find_gaps(fits, self.layout, replicates, first)
         labels = {cell.id: cell.label for cell in self.layout.cells}
-        watch = Watch(gaps, [labels[cell] for cell in fits["cell"].unique()], self.config["give_up_after"])
+        cleared = [labels[cell] for cell in fits["cell"].unique()]
+        watch = Watch(gaps, cleared, self.config["give_up_after"], first)
+        watch.working_scores.update(found.rows.loc[found.rows["status"] == store.SCORE, "message"].unique())
         if self._first_round and self.progress:
             self._announce(folder, len(fits) > 0, gaps, found.others)
         self._first_round = False
@@ -198,8 +200,18 @@ class Study:
                 future.result()
 
     def _submit(self, gap: Gap, replicates: range, backwards: bool) -> Future:
-        cells = [replace(cell, estimator=self._for_shipping(cell.estimator)) for cell in gap.cells]
         generator, timeout = self._for_shipping(gap.stream.condition.generator), self.config["timeout"]
+        scorers = {
+            scorer: replace(scorer, score=self._for_shipping(scorer.score), generator=generator)
+            for cell in gap.cells
+            for scorer in cell.scorers
+        }
+        cells = [
+            replace(
+                cell, estimator=self._for_shipping(cell.estimator), scorers=[scorers[s] for s in cell.scorers]
+            )
+            for cell in gap.cells
+        ]
         owner, level = self.layout.owner(gap.stream.condition.generator), self.config["level"]
         chunk = Chunk(replicates, generator, owner, gap.stream.entropy, cells, level, timeout, backwards)
         return self._backend.submit(workers.supervise, self._setting, dumps(chunk), self._batch, timeout)

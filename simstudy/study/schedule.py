@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from simstudy.store import SCORE_ERROR
 from simstudy.study.cells import Cell, Layout, Stream
 
 CHUNK_SECONDS = 0.5  # at first; chunks lengthen as a run goes on, up to LONGEST
@@ -35,36 +36,47 @@ def reusable(rows: pd.DataFrame, layout: Layout, timeout: float | None) -> pd.Da
     """Stored fits, less failures that may not happen again.
 
     Those are errors and crashes, whose cause may have been a full disk or a missing package; time-outs under
-    a shorter limit; and all the fits of an estimator that has never worked.
+    a shorter limit; fits on which a score broke; and all the fits of an estimator that has never worked.
     """
     fits = rows.loc[~rows["diagnostic"], ["cell", "replicate", "status", "seconds"]]
+    if len(unscored := rows.loc[rows["status"] == SCORE_ERROR, ["cell", "replicate"]]):
+        fits = fits[
+            ~pd.MultiIndex.from_frame(fits[["cell", "replicate"]]).isin(pd.MultiIndex.from_frame(unscored))
+        ]
     label = pd.factorize(pd.Series([cell.label for cell in layout.cells]))[0][fits["cell"].cat.codes]
     worked = np.isin(label, np.unique(label[fits["status"].isin(["ok", "failed"])]))
     cut_short = (fits["status"] == "timeout") & (fits["seconds"] < (timeout or math.inf))
     return fits[worked & ~cut_short & ~fits["status"].isin(["error", "crashed"])]
 
 
-def find_gaps(fits: pd.DataFrame, layout: Layout, replicates: Sequence[int]) -> list[Gap]:
+def find_gaps(fits: pd.DataFrame, layout: Layout, replicates: Sequence[int], first: int) -> list[Gap]:
+    """`replicates` has each condition's count, from the number `first` on."""
     wanted: dict[Cell, int] = {}
     for (_, cells), count in zip(layout.uses, replicates, strict=True):
         wanted |= {cell: max(count, wanted.get(cell, 0)) for cell in cells.values()}
-    numbers, positions = fits["replicate"].to_numpy(), fits.groupby("cell", observed=True).indices
+    numbers, positions = (
+        fits["replicate"].to_numpy() - (first - 1),
+        fits.groupby("cell", observed=True).indices,
+    )
     done = {cell: numbers[rows] for cell, rows in positions.items()}
-    return [gap for stream in layout.streams for gap in _gaps(stream, wanted, done)]
+    return [gap for stream in layout.streams for gap in _gaps(stream, wanted, done, first - 1)]
 
 
-def _gaps(stream: Stream, wanted: dict[Cell, int], done: dict[str, np.ndarray]) -> Iterator[Gap]:
+def _gaps(
+    stream: Stream, wanted: dict[Cell, int], done: dict[str, np.ndarray], skipped: int
+) -> Iterator[Gap]:
     cells = list(stream.cells.values())
     last = max(wanted[cell] for cell in cells)
     missing = np.zeros((len(cells), last + 2), bool)  # by replicate number, with none missing at either end
     for row, cell in zip(missing, cells, strict=True):
         row[1 : wanted[cell] + 1] = True
         if cell.id in done:
-            row[done[cell.id][done[cell.id] <= last]] = False
+            numbers = done[cell.id]
+            row[numbers[(numbers > 0) & (numbers <= last)]] = False
     edges = (np.flatnonzero((missing[:, 1:] != missing[:, :-1]).any(axis=0)) + 1).tolist()
     for start, stop in pairwise(edges):
         if lacking := [cell for cell, absent in zip(cells, missing[:, start], strict=True) if absent]:
-            yield Gap(stream, lacking, range(start, stop))
+            yield Gap(stream, lacking, range(start + skipped, stop + skipped))
 
 
 class Schedule:

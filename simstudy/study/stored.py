@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.plan import Plan, as_text, plain
-from simstudy.store import CHUNK_SCHEMA, NUMBERS, Chunks, notes_on
+from simstudy.store import CHUNK_SCHEMA, NUMBERS, SCORE, SCORE_ERROR, Chunks, notes_on
 from simstudy.study.cells import Cell, Layout
-from simstudy.study.chunk import Outcome
+from simstudy.study.chunk import Outcome, Scored
 from simstudy.study.inputs import Inputs, Record
 
 COLUMNS = ("replicate", "estimator", "parameter", *NUMBERS[:-1], "status", "message", "seconds")
@@ -32,7 +32,28 @@ def as_table(outcome: Outcome, cells: Sequence[Cell]) -> pa.Table:
         **dict(zip(NUMBERS[:-1], outcome.numbers, strict=True)),
         "seconds": np.array(fits["seconds"], float)[fit],
     }
+    table = pa.table(columns, schema=CHUNK_SCHEMA)
+    return pa.concat_tables([table, _score_rows(outcome.scores, cells)]) if outcome.scores else table
+
+
+def _score_rows(scores: Sequence[Scored], cells: Sequence[Cell]) -> pa.Table:
+    index, replicates, labels, names, values, faults = zip(*scores, strict=True)
+    columns = dict.fromkeys(NUMBERS, np.full(len(scores), np.nan)) | {
+        "cell": [cells[i].id for i in index],
+        "parameter": names,
+        "status": [SCORE_ERROR if fault else SCORE for fault in faults],
+        "message": labels,
+        "replicate": replicates,
+        "diagnostic": [True] * len(scores),
+        "estimate": values,
+    }
     return pa.table(columns, schema=CHUNK_SCHEMA)
+
+
+class Frames(NamedTuple):
+    estimates: pd.DataFrame
+    diagnostics: pd.DataFrame
+    scores: pd.DataFrame
 
 
 class Stored(NamedTuple):
@@ -91,10 +112,8 @@ def _is_latest(fit: np.ndarray, age: np.ndarray) -> np.ndarray:
     return age == age[order[np.searchsorted(fit[order], fit, side="right") - 1]]
 
 
-def tidy(
-    rows: pd.DataFrame, plan: Plan, layout: Layout, replicates: Sequence[int]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The estimates and the diagnostics, by condition, replicate and estimator."""
+def tidy(rows: pd.DataFrame, plan: Plan, layout: Layout, replicates: Sequence[int]) -> Frames:
+    """The estimates, the diagnostics and the scores, by condition, replicate and estimator."""
     code = {cell.id: index for index, cell in enumerate(layout.cells)}
     uses = pd.DataFrame(
         [
@@ -105,8 +124,9 @@ def tidy(
         columns=["condition", "estimator", "cell"],
     )
     names = {key: column[uses["condition"]] for key, column in key_columns(plan).items()}
-    row, use = _link(rows, uses, np.asarray(replicates))
+    row, use = _link(rows, uses, np.asarray(replicates), plan.config["first_replicate"])
     diagnostic = rows["diagnostic"].to_numpy()[row]
+    scored, unscored = ((rows["status"] == status).to_numpy()[row] for status in (SCORE, SCORE_ERROR))
 
     def labelled(links: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
         """Each column is copied only once, as a large study's take most of the memory."""
@@ -124,19 +144,33 @@ def tidy(
         columns = {name: rows[name].array[row[chosen]] for name in carried}
         return pd.DataFrame({"row": row[chosen], "use": use[chosen], **columns}, copy=False)
 
-    fits, values = _widen(links(diagnostic, "replicate", "parameter", "estimate"))
+    fits, values = _widen(links(diagnostic & ~scored & ~unscored, "replicate", "parameter", "estimate"))
     estimates = labelled(_fill_in(links(~diagnostic, "replicate", "parameter", "truth", "status")), COLUMNS)
-    return _blank_omitted(estimates), labelled(fits, COLUMNS[:2]).join(values, rsuffix="_diagnostic")
+    diagnostics = labelled(fits, COLUMNS[:2]).join(values, rsuffix="_diagnostic")
+    scores = labelled(links(scored), [*COLUMNS[:3], "estimate", "message"])
+    return Frames(_blank_omitted(estimates), diagnostics, _named_scores(scores, estimates["parameter"]))
 
 
-def _link(rows: pd.DataFrame, uses: pd.DataFrame, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _named_scores(rows: pd.DataFrame, parameters: pd.Series) -> pd.DataFrame:
+    """A name that two scores give, or that is a parameter's too, is followed by its score's label."""
+    if rows.empty:
+        return pd.DataFrame()
+    names, labels = rows["parameter"], rows.pop("message")
+    shared = (labels.groupby(names).transform("nunique") > 1) | names.isin(parameters.unique())
+    rows.loc[shared, "parameter"] = names[shared] + "[" + labels[shared] + "]"
+    return rows.rename(columns={"parameter": "score", "estimate": "value"})
+
+
+def _link(
+    rows: pd.DataFrame, uses: pd.DataFrame, replicates: np.ndarray, first: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of a stored row and a use of its cell, in the order of the finished table."""
     of_cell, none = rows.groupby(rows["cell"].cat.codes.to_numpy()).indices, np.zeros(0, int)
     found = [of_cell.get(cell, none) for cell in uses["cell"]]
     row, use = np.concatenate(found), np.repeat(np.arange(len(uses), dtype=np.int32), [len(f) for f in found])
     replicate, condition = rows["replicate"].to_numpy()[row], uses["condition"].to_numpy()[use]
     order = np.argsort((condition << 32) + replicate, kind="stable")
-    order = order[(replicate <= replicates[condition])[order]]
+    order = order[((replicate >= first) & (replicate < first + replicates[condition]))[order]]
     return row[order], use[order]
 
 

@@ -58,5 +58,6 @@ def test_the_reference_pages_scenario_is_valid(tmp_path, monkeypatch):
     assert len(make_plan(Scenario(tmp_path / "page.yaml")).conditions) == 2 * 2 * 3
 
 
-def test_the_example_in_the_docstring_of_run():
+def test_the_example_in_the_docstring_of_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert doctest.testmod(run) == (0, 3)

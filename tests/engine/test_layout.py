@@ -8,7 +8,7 @@ import grimp
 
 from simstudy.resources import PACKAGE, shipped
 
-FRAMEWORK = ("api/*.py", "config/*.py", "report/**/*.py", "study/**/*.py", "store.py", "measures.py")
+FRAMEWORK = ("api/*.py", "config/*.py", "report/**/*.py", "study/**/*.py", "store.py", "measures/*.py")
 #: Built-ins' names that are ordinary words too count only when they are a whole string.
 WORDS = {"full", "separate", "dash", "association", "correlation", "landmark"}
 

@@ -7,6 +7,8 @@ from report.made_up import estimates, stored
 
 import simstudy
 from simstudy.measures import MEASURES, PAIRED, complete_replicates, paired_differences, summarise
+from simstudy.measures.groups import Group
+from simstudy.measures.own import OwnMeasures
 
 RSIMSUM = {
     "nsim": "n_ok",
@@ -214,3 +216,55 @@ def test_complete_replicates_drop_failed_and_absent_fits_in_their_own_condition_
     frame.loc[3, "status"] = "failed"
     kept = complete_replicates(frame, ["n"]).groupby("n")["replicate"].unique()
     assert (list(kept[1]), list(kept[2])) == ([3, 4, 5], [1, 2, 3, 4, 5])
+
+
+def correlated(replicates, seed=0):
+    """Two methods' estimates of six parameters, whose errors share a replicate's shock."""
+    frame = estimates(parameters=[f"b[{j}]" for j in range(6)], replicates=replicates, seed=seed)
+    shocks = np.random.default_rng(seed).normal(0, 0.2, replicates)
+    return stored(frame.assign(estimate=frame["estimate"] + shocks[frame["replicate"] - 1]))
+
+
+def test_a_group_pools_within_each_replicate_first():
+    frame, groups = correlated(40), {"some": Group(["b[1:4]"])}
+    frame.loc[(frame["replicate"] == 3) & (frame["estimator"] == "b"), "status"] = "failed"
+    rows = frame[frame["parameter"].isin(["b[1]", "b[2]", "b[3]"]) & (frame["status"] == "ok")]
+    error, fit = rows["estimate"] - rows["truth"], [rows["estimator"], rows["replicate"]]
+    by_fit = {
+        "bias": error.groupby(fit).mean(),
+        "total_mse": (error**2).groupby(fit).sum(),
+        "coverage": rows["truth"].between(rows["lower"], rows["upper"]).groupby(fit).mean(),
+    }
+    pooled = summarise(frame, groups=groups).query("parameter == 'some'").iloc[1]
+    paired = paired_differences(frame, [], 0.95, "a", groups=groups).query("parameter == 'some'").iloc[0]
+    assert (pooled["n_ok"], pooled["n_failed"], paired["n_ok"]) == (39, 1, 39)
+    for name, values in by_fit.items():
+        for row, expected in ((pooled, values["b"]), (paired, values["b"] - values["a"])):
+            assert [row[name], row[f"{name}_mcse"]] == pytest.approx([expected.mean(), expected.sem()])
+
+
+def test_the_bootstrap_agrees_with_the_formulas_alone_in_pairs_and_in_groups():
+    frame = correlated(300).query("parameter < 'b[2]'").sample(frac=1, random_state=0)
+    frame.loc[(frame["replicate"] % 7 == 0) & (frame["estimator"] == "b"), "status"] = "failed"
+    own = OwnMeasures({"mine": lambda rows: np.mean(rows["estimate"].values - rows["truth"].values)}, 300)
+    groups = {"all": Group()}
+    for table in (
+        summarise(frame, own=own, groups=groups),
+        paired_differences(frame, [], 0.95, "a", own, groups),
+    ):
+        np.testing.assert_allclose(table["mine"], table["bias"])
+        np.testing.assert_allclose(table["mine_mcse"], table["bias_mcse"], rtol=4 / np.sqrt(2 * 300))
+
+
+def test_the_built_in_measures_that_are_computed_on_request():
+    frame = stored(estimates(methods=["a"]))
+    names = ["median_bias", "mae", "median_ae", "q05", "q75", "time"]
+    error = frame["estimate"] - 0.5
+    expected = [
+        error.median(),
+        error.abs().mean(),
+        error.abs().median(),
+        *frame["estimate"].quantile([0.05, 0.75]),
+        0.01,
+    ]
+    assert simstudy.summarise(frame, measures=names)[names].iloc[0].tolist() == pytest.approx(expected)

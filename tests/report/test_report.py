@@ -14,8 +14,8 @@ from simstudy import InputError, make_report, summarise
 from simstudy.cli import main
 from simstudy.measures import summarise as measure
 from simstudy.report.findings import flags
-from simstudy.report.options import FIGURES, Options
-from simstudy.report.terminal import study_text
+from simstudy.report.options import FIGURES, Options, read_options
+from simstudy.report.terminal import view_text
 from simstudy.report.view import View
 from simstudy.store import Results
 
@@ -172,7 +172,7 @@ def always_failed(frame, who="b"):
 )
 def test_odd_studies_give_a_sensible_table(change, expected):
     frame = change(stored(estimates()))
-    shown = study_text(Results(frame, [], {"reference": "a"}), measure(frame, reference="a"))
+    shown = view_text(View(Results(frame, [], {"reference": "a"}), measure(frame, reference="a"), Options()))
     assert re.search(expected, shown, re.DOTALL) and "nan" not in shown
 
 
@@ -197,7 +197,7 @@ def test_a_large_sweep_gets_a_row_for_each_condition_and_factorial_figures(tmp_p
 def test_captions_name_each_estimators_inference():
     frame = stored(estimates("abc"))
     entries = {"a": {"inference": {"name": "ml"}}, "b": {"inference": {"name": "nuts"}}, "c": {}}
-    shown = study_text(Results(frame, [], {"estimators": entries}), measure(frame))
+    shown = view_text(View(Results(frame, [], {"estimators": entries}), measure(frame), Options()))
     assert "Inference: maximum likelihood (a); Bayesian, by NUTS (b)." in shown
 
 
@@ -227,7 +227,7 @@ def test_mistaken_options_are_refused(study, options, message):
 def test_an_omitted_parameter_is_counted_only_where_it_is_shown(shown, note):
     frame = stored(estimates(parameters=["p", "q"]))
     frame.loc[2, "status"] = "omitted"
-    assert note in study_text(Results(frame, [], {"report": {"parameters": [shown]}}), measure(frame))
+    assert note in view_text(View(Results(frame, [], {}), measure(frame), Options(parameters=[shown])))
 
 
 def test_estimates_with_no_interval_are_counted_beside_the_coverage(tmp_path):
@@ -249,6 +249,6 @@ def test_estimates_with_no_interval_are_counted_beside_the_coverage(tmp_path):
 def test_a_scenarios_name_that_the_study_lacks_is_pointed_out():
     frame = stored(estimates(parameters=["alpha_0", "alpha_sigma"]))
     report = {"parameters": ["alpha_0", "alpha_sgima"], "labels": {"absent": "Not run"}}
-    shown = study_text(Results(frame, [], {"report": report}), measure(frame))
+    shown = view_text(View(Results(frame, [], {}), measure(frame), read_options(report)))
     assert shown.count("lacks") == 1
     assert "alpha_sgima, which this study lacks. Did you mean alpha_sigma?" in shown

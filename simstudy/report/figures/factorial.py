@@ -45,7 +45,7 @@ def _draw_nested_loop(view: View, names: list[str], rows: pd.DataFrame, figure: 
     for panel, name in zip(panels, names, strict=True):
         for (method,), own in sheets.groups(rows, ["estimator"]):
             steps = np.full(len(conditions), np.nan)
-            steps[own["_step"]] = sheets.interval(own, name)[0]
+            steps[own["_step"]] = sheets.interval(view, own, name)[0]
             look = sheets.method_style(view, method) | {"marker": "", "linewidth": 0.7}
             panel.plot(np.repeat(edges, 2)[1:-1], np.repeat(steps, 2), **look)
         sheets.mark_target(panel.axhline, view.target(name))
@@ -106,7 +106,7 @@ def _draw_heat_map(
     facets = sheets.groups(rows, ["estimator"] if down else [])
     down = down or ["estimator"]
     y, x = (rows.groupby(keys, observed=True).ngroup() for keys in (down, across))
-    values, target = pd.Series(sheets.interval(rows, name)[0], rows.index), view.target(name)
+    values, target = pd.Series(sheets.interval(view, rows, name)[0], rows.index), view.target(name)
     if target is None:
         norm, colours = Normalize(values.min(), values.max()), "cividis"
     else:

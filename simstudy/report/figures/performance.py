@@ -15,7 +15,6 @@ from simstudy.report.text import Text, join
 from simstudy.report.view import Key, View
 
 Facets = Sequence[tuple[Key, pd.DataFrame]]
-_INTERVALS = "with 95% Monte Carlo intervals. A dashed line marks the ideal value."
 
 
 def lines(view: View) -> list[Sheet]:
@@ -26,7 +25,7 @@ def lines(view: View) -> list[Sheet]:
     dimensions = ["parameter", *(other for other in view.varying if other != key)]
     facets = sheets.groups(sheets.with_values(view, names), dimensions)
     per_parameter = view.n_conditions // len(view.values[key])
-    caption = _listed(view, names) + " against " + view.heading(key) + f", {_INTERVALS}"
+    caption = _listed(view, names) + " against " + view.heading(key) + _intervals(view, names)
     return [
         Sheet(
             suffix,
@@ -55,7 +54,7 @@ def _draw_lines(
             look, order = sheets.method_style(view, method), np.argsort(x)
             x = x[order]
             for panel, name in zip(column, names, strict=True):
-                value, low, high = sheets.interval(own.iloc[order], name)
+                value, low, high = sheets.interval(view, own.iloc[order], name)
                 panel.plot(segments(x, x), segments(low, high), color=look["color"], linewidth=0.7)
                 panel.plot(x, value, markevery=1 + len(x) // 25, **look)
     for row, name in zip(panels, names, strict=True):
@@ -94,7 +93,7 @@ def lollipop(view: View) -> list[Sheet]:
     dimensions = ["parameter", *view.varying]
     facets = sheets.groups(sheets.with_values(view, names), dimensions)
     stems = max(len(rows) for _, rows in facets)
-    caption = _listed(view, names) + f", {_INTERVALS}"
+    caption = _listed(view, names) + _intervals(view, names)
     return [
         Sheet(
             suffix,
@@ -120,7 +119,7 @@ def _draw_lollipop(
         target = view.target(name)
         for (method,), own in sheets.groups(shown, ["estimator"]):
             look, y = sheets.method_style(view, method), own["_y"].to_numpy()
-            value, low, high = sheets.interval(own, name)
+            value, low, high = sheets.interval(view, own, name)
             panel.plot(segments(target or 0, value), segments(y, y), color=look["color"], linewidth=0.5)
             panel.plot(segments(low, high), segments(y, y), color=look["color"], linewidth=2.5, alpha=0.35)
             panel.plot(value, y, **look | {"linestyle": ""})
@@ -131,12 +130,21 @@ def _draw_lollipop(
     if len(facets) == 1:
         labels = [view.label("estimator", method) for method in shown["estimator"]]
         panels[0].set_yticks(shown["_y"], [sheets.wrapped(label, 30) for label in labels])
-        figure.suptitle(sheets.wrapped(view.describe(dimensions, facets[0][0]), 80), size=9)
+        sheets.set_title(
+            panels[0], view.describe(dimensions, facets[0][0]), figure.get_figwidth() / len(names)
+        )
     else:
         labels = [view.describe(dimensions, values) for values, _ in facets]
         ticks = np.arange(len(facets)) * (stems + 1.2)
         panels[0].set_yticks(ticks, [sheets.wrapped(label, 36) for label in labels])
         sheets.method_legend(figure, view, shown, linestyle="")
+
+
+def _intervals(view: View, names: list[str]) -> str:
+    targets = (
+        " A dashed line marks the ideal value." if view.targets.keys() & names and not view.paired else ""
+    )
+    return f", with 95% Monte Carlo intervals.{targets}"
 
 
 def _listed(view: View, names: list[str]) -> Text:

@@ -164,6 +164,7 @@ def _cases(view: View, rows: pd.DataFrame, by_condition: bool = False) -> list[K
     """Each parameter and condition among these rows of the summary."""
     dimensions = ["parameter", *view.varying]
     order = [*view.varying, "parameter"] if by_condition else dimensions
+    rows = rows[~rows["parameter"].isin(list(view.options.groups))]
     cases = rows[dimensions].drop_duplicates().sort_values(order)
     return list(cases.itertuples(index=False, name=None))
 

@@ -13,8 +13,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from simstudy.measures import MEASURES, PROPORTIONS
+from simstudy.measures import PROPORTIONS
 from simstudy.report import style
+from simstudy.report.options import COUNTS
 from simstudy.report.text import Text, text
 from simstudy.report.view import Key, View
 
@@ -45,11 +46,11 @@ def groups(frame: pd.DataFrame, dimensions: Sequence[str]) -> list[tuple[Key, pd
 
 
 def plotted_measures(view: View) -> list[str]:
-    """The user's measures, or else bias and coverage, or else whatever there is."""
-    for names in (view.options.measures or (), ("bias", "coverage"), ("mean", "power")):
-        if found := [name for name in names if name in MEASURES and view.has(name)]:
-            return found
-    return []
+    """The user's measures, or else bias and coverage or whatever there is, and any that the study adds."""
+    if chosen := [name for name in view.chosen_measures if name not in COUNTS and view.has(name)]:
+        return chosen
+    usual = list(filter(view.has, ("bias", "coverage"))) or list(filter(view.has, ("mean", "power")))
+    return [*usual, *filter(view.has, view.results.own_measures.functions)]
 
 
 def with_values(view: View, names: Sequence[str]) -> pd.DataFrame:
@@ -116,11 +117,11 @@ def method_legend(figure: Figure, view: View, frame: pd.DataFrame, **line: str) 
     )
 
 
-def interval(frame: pd.DataFrame, measure: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def interval(view: View, frame: pd.DataFrame, measure: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A measure, and the limits of its 95% Monte Carlo interval."""
     value, half = frame[measure].to_numpy(float), Z_95 * frame[f"{measure}_mcse"].to_numpy(float)
     value = np.where(np.isfinite(value), value, np.nan)
-    bounds = (0, 1) if measure in PROPORTIONS else (-np.inf, np.inf)
+    bounds = (0, 1) if measure in PROPORTIONS and not view.paired else (-np.inf, np.inf)
     return value, np.clip(value - half, *bounds), np.clip(value + half, *bounds)
 
 

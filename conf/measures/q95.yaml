@@ -1,0 +1,2 @@
+_target_: simstudy.measures.extra.quantile
+q: 0.95
