@@ -17,7 +17,7 @@ from simstudy.contract import InputError, suggest
 from simstudy.data.cohort import Cohort
 from simstudy.data.factors import Factor
 from simstudy.data.formulas import Part, first_line, terms_of, variables
-from simstudy.data.splines import natural_basis, quantile_knots
+from simstudy.data.splines import Knots, given_knots, natural_basis, quantile_knots
 from simstudy.data.wording import as_typed, first_few
 
 if TYPE_CHECKING:
@@ -232,7 +232,7 @@ def _plain_functions() -> dict[str, object]:
 
     own = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "minimum", "maximum")
     theirs = {name: TRANSFORMS[name] for name in ("Treatment", "contr", "I")}
-    return theirs | {name: getattr(np, name) for name in own} | {"np": np, "__builtins__": {}}
+    return theirs | {name: getattr(np, name) for name in own} | {"c": _vector, "np": np, "__builtins__": {}}
 
 
 @cache
@@ -241,14 +241,54 @@ def _transforms() -> dict[str, Callable[..., object]]:
     from formulaic.transforms import TRANSFORMS
 
     theirs = {name: TRANSFORMS[name] for name in ("poly", "center", "scale", "standardize")}
-    b_splines = partial(TRANSFORMS["bs"], extrapolation="extend")
-    return theirs | {"bs": b_splines, "ns": _natural_splines, "C": _factor, "factor": _factor}
+    return theirs | {"bs": _b_splines, "ns": _natural_splines, "C": _factor, "factor": _factor}
 
 
-def _natural_splines(x: np.ndarray, df: int, *, _state: dict[str, np.ndarray]) -> np.ndarray:
-    if not _state:
-        _state["knots"] = quantile_knots(np.asarray(x), df)
-    return natural_basis(np.asarray(x), _state["knots"])
+def _vector(*numbers: float) -> tuple[float, ...]:
+    """R's `c`, for knots."""
+    return numbers
+
+
+def _natural_splines(
+    x: np.ndarray,
+    df: int | None = None,
+    knots: Knots | None = None,
+    boundary_knots: Knots | None = None,
+    *,
+    _state: dict[str, np.ndarray],
+) -> np.ndarray:
+    """Where all the knots are given, it takes nothing from the data and keeps no state."""
+    x = np.asarray(x)
+    if (df is None) == (knots is None):
+        raise ValueError("give it either df or knots, as in ns(age, 3) or ns(age, knots=[50, 60]).")
+    if knots is not None and boundary_knots is not None:
+        return natural_basis(x, given_knots(knots, boundary_knots))
+    if not _state and df is not None:
+        _state["knots"] = quantile_knots(x, df, boundary_knots)
+    if not _state and knots is not None:
+        _state["knots"] = given_knots(knots, (x.min(), x.max()))
+    return natural_basis(x, _state["knots"])
+
+
+def _b_splines(
+    x: np.ndarray,
+    df: int | None = None,
+    knots: Knots | None = None,
+    *others: object,
+    boundary_knots: Knots | None = None,
+    _state: State,
+    **options: object,
+) -> object:
+    """formulaic's, with the boundary spelled as for `ns`. It too keeps no state if all knots are given."""
+    from formulaic.transforms import TRANSFORMS
+
+    if boundary_knots is not None:
+        ends = given_knots([] if knots is None else knots, boundary_knots)
+        options |= {"lower_bound": ends[0], "upper_bound": ends[-1]}
+    is_fixed = df is None and {"lower_bound", "upper_bound"} <= options.keys()
+    inner = None if knots is None else np.sort(np.ravel(knots))
+    options = {"extrapolation": "extend", **options}
+    return TRANSFORMS["bs"](x, df, inner, *others, **options, _state={} if is_fixed else _state)
 
 
 def _factor(column: Column, reference: object = None, *, _state: dict) -> Factor:

@@ -74,14 +74,18 @@ class Covariates:
         return {name: one.law(scores.first[one.rows]) for name, one in self.by_name.items()}
 
     def varying(self, rng: np.random.Generator, scores: Scores, visits: Visits) -> Columns:
-        """The time-varying covariates at each visit. The first visit has the baseline value."""
+        """The time-varying covariates at each visit, less their trends. The first has the baseline value."""
         columns = {}
         for name, one in self.by_name.items():
             if one.icc is not None:
                 later = _around(rng, scores.usual[one.rows][:, visits.subject], one.icc)
-                column = one.law(np.where(visits.number, later, scores.first[one.rows][:, visits.subject]))
-                columns[name] = column + one.trend * visits.time if one.trend else column
+                first = scores.first[one.rows][:, visits.subject]
+                columns[name] = one.law(np.where(visits.number, later, first))
         return columns
+
+    def with_trends(self, varying: Columns, time: np.ndarray) -> Columns:
+        trends = {name: self.by_name[name].trend for name in varying}
+        return {name: own + trends[name] * time if trends[name] else own for name, own in varying.items()}
 
     def _add(self, name: str, spec: Mapping[str, Setting]) -> None:
         label = f"covariates.{name}"

@@ -38,6 +38,9 @@ class Piecewise:
         self.hazards = np.array(hazards, dtype=float)
         self.at_starts = np.concatenate([[0], np.cumsum(self.hazards[:-1] * np.diff(self.starts))])
 
+    def log_hazard(self, time: np.ndarray) -> np.ndarray:
+        return np.log(self.hazards)[np.searchsorted(self.starts, time) - 1]
+
     def log_cumulative(self, time: np.ndarray | float) -> np.ndarray:
         piece = np.searchsorted(self.starts, time) - 1
         return np.log(self.at_starts[piece] + self.hazards[piece] * (time - self.starts[piece]))

@@ -12,6 +12,7 @@ from simstudy.data.cohort import Cohort
 from simstudy.data.designs import subject_design, visit_design
 from simstudy.data.formulas import variables
 from simstudy.dgp import events
+from simstudy.dgp.laws import DegreesOfFreedom, SigmaLaw, draw_errors, relative_sigma
 from simstudy.dgp.population import Population
 from simstudy.dgp.predictors import Predictor
 from simstudy.dgp.settings import (
@@ -60,7 +61,7 @@ class LocationScale:
         outcome = events.outcome_columns(time, self.censoring.draw(rng, s.n_subjects))
         seen, visits = self.population.draw_visits(rng, subjects, scores, outcome["event_time"])
 
-        errors = self._draw_errors(rng, len(visits.time))
+        errors = draw_errors(rng, s.error_df, len(visits.time))
         values = self.mean(seen) + latent["level"][visits.subject] + latent["sigma"][visits.subject] * errors
         if s.tau_1:
             values += (latent["slope"] - self.mean_slope)[visits.subject] * visits.time
@@ -70,9 +71,7 @@ class LocationScale:
     def _draw_effects(self, rng: np.random.Generator, subjects: Cohort) -> dict[str, np.ndarray]:
         s = self.settings
         scores = self.root @ rng.standard_normal((len(self.root), subjects.n_subjects))
-        relative = (
-            _SIGMA_LAWS[s.sigma_law](scores[1], s.tau_sigma) if s.tau_sigma else np.ones(len(scores[1]))
-        )
+        relative = relative_sigma(s.sigma_law, scores[1], s.tau_sigma)
         latent = {
             "level": s.mu_0 + s.tau_0 * scores[0],
             "sigma": np.exp(s.mu_sigma + self.scale(subjects)) * relative,
@@ -80,11 +79,6 @@ class LocationScale:
         if s.tau_1:
             latent["slope"] = self.mean_slope + s.tau_1 * scores[2]
         return latent
-
-    def _draw_errors(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        """Errors with variance 1, so that sigma is the subject's SD whatever their tails."""
-        df = self.settings.error_df
-        return rng.standard_normal(size) if df is None else rng.standard_t(df, size) * (1 - 2 / df) ** 0.5
 
     def _log_risk(self, subjects: Cohort, latent: Mapping[str, np.ndarray]) -> np.ndarray:
         s = self.settings
@@ -173,22 +167,6 @@ def _effects_root(s: SimpleNamespace) -> np.ndarray:
     return correlation_root("rho, rho_01 and rho_1sigma", matrix if s.tau_1 else matrix[:2, :2])
 
 
-def _gamma_sigma(score: np.ndarray, tau: float) -> np.ndarray:
-    """A gamma law with the log-normal's mean and variance."""
-    from scipy.special import gammaincinv, ndtr
-
-    shape = 1 / np.expm1(tau**2)
-    return gammaincinv(shape, ndtr(score)) * np.exp(tau**2 / 2) / shape
-
-
-#: From a normal score and tau_sigma to sigma / exp(mu_sigma).
-_SIGMA_LAWS = {
-    "lognormal": lambda score, tau: np.exp(tau * score),
-    "gamma": _gamma_sigma,
-    "two_groups": lambda score, tau: np.exp(tau * np.sign(score)),
-}
-
-
 @checked_by(partial(prepared, LocationScale))
 def location_scale(
     rng: np.random.Generator,
@@ -206,8 +184,8 @@ def location_scale(
     tau_1: NonNegative = 0.0,
     rho_01: Correlation = 0.0,
     rho_1sigma: Correlation = 0.0,
-    error_df: Annotated[float, Between(2, open=True)] | None = None,
-    sigma_law: Literal["lognormal", "gamma", "two_groups"] = "lognormal",
+    error_df: DegreesOfFreedom | None = None,
+    sigma_law: SigmaLaw = "lognormal",
     # The event
     alpha_0: float = 0.02,
     alpha_sigma: float = 0.05,

@@ -52,8 +52,7 @@ class Multimarker:
         if len(self.markers) != s.n_markers:
             raise InputError(f"markers has {len(self.markers)} names and n_markers is {s.n_markers}")
         self.population = Population(s, self.markers)
-        self.missingness = Missingness(s, self.markers, s.missing_driver)
-        self.unmeasured = self._each_marker("unmeasured", s.unmeasured)
+        self.missingness = Missingness(s, self.markers, s.missing_driver, s.unmeasured)
         self.sigma = self._each_marker("sigma", s.sigma, SIGMA)
         beta = {term: self._each_marker(f"beta.{term}", v, BETA.get(term)) for term, v in s.beta.items()}
         self.mean = Predictor("beta", {"Intercept": np.zeros(s.n_markers)} | beta, s.mean, visit_design)
@@ -83,9 +82,7 @@ class Multimarker:
         if self.step == 2:
             values += effects[1::2].take(visits.subject, axis=1) * visits.time
         self.missingness.apply(rng, values, visits)
-        if self.unmeasured.any():
-            never = rng.random((len(self.markers), size)) < self.unmeasured[:, None]
-            values[never[:, visits.subject]] = np.nan
+        self.missingness.hide_unmeasured(rng, values, visits, size)
         return Sample(
             self.population.measured(seen, outcomes, values), dict(self.truth), self._latent(effects)
         )

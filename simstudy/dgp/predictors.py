@@ -1,7 +1,7 @@
 """Linear predictors: a formula over the covariates, with a coefficient for each of its terms."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -16,6 +16,11 @@ _LEVEL = re.compile(r"(^|:)([\w.]+)=[^:]*")
 
 
 Coefficient = TypeVar("Coefficient", float, np.ndarray)
+
+
+def formula_of(terms: Iterable[str]) -> str:
+    """The formula that has these terms."""
+    return " + ".join(dict.fromkeys(_LEVEL.sub(r"\1C(\2)", term) for term in terms if term != "Intercept"))
 
 
 class Predictor(Generic[Coefficient]):
@@ -33,8 +38,7 @@ class Predictor(Generic[Coefficient]):
     ) -> None:
         self.symbol = symbol
         self.coefficients: dict[str, Coefficient] = dict(coefficients)
-        terms = dict.fromkeys(_LEVEL.sub(r"\1C(\2)", term) for term in coefficients if term != "Intercept")
-        self.formula = " + ".join(terms) if formula is None else formula
+        self.formula = formula_of(coefficients) if formula is None else formula
         self.design = design
 
     def __call__(self, cohort: Cohort) -> np.ndarray:

@@ -47,16 +47,20 @@ class Schedule:
         self.still_coming = np.cumprod(1 - _after_first("dropout", settings.dropout, count))
         self.truncate = settings.truncate
 
-    def draw(self, rng: np.random.Generator, end: np.ndarray) -> Visits:
-        """The visits of subjects whose follow-up stops at `end`."""
-        shape = (len(end), len(self.times))
+    def plan(self, rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """A row for each subject: the time of each visit, and whether they would come to it."""
+        shape = (size, len(self.times))
         times = np.broadcast_to(self.times, shape)
         if self.gap_sd.any():
             gaps = zip(np.diff(self.times, prepend=0), self.gap_sd, strict=True)
-            times = np.cumsum([draw_gaps(rng, mean, sd, len(end)) for mean, sd in gaps], axis=0).T
-        attended = times <= end[:, None] if self.truncate else np.ones(shape, bool)
+            times = np.cumsum([draw_gaps(rng, mean, sd, size) for mean, sd in gaps], axis=0).T
         if self.still_coming[-1] < 1:
-            attended &= rng.random((len(end), 1)) < self.still_coming
+            return times, rng.random((size, 1)) < self.still_coming
+        return times, np.ones(shape, bool)
+
+    def attended(self, times: np.ndarray, coming: np.ndarray, end: np.ndarray) -> Visits:
+        """Those of the planned visits that take place, when follow-up stops at `end`."""
+        attended = coming & (times <= end[:, None]) if self.truncate else coming
         subject, number = np.nonzero(attended)
         return Visits(subject.copy(), times[attended], number)
 
@@ -83,7 +87,14 @@ class Missingness:
     would be seen now (`informative`). That is the marker's own value, unless one marker drives them all.
     """
 
-    def __init__(self, settings: SimpleNamespace, markers: Sequence[str], driver: str | None = None) -> None:
+    def __init__(
+        self,
+        settings: SimpleNamespace,
+        markers: Sequence[str],
+        driver: str | None = None,
+        unmeasured: float | Sequence[float] = 0.0,
+    ) -> None:
+        self.unmeasured = one_for_each("unmeasured", unmeasured, len(markers), "marker")
         rate = settings.missing_rate
         self.mechanism = settings.missing or ("none" if rate is None else "mcar")
         rate = DEFAULT_MISSING_RATE if rate is None else rate
@@ -102,13 +113,21 @@ class Missingness:
         for number in range(1, visits.number.max(initial=0) + 1):
             rows = np.flatnonzero(visits.number == number)
             now, before = values[:, rows], last_seen[:, rows - 1]
-            cause = _standardised((before if self.mechanism == "mar" else now)[self.drivers])
+            cause = standardised((before if self.mechanism == "mar" else now)[self.drivers])
             score = self.strength * cause + (1 - self.strength**2) ** 0.5 * rng.standard_normal(now.shape)
             lost = score > self.thresholds
             last_seen[:, rows] = np.where(lost, before, now)
             values[:, rows] = np.where(lost, np.nan, now)
 
+    def hide_unmeasured(
+        self, rng: np.random.Generator, values: np.ndarray, visits: Visits, size: int
+    ) -> None:
+        """Set to NaN all of a marker's values, in those of the `size` subjects who never have it taken."""
+        if self.unmeasured.any():
+            never = rng.random((len(values), size)) < self.unmeasured[:, None]
+            values[never[:, visits.subject]] = np.nan
 
-def _standardised(rows: np.ndarray) -> np.ndarray:
+
+def standardised(rows: np.ndarray) -> np.ndarray:
     spread = rows.std(axis=1, keepdims=True)
     return (rows - rows.mean(axis=1, keepdims=True)) / np.where(spread > 0, spread, 1)
