@@ -3,12 +3,16 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from simstudy.contract import Data
 
 T = TypeVar("T")
+
+#: True while an estimator fits one cohort only, so that what would speed up later fits is not worth doing.
+is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)
 
 
 @dataclass(eq=False)

@@ -4,6 +4,7 @@ import inspect
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -25,7 +26,7 @@ from simstudy.reading.files import Source
 from simstudy.report.files import write_csv
 from simstudy.report.formats import to_terminal
 from simstudy.report.table import Table
-from simstudy.shared_work import Account
+from simstudy.shared_work import Account, is_one_off
 
 SCENARIO_HEADING = (
     "# A cohort like the fitted one. It holds estimates and summaries, and no subject's own data.\n"
@@ -101,7 +102,10 @@ def fit(
         plugin.check(label, data.cohort)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-    attempts = [_attempt(label, own, data.cohort, level, seed) for label, own in request.estimators.items()]
+    attempts = [
+        copy_context().run(_attempt, label, own, data.cohort, level, seed)
+        for label, own in request.estimators.items()
+    ]
     estimates, models, by_subject, fits = family.frames(data, attempts)
     notes = data.notes + chosen.notes
     result = CohortFit(estimates, models, by_subject, data.dropped, data.cohort, fits, notes, folder)
@@ -137,6 +141,7 @@ def _attempt(label: str, plugin: Plugin, cohort: Cohort, level: float, seed: int
     """As in a study, neither a fit's numbers nor its time depend on which estimators ran before it."""
     with global_state.generators_kept(), Account() as account:
         global_state.reset(seed)
+        is_one_off.set(True)
         began = time.perf_counter()
         try:
             result = as_fit(plugin.bind(cohort, rng=np.random.default_rng(seed))(), level)

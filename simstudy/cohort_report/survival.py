@@ -9,6 +9,7 @@ import numpy as np
 from simstudy.cohort_report.fits import Model
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import KaplanMeier, Outcome
+from simstudy.joint.fitted import FittedModel
 from simstudy.reading.layout import Names
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
 
@@ -38,9 +39,12 @@ def survival_checks(cohort: Cohort, models: Sequence[Model], names: Names, level
         who = _subjects_used(cohort, model)
         for fitted in model.survival.models:
             for cause in fitted.model.causes:
-                key = ("" if shared else cause.outcome, fitted.model.entry, who.tobytes())
+                number = fitted.model.causes.index(cause)
+                own = fitted.problem.causes[number]
+                start = own.outcome.start * own.unit
+                key = ("" if shared else cause.outcome, start, who.tobytes())
                 curves = groups.setdefault(key, (who, {}))[1]
-                curves.setdefault(model.label, []).append(partial(fitted.survival, cause))
+                curves.setdefault(model.label, []).append(partial(_survival, fitted, number, start))
     everyone = np.ones(cohort.n_subjects, bool)
     groups = groups or {(marker, 0, b""): (everyone, {}) for marker in ([""] if shared else cohort.markers)}
 
@@ -58,6 +62,10 @@ def survival_checks(cohort: Cohort, models: Sequence[Model], names: Names, level
             Check(title, times, observed.survival(times), *limits, observed.at_risk(times), fitted_curves)
         )
     return checks
+
+
+def _survival(fitted: FittedModel, cause: int, start: float, since: np.ndarray) -> np.ndarray:
+    return 1 - fitted.cumulative_incidence(start + since)[cause]
 
 
 def _subjects_used(cohort: Cohort, model: Model) -> np.ndarray:

@@ -156,6 +156,8 @@ def _design(formula: str, cohort: Cohort, by_visit: bool, states: tuple[list[Sta
     states = states or tuple([] for _ in parts)
     values = {part: evaluate(part, own) for part, own in zip(parts, states, strict=True)}
     strata = _crossed({part.label: own for part, own in values.items() if part.is_strata})
+    if strata and by_visit:
+        raise InputError(f"strata() belongs in the hazard, not in {formula!r}. Use C() there.")
     terms = tuple(term for term in terms if not term[0].is_strata)
     present = {frozenset(), *map(frozenset, terms)}
     rows = {"Intercept": np.ones(len(cohort.visit_subject) if by_visit else cohort.n_subjects)}

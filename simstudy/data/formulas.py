@@ -44,6 +44,18 @@ def variables(formula: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for term in terms_of(formula) for part in term for name in part.columns))
 
 
+def summands(formula: str) -> list[str]:
+    """The text between the plus signs that no bracket encloses. A formula that subtracts stays whole."""
+    masked = NAME.sub(lambda match: "_" * len(match[0]), formula)
+    depths = itertools.accumulate((letter == "(") - (letter == ")") for letter in masked)
+    outer = [letter if not depth else "" for letter, depth in zip(masked, depths, strict=True)]
+    cuts = [] if "-" in outer else [place for place, letter in enumerate(outer) if letter == "+"]
+    parts = (
+        formula[start + 1 : stop].strip() for start, stop in itertools.pairwise([-1, *cuts, len(formula)])
+    )
+    return list(filter(None, parts))
+
+
 def uses(formula: str) -> list[Use]:
     return [use for term in terms_of(formula) for part in term for use in part.uses]
 

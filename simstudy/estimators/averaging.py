@@ -11,7 +11,6 @@ from simstudy.contract import Estimate
 from simstudy.data.cohort import Cohort
 from simstudy.inference.wald import sd_interval
 from simstudy.joint.fitted import infer
-from simstudy.joint.likelihood.blocks import from_blocks
 from simstudy.joint.maximum import maximise
 from simstudy.joint.parameters import Effect, Parameter, Role
 from simstudy.joint.results import SurvivalFit
@@ -21,7 +20,7 @@ from simstudy.joint.summary import Summary
 
 
 def averaged(data: Cohort, models: Sequence[JointModel], level: float) -> SurvivalFit:
-    """The covariance is the sandwich of equation 28: the sum of subjects' squared influences on the means."""
+    """The covariance is the sandwich of equation 30: the sum of subjects' squared influences on the means."""
     parts = [infer(maximise(data, model), level) for model in models]
     parameters = list(dict.fromkeys(parameter for part in parts for parameter in part.summary.parameters))
     row = {parameter: number for number, parameter in enumerate(parameters)}
@@ -38,7 +37,7 @@ def averaged(data: Cohort, models: Sequence[JointModel], level: float) -> Surviv
             rows = [row[parameter] for parameter in part.summary.parameters]
             values[rows] += own_values
             repeats[rows] += 1
-            influences[rows] += jacobian @ maximum.covariance @ from_blocks(gradients, data.n_subjects)
+            influences[rows] += jacobian @ maximum.covariance @ gradients
             for parameter, column in part.subjects().items():
                 columns[parameter].append(column)
         values /= repeats
@@ -46,8 +45,10 @@ def averaged(data: Cohort, models: Sequence[JointModel], level: float) -> Surviv
 
     subjects = {parameter: np.mean(own, axis=0) for parameter, own in columns.items()}
     summary = Summary.wald(parameters, values, covariance, level)
-    for parameter, estimate in summary.estimates.items():
-        if parameter.role is Role.EFFECT_SD:
+    for parameter, estimate in list(summary.estimates.items()):
+        if parameter.stratum and not any(parameter in part.summary.estimates for part in parts):
+            del summary.estimates[parameter]
+        elif parameter.role is Role.EFFECT_SD:
             own = [part.summary.estimates[parameter] for part in parts if parameter in part.summary.estimates]
             summary.estimates[parameter] = _with_sd_interval(estimate, own, data.n_subjects, level)
     fit = SurvivalFit.of(models[0].notation, [summary], subjects)

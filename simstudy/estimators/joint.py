@@ -1,28 +1,19 @@
 """JM1-4: the location-scale model and the event, fitted together through shared random effects."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 
-from simstudy.contract import Between, InputError, Settings, checked_by
+from simstudy.contract import InputError, Settings, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.estimators import inputs
-from simstudy.estimators.inputs import Count, Time
+from simstudy.estimators.inputs import Causes, Count, Entry, Time
 from simstudy.estimators.one_marker import location_scale_model, targets
 from simstudy.inference.settings import Inference, sampling
-from simstudy.joint.baselines import Baseline, Exponential, Piecewise, Weibull
-from simstudy.joint.parameters import Role
 from simstudy.joint.results import SurvivalFit
-from simstudy.joint.spline import Spline
-
-Intervals = Annotated[int, Between(1, 200)]
-_PLAIN: dict[str, Baseline] = {
-    "spline": Spline(),
-    "piecewise": Piecewise(),
-    "weibull": Weibull(),
-    "exponential": Exponential(),
-}
+from simstudy.joint.settings import BaselineName, Intervals, baseline_of
+from simstudy.kinds import as_list
 
 
 def _check(data: Cohort, settings: Settings) -> None:
@@ -43,10 +34,12 @@ def joint_model(
     mean: str = "",
     scale: str = "",
     hazard: str = "",
-    baseline: Literal["spline", "piecewise", "weibull", "exponential"] | None = None,
+    baseline: BaselineName | None = None,
     intervals: Intervals | Sequence[Intervals] | None = None,
     criterion: Literal["aic", "bic", "dic"] = "aic",
     marker: str | None = None,
+    entry: Entry = None,
+    causes: Causes = None,
     separation: Time | None = None,
     min_measurements: Count = 0,
     inference: Inference = "ml",
@@ -59,11 +52,8 @@ def joint_model(
     from simstudy.joint.fitted import criteria, infer
     from simstudy.joint.maximum import maximise
 
-    chosen = inputs.select(data, marker, separation, min_measurements)
-    baseline = baseline or ("spline" if intervals is None else "piecewise")
-    baselines = [_PLAIN[baseline]]
-    if baseline == "piecewise" and intervals is not None:
-        baselines = [Piecewise(count) for count in np.atleast_1d(intervals).tolist()]
+    chosen = inputs.select(inputs.with_outcome(data, entry, causes), marker, separation, min_measurements)
+    baselines = dict.fromkeys(baseline_of(baseline, count) for count in as_list(intervals))
     models = [location_scale_model(chosen, mean, scale, hazard, slope, correlated, own) for own in baselines]
     solutions = [maximise(chosen.cohort, model) for model in models]
     if criterion != "dic":  # the others need only the maximum, so only the best is sampled
@@ -72,9 +62,6 @@ def joint_model(
     best = min(candidates, key=lambda fitted: fitted.diagnostics[criterion])
 
     fit = SurvivalFit.of_model(best, chosen.spread(best.subjects()))
-    fit.diagnostics = {**fit.diagnostics, **chosen.counts}
-    used = best.solution.maximum.free[best.problem.structure.places(Role.LOCAL_LOG_RATE)]
-    if len(used):
-        fit.diagnostics |= {"knots" if baseline == "spline" else "intervals": int(used.sum())}
+    fit.diagnostics = {**fit.diagnostics, **chosen.counts, **best.baseline_sizes}
     fit.targets = targets(fit, chosen)
     return fit

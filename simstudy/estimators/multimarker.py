@@ -9,29 +9,33 @@ import numpy as np
 from simstudy.contract import Estimate, InputError, Settings, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.estimators import inputs
+from simstudy.estimators.inputs import Causes, Entry
 from simstudy.estimators.several_markers import (
     BASELINES,
+    MAX_EFFECTS,
     BaselineName,
     counts,
     has_event_each,
+    own_causes,
     side_by_side,
     survival_targets,
 )
 from simstudy.inference.settings import Inference, sampling
 from simstudy.inference.wald import wald_test
 from simstudy.joint.links import Effects
-from simstudy.joint.parameters import AcceleratedTime, Role
+from simstudy.joint.parameters import AcceleratedTime, ProportionalHazards, Role
 from simstudy.joint.results import SurvivalFit
 from simstudy.joint.specification import Cause, JointModel, Marker
+from simstudy.joint.standardised import baseline_design
 
 MAX_EVENTS = 6  # each adds a dimension to the full model's integral
-MAX_EFFECTS = 40
 
 
 @dataclass(frozen=True)
 class _Form:
     """The same model for any group of markers."""
 
+    data: Cohort
     mean: str
     hazard: str
     baseline: BaselineName
@@ -44,16 +48,23 @@ class _Form:
         shared = Cause(
             hazard=self.hazard, baseline=BASELINES[self.baseline], links=tuple(map(Effects, names))
         )
-        each = tuple(replace(shared, name=name, outcome=name, links=(Effects(name),)) for name in names)
-        return JointModel(
-            markers, each if self.event_each else (shared,), notation=AcceleratedTime(self.suffix)
-        )
+        causes = inputs.causes_of(self.data, shared)
+        if self.event_each:
+            each = (own_causes(self.data, replace(shared, links=(Effects(name),)), name) for name in names)
+            causes = tuple(itertools.chain(*each))
+        if baseline_design(
+            self.data, self.hazard, "hazard"
+        ).strata:  # their shapes differ, so there is no theta
+            return JointModel(markers, causes, notation=ProportionalHazards(len(self.data.markers) > 1))
+        return JointModel(markers, causes, notation=AcceleratedTime(self.suffix))
 
 
 def _check(data: Cohort, settings: Settings) -> None:
     inputs.check_cohort(data, settings)
     if settings.get("reuse_event") and has_event_each(data):
         raise InputError("reuse_event needs one event, and here each marker has its own. Leave it false.")
+    if settings.get("reuse_event") and len(inputs.as_cohort(data, settings).causes) > 1:
+        raise InputError("reuse_event needs one event, and these data have competing causes. Leave it false.")
 
 
 def _check_pairwise(data: Cohort, settings: Settings) -> None:
@@ -88,15 +99,17 @@ def full(
     hazard: str = "",
     baseline: BaselineName = "weibull",
     slopes: bool = False,
+    entry: Entry = None,
+    causes: Causes = None,
     reuse_event: bool = False,
     inference: Inference = "ml",
     level: float = 0.95,
 ) -> SurvivalFit:
     """One joint model of all the markers."""
-    model = _form(data, mean, hazard, baseline, slopes, reuse_event).model(data.markers)
+    form = _form(inputs.with_outcome(data, entry, causes), mean, hazard, baseline, slopes, reuse_event)
     if reuse_event:
-        return _averaged(data, [model], level)
-    return _with_joint_test(_one_model(data, model, level, inference, rng))
+        return _averaged(form, [data.markers], level)
+    return _with_joint_test(_one_model(form.data, form.model(data.markers), level, inference, rng))
 
 
 @inputs.batched
@@ -107,14 +120,16 @@ def pairwise(
     hazard: str = "",
     baseline: BaselineName = "weibull",
     slopes: bool = False,
+    entry: Entry = None,
+    causes: Causes = None,
     reuse_event: bool = False,
     level: float = 0.95,
 ) -> SurvivalFit:
     """A joint model for every pair of markers, averaged, with Fieuws and Verbeke's sandwich SEs."""
-    form = _form(data, mean, hazard, baseline, slopes, reuse_event)
+    form = _form(inputs.with_outcome(data, entry, causes), mean, hazard, baseline, slopes, reuse_event)
     if not form.event_each and len(data.markers) > 2:  # a pair's hazard leaves out the other markers
         form = replace(form, suffix="_pair")
-    return _averaged(data, [form.model(pair) for pair in itertools.combinations(data.markers, 2)], level)
+    return _averaged(form, list(itertools.combinations(data.markers, 2)), level)
 
 
 @inputs.batched
@@ -125,15 +140,20 @@ def separate(
     hazard: str = "",
     baseline: BaselineName = "weibull",
     slopes: bool = False,
+    entry: Entry = None,
+    causes: Causes = None,
     level: float = 0.95,
 ) -> SurvivalFit:
     """One joint model for each marker."""
-    form = _Form(mean, hazard, baseline, slopes, event_each=True)
+    data = inputs.with_outcome(data, entry, causes)
+    form = _Form(data, mean, hazard, baseline, slopes, event_each=True)
     return side_by_side(data, [_one_model(data, form.model([marker]), level) for marker in data.markers])
 
 
 def _form(data: Cohort, mean: str, hazard: str, baseline: BaselineName, slopes: bool, reuse: bool) -> _Form:
-    return _Form(mean, hazard, baseline, slopes, reuse or has_event_each(data), "_reused" if reuse else "")
+    return _Form(
+        data, mean, hazard, baseline, slopes, reuse or has_event_each(data), "_reused" if reuse else ""
+    )
 
 
 def _one_model(
@@ -152,12 +172,12 @@ def _one_model(
     return fit
 
 
-def _averaged(data: Cohort, models: Sequence[JointModel], level: float) -> SurvivalFit:
+def _averaged(form: _Form, groups: Sequence[Sequence[str]], level: float) -> SurvivalFit:
     from simstudy.estimators.averaging import averaged
 
-    fit = averaged(data, models, level)
-    is_marked = models[0].notation != AcceleratedTime()
-    if len(models) == 1 and not is_marked:  # otherwise what was maximised is no likelihood
+    data, is_marked = form.data, bool(form.suffix)
+    fit = averaged(data, [form.model(markers) for markers in groups], level)
+    if len(groups) == 1 and not is_marked:  # otherwise what was maximised is no likelihood
         fit.log_likelihood = fit.models[0].log_likelihood
         fit.diagnostics = {**fit.models[0].diagnostics, **fit.diagnostics}
     fit.diagnostics = {**fit.diagnostics, **counts(data)}

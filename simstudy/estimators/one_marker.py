@@ -1,6 +1,6 @@
 """What the estimators of one marker share: their model, and which truths their parameters estimate."""
 
-from simstudy.estimators.inputs import Selection, random_effects
+from simstudy.estimators.inputs import Selection, causes_of, random_effects
 from simstudy.joint.baselines import Baseline
 from simstudy.joint.links import Level, Variability
 from simstudy.joint.parameters import SURVIVAL_ROLES, Role
@@ -22,11 +22,8 @@ def location_scale_model(
     name = chosen.marker
     return JointModel(
         markers=(Marker(name, mean, random_effects(slope), scale),),
-        causes=(
-            Cause(hazard=hazard, baseline=baseline, links=(Level(name), Variability(name)), outcome=name),
-        ),
+        causes=causes_of(chosen.cohort, Cause("", hazard, baseline, (Level(name), Variability(name)), name)),
         correlated=correlated,
-        entry=chosen.entry,
     )
 
 
@@ -38,6 +35,6 @@ def targets(fit: SurvivalFit, chosen: Selection) -> dict[str, str | None]:
     for name, parameter in fit.estimated.items():
         if parameter.role is Role.COVARIATE and parameter.term not in adjusted:
             aims[name] = fit.notation.name(parameter._replace(role=Role.UNADJUSTED))
-        elif chosen.entry and parameter.role not in SURVIVAL_ROLES:
+        elif chosen.separation and parameter.role not in SURVIVAL_ROLES:
             aims[name] = None
-    return aims
+    return fit.named_targets(chosen.cohort) | aims

@@ -5,7 +5,8 @@ from __future__ import annotations
 import difflib
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from simstudy.contract import Estimate, FitError, InputError, Setting
 from simstudy.estimators.inputs import Selection
 from simstudy.inference.regression import Regression
 from simstudy.joint.cox import cox_regression, outcome_of, standardised_terms
-from simstudy.joint.parameters import Parameter, ProportionalHazards
+from simstudy.joint.parameters import Notation, Parameter, ProportionalHazards
 from simstudy.joint.results import SurvivalFit
 from simstudy.joint.specification import Cause
 from simstudy.joint.summary import Summary
@@ -34,12 +35,23 @@ def regress(chosen: Selection, cause: Cause, terms: Terms, method: str, options:
     return _lifelines(chosen, cause, terms, lifelines_fitter(method, options))
 
 
-def cox_fit(parameters: Sequence[Parameter], regression: Regression) -> SurvivalFit:
+def cox_fit(
+    parameters: Sequence[Parameter], regression: Regression, notation: Notation = NOTATION
+) -> SurvivalFit:
     estimates = map(Estimate, regression.values.tolist(), np.sqrt(regression.covariance.diagonal()).tolist())
     summary = Summary(parameters, dict(zip(parameters, estimates, strict=True)), regression.covariance)
-    fit = SurvivalFit.of(NOTATION, [summary])
+    fit = SurvivalFit.of(notation, [summary])
     fit.diagnostics = {"partial_log_likelihood": regression.log_likelihood}
     return fit
+
+
+def all_causes(fits: Iterable[SurvivalFit]) -> SurvivalFit:
+    """Each cause's regression, as one fit. Their partial log-likelihoods add up."""
+    whole, *others = fits
+    for fit in others:
+        diagnostics = {name: value + fit.diagnostics[name] for name, value in whole.diagnostics.items()}
+        whole = replace(whole.joined(fit), diagnostics=diagnostics)
+    return whole
 
 
 def lifelines_fitter(name: str, options: Options) -> RegressionFitter:
@@ -65,15 +77,17 @@ def _lifelines(chosen: Selection, cause: Cause, terms: Terms, fitter: Regression
     from lifelines import CoxPHFitter, WeibullAFTFitter
     from lifelines.exceptions import ConvergenceError
 
-    outcome = outcome_of(chosen.cohort, cause, chosen.entry)
+    outcome = outcome_of(chosen.cohort, cause)
     matrix, to_user = standardised_terms(terms, chosen.cohort.n_subjects, NOTATION)
     columns = {f"x{index}": parameter for index, parameter in enumerate(terms, 1)}
     scales = dict(zip(columns, to_user.diagonal()[1:], strict=True))
     frame = pd.DataFrame(matrix[1:].T, columns=list(columns)).assign(time=outcome.time, event=outcome.cause)
     entry = {}
-    if outcome.entry and "entry_col" in inspect.signature(fitter.fit).parameters:
+    if np.any(outcome.entry) and "entry_col" in inspect.signature(fitter.fit).parameters:
         frame["entry"] = outcome.entry
         entry = {"entry_col": "entry"}
+    elif outcome.is_delayed:
+        raise FitError(f"{type(fitter).__name__} takes no entry times. Choose another second_stage.")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)

@@ -1,14 +1,20 @@
 """What the estimators of several markers share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Literal
 
+import numpy as np
+
 from simstudy.data.cohort import Cohort
+from simstudy.estimators.inputs import causes_of
 from simstudy.joint.baselines import Exponential, Weibull
 from simstudy.joint.parameters import SURVIVAL_ROLES
 from simstudy.joint.results import SurvivalFit
+from simstudy.joint.specification import Cause
 
+MAX_EFFECTS = 40
 BaselineName = Literal["weibull", "exponential"]
 BASELINES: dict[BaselineName, Weibull] = {"weibull": Weibull(), "exponential": Exponential()}
 
@@ -17,11 +23,17 @@ def has_event_each(data: Cohort) -> bool:
     return "event_time" not in data.subject_columns
 
 
+def own_causes(data: Cohort, like: Cause, marker: str) -> tuple[Cause, ...]:
+    """The causes in a model of this marker's outcome, named for the marker."""
+    causes = causes_of(data, replace(like, outcome=marker))
+    return tuple(replace(own, name=f"{own.name}:{marker}" if own.name else marker) for own in causes)
+
+
 def counts(data: Cohort) -> dict[str, float]:
     owners = data.markers if has_event_each(data) else data.markers[:1]
     return {
         "n_subjects": data.n_subjects,
-        "n_events": int(sum(data.outcome(each)[1].sum() for each in owners)),
+        "n_events": int(sum(np.count_nonzero(data.outcome(each)[1]) for each in owners)),
     }
 
 
@@ -42,6 +54,6 @@ def survival_targets(data: Cohort, fit: SurvivalFit, has_truths: bool) -> dict[s
     }
     if not has_truths:
         return dict.fromkeys(survival)
-    if len(data.markers) > 1:
+    if len(data.markers) > 1 or data.causes:
         return {}
     return {name: fit.notation.name(parameter._replace(cause="")) for name, parameter in survival.items()}

@@ -2,30 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
 from simstudy.contract import FitError, InputError, Settings, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.estimators import inputs
-from simstudy.estimators.inputs import Count, Selection, Time
+from simstudy.estimators.inputs import Causes, Count, Entry, Selection, Time
 from simstudy.estimators.one_marker import location_scale_model, targets
-from simstudy.estimators.second_stage import NOTATION, Options, cox_fit, lifelines_fitter, regress
+from simstudy.estimators.second_stage import NOTATION, Options, all_causes, cox_fit, lifelines_fitter, regress
 from simstudy.inference.settings import Inference
 from simstudy.joint.cox import hazard_terms
+from simstudy.joint.observed import Measure, own_summaries
 from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Parameter, Role
 from simstudy.joint.results import SurvivalFit
 from simstudy.joint.specification import Cause
-
-Measure = Literal["sd", "cv", "arv", "range", "vim"]
-_NO_VARIATION = 1e-12  # an SD beside its mean
+from simstudy.joint.standardised import baseline_design
 
 
 def _check(data: Cohort, settings: Settings) -> None:
     inputs.check_cohort(data, settings)
     if settings["second_stage"] != "cox":
         lifelines_fitter(settings["second_stage"], settings["second_stage_settings"])
+        if baseline_design(data, settings["hazard"], "hazard").strata:
+            raise InputError("strata() needs second_stage=cox.")
 
 
 def _check_true_values(data: Cohort, settings: Settings) -> None:
@@ -40,6 +40,8 @@ def true_values(
     latent: Mapping[str, np.ndarray] | None,
     hazard: str = "",
     marker: str | None = None,
+    entry: Entry = None,
+    causes: Causes = None,
     separation: Time | None = None,
     min_measurements: Count = 0,
     second_stage: str = "cox",
@@ -50,7 +52,7 @@ def true_values(
         latent = data.by_subject(latent)
     if not isinstance(latent, Mapping) or not {"level", "sigma"} <= latent.keys():
         raise FitError("it needs each subject's true `level` and `sigma`, which only a generator can give")
-    chosen = inputs.select(data, marker, separation, min_measurements)
+    chosen = inputs.select(inputs.with_outcome(data, entry, causes), marker, separation, min_measurements)
     associations = [
         Parameter(Role.ASSOCIATION, chosen.marker, term=term) for term in (INTERCEPT, TIME, SIGMA)
     ]
@@ -65,16 +67,20 @@ def naive(
     hazard: str = "",
     measure: Measure = "sd",
     marker: str | None = None,
+    entry: Entry = None,
+    causes: Causes = None,
     separation: Time | None = None,
     min_measurements: Count = 2,
     second_stage: str = "cox",
     second_stage_settings: Options = None,
 ) -> SurvivalFit:
     """Cox regression on the mean and the variability of each subject's own measurements."""
-    chosen = inputs.select(data, marker, separation, max(min_measurements, 2))
+    chosen = inputs.select(
+        inputs.with_outcome(data, entry, causes), marker, separation, max(min_measurements, 2)
+    )
     terms = (INTERCEPT, SIGMA if measure == "sd" else measure)
     associations = [Parameter(Role.ASSOCIATION, chosen.marker, term=term) for term in terms]
-    features = dict(zip(associations, _own_summaries(chosen, measure), strict=True))
+    features = dict(zip(associations, own_summaries(chosen.cohort, chosen.marker, measure), strict=True))
     fit = _on_features(chosen, features, hazard, second_stage, second_stage_settings)
     own = {association._replace(role=Role.SUBJECT): column for association, column in features.items()}
     fit = fit.joined(SurvivalFit.of(NOTATION, [], chosen.spread(own)))
@@ -93,6 +99,8 @@ def mixed_model(
     scale: str = "",
     hazard: str = "",
     marker: str | None = None,
+    entry: Entry = None,
+    causes: Causes = None,
     separation: Time | None = None,
     min_measurements: Count = 0,
     second_stage: str = "cox",
@@ -104,18 +112,19 @@ def mixed_model(
     from simstudy.joint.fitted import infer
     from simstudy.joint.maximum import TwoStages
 
-    chosen = inputs.select(data, marker, separation, min_measurements)
+    chosen = inputs.select(inputs.with_outcome(data, entry, causes), marker, separation, min_measurements)
     model = location_scale_model(chosen, mean, scale, hazard, slope, correlated)
-    (cause,) = model.causes
     stages = TwoStages(chosen.cohort, model)
     assert stages.first
     first = infer(stages.first, level, inference, rng)
 
-    terms = stages.terms(cause, first.effects if first.is_sampled else None)
-    if second_stage == "cox" and not first.is_sampled:
-        second = cox_fit(list(terms), stages.regression(cause))  # a joint model starts from the same
-    else:
-        second = regress(chosen, cause, terms, second_stage, second_stage_settings)
+    def of_cause(cause: Cause) -> SurvivalFit:
+        terms = stages.terms(cause, first.effects if first.is_sampled else None)
+        if second_stage == "cox" and not first.is_sampled:
+            return cox_fit(list(terms), stages.regression(cause))  # a joint model starts from the same
+        return regress(chosen, cause, terms, second_stage, second_stage_settings)
+
+    second = all_causes(map(of_cause, model.causes))
     fit = second.joined(SurvivalFit.of_model(first, chosen.spread(first.subjects())))
     if not first.is_sampled:
         fit = fit.judged(stages.identification)
@@ -126,30 +135,13 @@ def mixed_model(
 def _on_features(
     chosen: Selection, features: Mapping[Parameter, np.ndarray], hazard: str, method: str, options: Options
 ) -> SurvivalFit:
-    cause = Cause(hazard=hazard, outcome=chosen.marker)
-    fit = regress(chosen, cause, hazard_terms(chosen.cohort, cause, features), method, options)
+    def of_cause(cause: Cause) -> SurvivalFit:
+        own = {association._replace(cause=cause.name): column for association, column in features.items()}
+        return regress(chosen, cause, hazard_terms(chosen.cohort, cause, own), method, options)
+
+    fit = all_causes(
+        map(of_cause, inputs.causes_of(chosen.cohort, Cause(hazard=hazard, outcome=chosen.marker)))
+    )
     fit.diagnostics = {**fit.diagnostics, **chosen.counts}
+    fit.targets = fit.named_targets(chosen.cohort)
     return fit
-
-
-def _own_summaries(chosen: Selection, measure: Measure) -> tuple[np.ndarray, np.ndarray]:
-    """Each subject's mean and variability. All have two measurements or more."""
-    values, subject = chosen.cohort.visit_columns[chosen.marker], chosen.cohort.visit_subject
-    counts = np.bincount(subject)
-    first = np.cumsum(counts) - counts
-    mean = np.add.reduceat(values, first) / counts
-    if measure == "range":
-        return mean, np.maximum.reduceat(values, first) - np.minimum.reduceat(values, first)
-    if measure == "arv":
-        changes = np.abs(np.diff(values)) * (np.diff(subject) == 0)
-        return mean, np.add.reduceat(changes, first) / (counts - 1)
-    sd = np.sqrt(np.add.reduceat((values - mean[subject]) ** 2, first) / (counts - 1))
-    if measure == "sd":
-        return mean, sd
-    if mean.min() <= 0:
-        raise FitError(f"{measure} needs every subject's mean to be positive")
-    if measure == "cv":
-        return mean, sd / mean
-    varies = sd > _NO_VARIATION * mean
-    power = np.polyfit(np.log(mean[varies]), np.log(sd[varies]), 1)[0]
-    return mean, sd * (mean.mean() / mean) ** power

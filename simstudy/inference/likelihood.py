@@ -8,9 +8,17 @@ import numpy as np
 from simstudy.inference.arrays import Array, Theta
 
 #: How many derivatives to take.
-Order: TypeAlias = Literal[1, 2]
+Order: TypeAlias = Literal[0, 1, 2]
 #: Where each subject's quadrature nodes go. Only the likelihood reads it; None if they never move.
 Nodes: TypeAlias = Array | None
+
+
+class Dimensions(NamedTuple):
+    """Of a subject's integral."""
+
+    scores: int  # one for each sigma that differs between subjects
+    hazards: int  # those that move the causes' cumulative hazards
+    shapes: int  # those that only move risk from one time to another
 
 
 class Rule(NamedTuple):
@@ -18,6 +26,8 @@ class Rule(NamedTuple):
 
     scores: int  # for each log sigma
     hazards: int  # for each log cumulative hazard
+    shapes: int = 1  # for each direction that only moves risk from one time to another
+    times: int = 1  # for the integral over time
 
 
 class Totals(NamedTuple):

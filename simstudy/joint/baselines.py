@@ -1,12 +1,12 @@
 """Baseline hazards. Each owns its formula, its start and its rescaling.
 
-The formulas run in NumPy for fitted curves, and in JAX for the likelihood, which differentiates them. Time is
-in the fit's own unit. `knots` holds whatever a baseline takes from the data, the entry time included.
+The formulas run in NumPy, and in JAX for the compiled likelihood. Time is in the fit's own unit. `knots`
+holds whatever a baseline takes from the data, the start of the clock included.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from simstudy.data.outcome import Outcome
 from simstudy.inference.arrays import Array, library
 from simstudy.inference.newton import Local
 from simstudy.inference.regression import Regression, regression_maximum
+from simstudy.joint.gaussian import dot
 from simstudy.joint.parameters import INTERCEPT, Parameter, Role
 
 #: An array, or a named tuple of them, whose shapes depend only on the baseline's settings.
@@ -28,26 +29,51 @@ class BaselineStart(NamedTuple):
     free: np.ndarray  # false for a parameter that these data do not use
 
 
+class Linear(NamedTuple):
+    """`offset + values @ terms`."""
+
+    offset: Annotated[Array, "times"]
+    terms: Annotated[Array, "values times"]
+
+
 class Baseline(ABC):
     """A subclass is a frozen dataclass. Its methods get an outcome whose `cause` is 1 for its own events."""
+
+    #: Whether the hazard is constant between its `breaks`.
+    is_flat: ClassVar[bool] = False
+    #: Whether it has `cumulative_terms`.
+    has_linear_cumulative: ClassVar[bool] = False
 
     @abstractmethod
     def parameters(self) -> list[Parameter]:
         """The rates come first. Adding a constant to them must add it to the log hazard."""
 
     def knots(self, outcome: Outcome) -> Knots:
-        return np.array([outcome.entry])
+        return np.array([outcome.start])
 
     @abstractmethod
-    def log_hazard(self, values: Array, knots: Knots, time: Array) -> Array: ...
+    def terms(self, knots: Knots, time: Array) -> Linear:
+        """The log hazard, but for its `levels`."""
+
+    def levels(self, values: Array) -> Annotated[Array, "3 values"]:
+        """What else each value adds to the log hazard at all times, and the two derivatives of that."""
+        return np.zeros((3, len(values)))
+
+    def log_hazard(self, values: Array, knots: Knots, time: Array) -> Array:
+        offset, terms = self.terms(knots, time)
+        return offset + values @ terms + self.levels(values)[0].sum()
+
+    def breaks(self, knots: Knots) -> np.ndarray:
+        """The times at which the hazard jumps."""
+        return np.zeros(0)
 
     @abstractmethod
     def log_cumulative(self, values: Array, knots: Knots, time: Array) -> Array:
-        """The log of the hazard's integral from entry to `time`."""
+        """The log of the hazard's integral from the start of the clock to `time`."""
 
-    def log_ratio(self, values: Array, knots: Knots, time: Array) -> Array:
-        """Of the hazard to its integral, which is what the likelihood needs."""
-        return self.log_hazard(values, knots, time) - self.log_cumulative(values, knots, time)
+    def cumulative_terms(self, knots: Knots, time: Array) -> Linear:
+        """The log of the hazard's integral from time 0, where that is linear in the values."""
+        raise NotImplementedError
 
     @abstractmethod
     def start(self, knots: Knots, outcome: Outcome, log_risk: np.ndarray) -> BaselineStart:
@@ -71,6 +97,8 @@ class Piecewise(Baseline):
 
     intervals: int = 15
 
+    is_flat = True
+
     def parameters(self) -> list[Parameter]:
         return [Parameter(Role.LOCAL_LOG_RATE, term=str(number)) for number in range(self.intervals)]
 
@@ -87,11 +115,17 @@ class Piecewise(Baseline):
         passed = np.searchsorted(times, cuts, side="right")
         cuts = cuts[(np.diff(passed, prepend=0) > 0) & (passed < len(times))]
         padding = np.full(self.intervals - len(cuts), outcome.time.max())
-        return np.concatenate([[outcome.entry], cuts, padding])
+        return np.concatenate([[outcome.start], cuts, padding])
 
-    def log_hazard(self, values: Array, knots: Array, time: Array) -> Array:
+    def terms(self, knots: Array, time: Array) -> Linear:
+        """The last interval goes on for ever."""
+        xp = library(knots, time)
+        time = xp.minimum(time, knots[-1])
         inside = (knots[:-1, None] < time) & (time <= knots[1:, None])
-        return values @ library(values).where(inside, 1.0, 0.0)
+        return Linear(xp.zeros_like(time), xp.where(inside, 1.0, 0.0))
+
+    def breaks(self, knots: np.ndarray) -> np.ndarray:
+        return knots[1:][knots[1:] < knots[-1]]
 
     def log_cumulative(self, values: Array, knots: Array, time: Array) -> Array:
         xp = library(values)
@@ -101,7 +135,7 @@ class Piecewise(Baseline):
     def start(self, knots: np.ndarray, outcome: Outcome, log_risk: np.ndarray) -> BaselineStart:
         interval = np.searchsorted(knots, outcome.time[outcome.cause > 0]) - 1
         events = np.bincount(interval, minlength=self.intervals)
-        exposure = np.diff(np.minimum(outcome.time, knots[:, None]) @ np.exp(log_risk))
+        exposure = exposures(outcome, knots, log_risk)
         rates = np.divide(events, exposure, out=np.ones(self.intervals), where=events > 0)
         return BaselineStart(np.log(rates), free=events > 0)
 
@@ -113,28 +147,34 @@ class Piecewise(Baseline):
 class Weibull(Baseline):
     """The cumulative hazard from time 0 is `exp(log_rate) t^shape`."""
 
+    has_linear_cumulative = True
+
     def parameters(self) -> list[Parameter]:
         return [Parameter(Role.LOG_RATE, term=INTERCEPT), Parameter(Role.SHAPE, term="shape")]
 
     def knots(self, outcome: Outcome) -> np.ndarray:
         """No knot where risk starts at 0, which saves the likelihood a term."""
-        return np.array([outcome.entry] if outcome.entry else [])
+        return np.array([outcome.start] if outcome.start else [])
 
     def shape(self, values: Array) -> Array:
         return values[1]
 
-    def log_hazard(self, values: Array, knots: Array, time: Array) -> Array:
-        return self.log_cumulative(values, knots[:0], time) + self.log_ratio(values, knots[:0], time)
+    def cumulative_terms(self, knots: Knots, time: Array) -> Linear:
+        xp = library(time)
+        return Linear(xp.zeros_like(time), xp.stack([xp.ones_like(time), xp.log(time)]))
 
-    def log_ratio(self, values: Array, knots: Array, time: Array) -> Array:
-        if len(knots):
-            return super().log_ratio(values, knots, time)
-        xp = library(values)
-        return xp.log(self.shape(values)) - xp.log(time)
+    def terms(self, knots: Knots, time: Array) -> Linear:
+        offset, terms = self.cumulative_terms(knots, time)
+        return Linear(offset - library(time).log(time), terms)
+
+    def levels(self, values: Array) -> Array:
+        xp, shape = library(values), self.shape(values)
+        return xp.asarray([[0, xp.log(shape)], [0, 1 / shape], [0, -1 / shape**2]])
 
     def log_cumulative(self, values: Array, knots: Array, time: Array) -> Array:
         xp = library(values)
-        from_zero = values[0] + self.shape(values) * xp.log(time)
+        offset, terms = self.cumulative_terms(knots, time)
+        from_zero = offset + dot(values, terms)
         if not len(knots):
             return from_zero
         share_before_entry = xp.exp(self.shape(values) * xp.log(knots[0] / time))
@@ -142,7 +182,7 @@ class Weibull(Baseline):
 
     def start(self, knots: np.ndarray, outcome: Outcome, log_risk: np.ndarray) -> BaselineStart:
         values = np.array([0.0, 1.0])[: len(self.parameters())]
-        expected = np.exp(log_risk + self.log_cumulative(values, knots, outcome.time)).sum()
+        expected = np.exp(log_risk) @ (outcome.time - outcome.entry)
         values[0] = np.log(outcome.cause.sum() / expected)
         return BaselineStart(values, free=np.ones(len(values), bool))
 
@@ -155,11 +195,9 @@ class Weibull(Baseline):
         ends = np.append(time, entries[late])
         signs = np.append(np.ones(len(time)), -np.ones(len(late)))
 
-        # The formula at zero, and at a unit of each parameter, gives its offset and its terms.
-        count = len(self.parameters())
-        zero_and_units = np.eye(count, count + 1, k=1)[:, :, None]
-        offset, *moved = self.log_cumulative(zero_and_units, np.zeros(0), ends)
-        terms = np.vstack([moved - offset, np.hstack([design, design[:, late]])])
+        offset, own = self.cumulative_terms(None, ends)
+        count = len(own)
+        terms = np.vstack([own, np.hstack([design, design[:, late]]) if len(late) else design])
 
         # The log hazard at an event is the log cumulative hazard, plus the log shape, less the log time.
         log_time = np.log(time)
@@ -191,11 +229,28 @@ class Weibull(Baseline):
 class Exponential(Weibull):
     """The Weibull of shape 1."""
 
+    is_flat = True
+
     def parameters(self) -> list[Parameter]:
         return super().parameters()[:1]
 
     def shape(self, values: Array) -> Array:
         return np.ones(())
 
+    def levels(self, values: Array) -> Array:
+        return np.zeros((3, 1))
+
+    def cumulative_terms(self, knots: Knots, time: Array) -> Linear:
+        xp = library(time)
+        return Linear(xp.log(time), xp.ones((1, len(time))))
+
     def rescaling(self, unit: float) -> tuple[np.ndarray, np.ndarray]:
         return np.eye(1), np.array([-np.log(unit)])
+
+
+def exposures(outcome: Outcome, edges: np.ndarray, log_risk: np.ndarray) -> np.ndarray:
+    """The time at risk between each edge and the next, with each subject weighted by their relative risk."""
+    lived = np.minimum(outcome.time, edges[:, None])
+    if outcome.is_delayed:
+        lived -= np.minimum(outcome.entry, edges[:, None])
+    return np.maximum(np.diff(lived @ np.exp(log_risk)), 0)

@@ -1,30 +1,31 @@
 """A fitted model: its estimates, by maximum likelihood or from the posterior, and what follows from them."""
 
 import itertools
-import math
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from simstudy.data.wording import count
 from simstudy.inference.settings import Inference, sampling
 from simstudy.inference.wald import delta_method, information_criteria, sd_interval
-from simstudy.joint.likelihood.blocks import from_blocks
-from simstudy.joint.likelihood.quadrature import normal_rule
+from simstudy.joint.baselines import Piecewise
+from simstudy.joint.late_weibull import Power
+from simstudy.joint.likelihood.general import General
 from simstudy.joint.parameters import SIGMA, Parameter, Role
-from simstudy.joint.predictors import GivenScores, associations, in_users_units
+from simstudy.joint.predictors import in_users_units
 from simstudy.joint.problem import Problem
+from simstudy.joint.risks import cumulative_incidence
 from simstudy.joint.search import Identification, Solution
 from simstudy.joint.specification import Cause, JointModel
+from simstudy.joint.spline import Spline
 from simstudy.joint.summary import Summary
 from simstudy.joint.units import as_reported
 
 SINGULAR = "the random effects' covariance is singular at the maximum"
-CURVE_SUBJECTS = 2000  # a larger cohort is thinned evenly to about this many
-CURVE_NODES = 21
-MAX_LOG_RISK = 300.0  # certain failure, and still finite
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,16 @@ class FittedModel:
         """A posterior has no such trouble, since its priors are proper."""
         return Identification() if self.is_sampled else self.solution.identification
 
+    @property
+    def baseline_sizes(self) -> dict[str, int]:
+        """How many knots or intervals the baselines have in all."""
+        sizes: Counter[str] = Counter()
+        for cause in self.model.causes:
+            places = self.problem.structure.places(Role.LOCAL_LOG_RATE, cause=cause.name)
+            if name := {Spline: "knots", Piecewise: "intervals"}.get(type(cause.baseline)):
+                sizes[name] += int(self.solution.maximum.free[places].sum())
+        return sizes
+
     def subjects(self) -> dict[Parameter, np.ndarray]:
         """Each subject's level, slope and sigma: posterior means, in the user's units."""
         structure = self.problem.structure
@@ -79,43 +90,33 @@ class FittedModel:
         lost = self.identification.lost
         return {p: float(each.estimate or 0) for p, each in self.summary.estimates.items() if p not in lost}
 
-    def log_cumulative(self, cause: Cause, time: np.ndarray) -> np.ndarray:
-        """Of the baseline hazard since entry, in the user's units. It needs a notation of hazard ratios."""
-        own = self.problem.causes[self.model.causes.index(cause)]
-        span = self.problem.structure.baseline_span(cause)
+    def log_cumulative(self, cause: Cause, time: np.ndarray, stratum: int = 0) -> np.ndarray:
+        """Of the baseline hazard since the clock's start, in the user's units, as a hazard's."""
+        number = self.model.causes.index(cause)
+        own, places = self.problem.causes[number], self.problem.structure.baseline_places[number][stratum]
         matrix, shift = cause.baseline.rescaling(own.unit)
-        centring = (self.problem.values(self.theta)[span] - matrix @ self.theta[span] - shift)[0]
-        return cause.baseline.log_cumulative(self.theta[span], own.knots, time / own.unit) + centring
+        centring = (self.problem.values(self.theta)[places] - matrix @ self.theta[places] - shift)[0]
+        return (
+            cause.baseline.log_cumulative(self.theta[places], own.knots[stratum], time / own.unit) + centring
+        )
 
-    def survival(self, cause: Cause, since_entry: np.ndarray) -> np.ndarray:
-        """Equation 27: the chance of no event if this were the only cause, over subjects and effects."""
-        structure, theta, number = self.problem.structure, self.theta, self.model.causes.index(cause)
-        own = self.problem.causes[number]
-        time = own.outcome.entry + np.asarray(since_entry, float) / own.unit
-        with np.errstate(divide="ignore", invalid="ignore"):  # nothing has accumulated at entry
-            log_cumulative = cause.baseline.log_cumulative(
-                theta[structure.baseline_span(cause)], own.knots, time
-            )
+    def cumulative_incidence(self, times: np.ndarray) -> Annotated[np.ndarray, "causes times"]:
+        """The chance of each cause by these times, from the earliest entry, averaged over the subjects.
 
-        blocks, hazards = self.problem.data
-        assert blocks.events and hazards
-        thinned = np.s_[..., :: max(self.problem.subjects // CURVE_SUBJECTS, 1)]
-        scale_design = from_blocks(blocks.markers.scale_design, self.problem.subjects)[thinned]
-        covariates = from_blocks(blocks.events.covariates, self.problem.subjects)[thinned]
-        association = associations(structure, theta, hazards.links)[number]
-        sd = math.sqrt(max(association @ structure.given_scores(theta) @ association, 0))
-
-        nodes, weights = normal_rule(CURVE_NODES)
-        survival = np.zeros(len(time))
-        for point in map(list, itertools.product(range(CURVE_NODES), repeat=len(structure.variable))):
-            given = GivenScores.at(structure, theta, scale_design, nodes[point, None])
-            log_risk = given.log_risks(structure, theta, covariates, hazards.links)[number]
-            risk = np.exp(np.minimum(log_risk[:, None] + sd * nodes, MAX_LOG_RISK))
-            curve = [
-                np.exp(-cumulative * risk).mean(axis=0) @ weights for cumulative in np.exp(log_cumulative)
+        Where each marker has its own event, those do not compete.
+        """
+        causes, times = self.model.causes, np.asarray(times, float)
+        if len({cause.outcome for cause in causes}) == 1:
+            return cumulative_incidence(self.problem.general, self.theta, times)
+        curves = []
+        for number in range(len(causes)):
+            alone = [
+                own if other == number else own._replace(has_events=[False] * len(own.has_events))
+                for other, own in enumerate(self.problem.causes)
             ]
-            survival += weights[point].prod() * np.array(curve)
-        return survival
+            general = General(replace(self.problem.source, causes=alone))
+            curves.append(cumulative_incidence(general, self.theta, times)[number])
+        return np.array(curves)
 
 
 def infer(
@@ -130,7 +131,7 @@ def infer(
     theta, effects, summary, diagnostics, ess = posterior(
         solution, settings, level, rng or np.random.default_rng()
     )
-    warnings = _roundings(solution.problem)
+    warnings = _remarks(solution.problem)
     if diagnostics["divergences"]:
         warnings.append("some draws diverged")
     return FittedModel(solution, theta, effects, summary, criteria(solution) | diagnostics, warnings, ess)
@@ -149,6 +150,9 @@ def _at_maximum(solution: Solution, level: float) -> FittedModel:
         covariance = jacobian @ maximum.covariance @ jacobian.T
     reported, variances = slice(len(structure.reported)), slice(len(structure.reported), None)
     summary = Summary.wald(structure.reported, values[reported], covariance[reported, reported], level)
+    for parameter, place in structure.reported.items():
+        if parameter.stratum and not maximum.free[place]:  # the stratum has no events
+            del summary.estimates[parameter]
     ses = np.maximum(np.sqrt(np.abs(covariance.diagonal()[variances])), problem.least_ses)
     for effect, variance, se in zip(
         structure.all_effects, values[variances].tolist(), ses.tolist(), strict=True
@@ -156,7 +160,7 @@ def _at_maximum(solution: Solution, level: float) -> FittedModel:
         sd = summary.estimates[Parameter.of_effects(effect, effect)]
         sd.lower, sd.upper = sd_interval(variance, se, problem.subjects, level)
 
-    warnings = _roundings(problem)
+    warnings = _remarks(problem)
     if maximum.singular:
         warnings.append(SINGULAR)
     linearised = values[reported], jacobian[reported]
@@ -171,8 +175,15 @@ def _at_maximum(solution: Solution, level: float) -> FittedModel:
     )
 
 
-def _roundings(problem: Problem) -> list[str]:
-    return [
+def _remarks(problem: Problem) -> list[str]:
+    """Where the fitted model departs from the one that was asked for."""
+    falling = [
+        f"after entry the hazard of {cause.name or 'the event'} falls faster than any Weibull's, so "
+        "its shape may be negative and there is no gamma_0"
+        for cause in problem.structure.model.causes
+        if cause.baseline == Power()
+    ]
+    return falling + [
         f"{count(own.unvarying, 'subject')} with equal readings of {marker.name} left the likelihood no "
         f"maximum, so the fit allows for a recording resolution of {own.resolution:.3g}"
         for marker, own in zip(problem.structure.model.markers, problem.prepared.markers, strict=True)

@@ -8,10 +8,11 @@ from functools import partial
 
 import numpy as np
 
+from simstudy.data.formulas import variables
 from simstudy.inference.ml import Maximum
 from simstudy.inference.wald import with_ses
-from simstudy.joint.parameters import Role
-from simstudy.joint.predictors import LinkScales
+from simstudy.joint.features import Features
+from simstudy.joint.parameters import TIME, Role
 from simstudy.joint.prepared import Prepared
 from simstudy.joint.structure import Structure
 
@@ -26,10 +27,10 @@ NOTABLE_SHARE = 0.1  # a lost feature's coefficient on another, which then takes
 FAINT = 1.96  # a feature whose own variance is within this many SEs of zero may have none
 
 
-class Features:
-    """The features' covariance, under a theta of the model or of its markers alone."""
+class FeatureLaw:
+    """The features' covariance, averaged over time, under a theta of the model or of its markers alone."""
 
-    def __init__(self, prepared: Prepared, links: LinkScales, fitted: Structure) -> None:
+    def __init__(self, prepared: Prepared, features: Features, fitted: Structure) -> None:
         """`fitted` is the structure of that theta."""
         self.fitted = fitted
         structure = prepared.structure
@@ -37,7 +38,7 @@ class Features:
         #: For each feature of sigma alone, the number of its marker.
         self.of_sigma = {
             feature: marker
-            for _, marker, _, span in structure.links
+            for _, marker, _, span in structure.sigma_links
             for feature in range(span.start, span.stop)
             if not structure.link_loadings[feature].any()
         }
@@ -47,13 +48,23 @@ class Features:
             for feature, marker in self.of_sigma.items()
             if len(prepared.markers[marker].scale.names) == 1
         }
-        self.loadings = np.pad(links.loadings, [(0, 0), (0, len(structure.variable))])
+        on_effects = features.on_effects.reshape(-1, len(self.causes), features.size, len(structure.effects))
+        self.loadings = np.pad(
+            on_effects.sum(axis=1).swapaxes(0, 1), [(0, 0), (0, 0), (0, len(structure.variable))]
+        )
         for feature, marker in self.of_sigma.items():
-            self.loadings[feature, len(structure.effects) + structure.variable.index(marker)] = 1
+            self.loadings[0, feature, len(structure.effects) + structure.variable.index(marker)] = 1
+        #: A timed feature that has covariates in it varies whatever the effects do.
+        self.of_covariates = np.zeros((len(on_effects),) * 2)
+        for _, marker, _, span in structure.timed_links:
+            self.of_covariates[span, span] = bool(
+                {*variables(prepared.markers[marker].mean.formula)} - {TIME}
+            )
 
     def _linear(self, theta: np.ndarray) -> np.ndarray:
         """With log sigma standing for each feature of sigma."""
-        return self.loadings @ self.fitted.covariance(theta) @ self.loadings.T
+        by_function = self.loadings @ self.fitted.covariance(theta)[..., None, :, :] @ self.loadings.mT
+        return by_function.sum(axis=-3) + self.of_covariates
 
     def _own_linear_variances(self, features: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return _own_variances(self._linear(theta), features)

@@ -13,10 +13,13 @@ from simstudy.inference.ml import Maximum, NoMaximum
 from simstudy.inference.regression import Regression
 from simstudy.joint.baselines import BaselineStart
 from simstudy.joint.cox import cox_regression, hazard_design, hazard_terms
-from simstudy.joint.identification import Features
+from simstudy.joint.features import Features, features_of
+from simstudy.joint.identification import FeatureLaw
+from simstudy.joint.late_weibull import with_powers, with_weibulls
 from simstudy.joint.parameters import BASELINE_ROLES, HAZARD_RATIO_ROLES, Parameter, Role
-from simstudy.joint.predictors import LinkScales, link_scales, subject_features
-from simstudy.joint.prepared import prepare
+from simstudy.joint.predicted import Predicted, timed_cox, timed_start
+from simstudy.joint.predictors import subject_features, typical_features
+from simstudy.joint.prepared import PreparedCause, prepare
 from simstudy.joint.problem import Problem, set_up
 from simstudy.joint.search import Identification, Solution, search
 from simstudy.joint.specification import Cause, JointModel
@@ -53,23 +56,24 @@ def _mixed_maximum(cohort: Cohort, model: JointModel) -> Solution:
 
 
 def _joint_maximum(cohort: Cohort, model: JointModel) -> Solution:
-    stages = TwoStages(cohort, model)
-    problem = set_up(cohort, stages.prepared, stages.links)
-    return Solution(problem, search(problem, stages.joint_start(problem), stages.first))
+    stages = TwoStages(cohort, with_powers(cohort, model), is_start=True)
+    problem = set_up(cohort, stages.prepared, stages.features)
+    return with_weibulls(Solution(problem, search(problem, stages.joint_start(problem), stages.first)))
 
 
 class TwoStages:
     """What the measurements alone say of each subject, and a Cox regression on that for each cause.
 
-    Where all subjects share each sigma, moments are start enough, and the first stage is not maximised.
+    Where all subjects share each sigma, moments are start enough, and the first stage is maximised only if it
+    is wanted for its own sake.
     """
 
-    def __init__(self, cohort: Cohort, model: JointModel) -> None:
+    def __init__(self, cohort: Cohort, model: JointModel, is_start: bool = False) -> None:
         for cause in model.causes:
             hazard_design(cohort, cause)  # if it has no maximum, fail before any work
         self.cohort = cohort
         self.first = None
-        if any(marker.is_variable for marker in model.markers):
+        if not is_start or any(marker.is_variable for marker in model.markers):
             self.first = maximise(cohort, model.without_causes())
             model = replace(model, markers=self.first.problem.structure.model.markers)
         self.model = model
@@ -87,19 +91,19 @@ class TwoStages:
         )
 
     @cached_property
-    def links(self) -> LinkScales:
-        return link_scales(self.prepared, self.effects)
+    def features(self) -> Features:
+        return features_of(self.cohort, self.prepared, typical_features(self.prepared, self.effects))
 
     @cached_property
     def _features(self) -> np.ndarray:
         return subject_features(self.prepared, self.effects)
 
     @cached_property
-    def _doubtful(self) -> tuple[Features, Maximum] | None:
+    def _doubtful(self) -> tuple[FeatureLaw, Maximum] | None:
         """The features by the first stage, and its maximum, if that has a variance near zero."""
         if not (self.first and self.first.maximum.near_boundary):
             return None
-        return Features(self.prepared, self.links, self.first.problem.structure), self.first.maximum
+        return FeatureLaw(self.prepared, self.features, self.first.problem.structure), self.first.maximum
 
     @cached_property
     def _constant(self) -> list[int]:
@@ -128,14 +132,26 @@ class TwoStages:
         return hazard_terms(self.cohort, cause, own)
 
     def regression(self, cause: Cause) -> Regression:
-        """Cox's, on `terms(cause)`."""
-        compute = partial(cox_regression, self.cohort, cause, notation=self.model.notation)
-        return self.cohort.shared(("Cox stage", self._key(cause)), lambda: compute(terms=self.terms(cause)))
+        """Cox's, on `terms(cause)`. A timed link's feature is the predicted one at each event time."""
+
+        def compute() -> Regression:
+            terms, number = self.terms(cause), self.model.causes.index(cause)
+            if not any(linked.cause == number for linked in self.structure.timed_links):
+                return cox_regression(self.cohort, cause, terms, self.model.notation)
+            assert self.first
+            problem = set_up(self.cohort, self.prepared, self.features)
+            beta = self.first.maximum.theta[self.first.problem.structure.at.beta]
+            kept = np.flatnonzero([association in terms for association in self.associations])
+            return timed_cox(problem, Predicted(problem.source, beta, self.effects), number, kept)
+
+        return self.cohort.shared(("Cox stage", self._key(cause)), compute)
 
     def _key(self, cause: Cause) -> Hashable:
         """All that the cause's terms and outcome depend on."""
         linked = {link.marker for link in cause.links}
         first: Hashable = tuple(marker for marker in self.model.markers if marker.name in linked)
+        if self.structure.timed_links:  # the rules for time are then those of all the causes
+            return self.model, bool(self.first), cause
         if self.first:
             first = self.first.problem.structure.model
         return first, cause.hazard, cause.links, cause.outcome, cause.code
@@ -152,8 +168,9 @@ class TwoStages:
 
         for cause in self.model.causes:
             places = structure.places(*BASELINE_ROLES, *HAZARD_RATIO_ROLES, cause=cause.name)
-            key = ("hazard start", self._key(cause), cause.baseline, self.model.entry)
-            theta[places], free[places] = self.cohort.shared(key, partial(self._hazard_start, problem, cause))
+            key = ("hazard start", self._key(cause), cause.baseline)
+            compute = partial(self._hazard_start, problem, cause, theta[at.beta])
+            theta[places], free[places] = self.cohort.shared(key, compute)
         return Start(theta, first.nodes, free)
 
     def _first_as_start(self) -> Start:
@@ -162,32 +179,46 @@ class TwoStages:
         maximum = self.first.maximum
         return Start(maximum.theta, maximum.evaluation.by_subject.nodes, maximum.free)
 
-    def _hazard_start(self, problem: Problem, cause: Cause) -> tuple[np.ndarray, np.ndarray]:
+    def _hazard_start(
+        self, problem: Problem, cause: Cause, beta: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The cause's gamma, baseline and alpha, and which of them are free."""
-        structure = self.structure
-        own = problem.causes[self.model.causes.index(cause)]
+        structure, number = self.structure, self.model.causes.index(cause)
+        own = problem.causes[number]
         associations = structure.places(Role.ASSOCIATION, cause=cause.name) - structure.at.alpha.start
         varies = np.array([association not in self._constant for association in associations], bool)
-        features = self.links.to_standard @ (self._features - self.links.typical[:, None])
+        features = self.features.to_standard @ (self._features - self.features.typical[:, None])
         design = np.vstack([features[associations[varies]], own.standardised_hazard.matrix[1:]])
 
-        # The baseline's own regression if it has one, and otherwise Cox's. One that fails gives zeros.
-        coefficients = np.zeros(len(design))
-        baseline = None
+        # A regression that fails, or whose terms are all but collinear, gives zeros.
+        coefficients, baseline = np.zeros(len(design)), None
         with suppress(FitError):
-            if quick := cause.baseline.regression(own.outcome, design, ROUGH):
+            if any(linked.cause == number for linked in structure.timed_links):
+                predicted = Predicted(problem.source, beta, self.effects)
+                flat = _baseline_start(cause, own, np.zeros(problem.subjects))
+                coefficients, baseline = timed_start(problem, predicted, number, associations[varies], flat)
+            elif not own.hazard.strata and (quick := cause.baseline.regression(own.outcome, design, ROUGH)):
                 values, coefficients = np.split(quick.values, [len(quick.values) - len(design)])
                 baseline = BaselineStart(values, np.ones(len(values), bool))
-            else:
+            elif len(design):
                 places = [structure.place[parameter] for parameter in self.terms(cause)]
                 to_user = problem.units.matrix[np.ix_(places, places)]
                 coefficients = np.linalg.solve(to_user, self.regression(cause).values)
         if np.abs(coefficients).max(initial=0) > WILD:
-            coefficients = np.zeros(len(design))
-            baseline = None
-        baseline = baseline or cause.baseline.start(own.knots, own.outcome, coefficients @ design)
+            coefficients, baseline = np.zeros(len(design)), None
+        baseline = baseline or _baseline_start(cause, own, coefficients @ design)
 
         alpha = np.zeros(len(associations))
         alpha[varies], gamma = np.split(coefficients, [varies.sum()])
         free = np.concatenate([np.ones(len(gamma), bool), baseline.free, varies])
         return np.concatenate([gamma, baseline.values, alpha]), free
+
+
+def _baseline_start(cause: Cause, own: PreparedCause, log_risk: np.ndarray) -> BaselineStart:
+    """For each stratum in turn. One with no events keeps the whole cohort's values, which nothing reads."""
+    starts = []
+    for stratum, (knots, has_events) in enumerate(zip(own.knots, own.has_events, strict=True)):
+        rows = own.strata == stratum if own.hazard.strata and has_events else slice(None)
+        values, free = cause.baseline.start(knots, own.outcome.take(rows), log_risk[rows])
+        starts.append((values, free & has_events))
+    return BaselineStart(*map(np.concatenate, zip(*starts, strict=True)))

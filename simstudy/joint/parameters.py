@@ -204,9 +204,9 @@ class AcceleratedTime(Notation):
             case Role.MEAN:
                 return parameter.marker, parameter.term
             case Role.LOG_RATE | Role.COVARIATE:
-                return *cause, parameter.stratum or parameter.term
+                return *cause, parameter.term
             case Role.SHAPE:
-                return *cause, *filter(None, [parameter.stratum])
+                return cause
             case Role.ERROR_SD | Role.SUBJECT:
                 return (parameter.marker,)
         effects = filter(None, [Effect(parameter.marker, parameter.term), parameter.partner])

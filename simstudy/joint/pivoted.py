@@ -1,4 +1,4 @@
-"""Coordinates for a search in which some variance is close to zero: equation 24.
+"""Coordinates for a search in which some variance is close to zero: equation 26.
 
 In theta such a likelihood has curved ridges. A correlation with an effect that barely varies is barely
 identified, and that effect's association passes through infinity as its SD passes through zero. Here the
@@ -93,8 +93,8 @@ class _Map:
 
     def centring(self, theta: np.ndarray) -> np.ndarray:
         """What the sigmas at their medians add to the log hazard, which a vast association makes vast."""
-        places, hazards = self.scored[1][self._of_sigma], self.problem.data.hazards
-        typical = (hazards.links.to_standard @ hazards.links.typical) if hazards else np.zeros(0)
+        places, features = self.scored[1][self._of_sigma], self.problem.source.features
+        typical = features.to_standard @ features.typical if features else np.zeros(0)
         medians = np.exp(theta[..., self.sigma_means]) - typical[places - self.structure.at.alpha.start]
         return (theta[..., places] * medians).sum(axis=-1, keepdims=True)
 

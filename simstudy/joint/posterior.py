@@ -10,10 +10,9 @@ from simstudy.inference.compiled import call
 from simstudy.inference.likelihood import Rule
 from simstudy.inference.settings import Sampling
 from simstudy.inference.wald import with_ses
-from simstudy.joint.likelihood.blocks import GROUP, from_blocks, in_quarters
-from simstudy.joint.likelihood.quadrature import node_tables
+from simstudy.joint.compiled.blocks import BLOCK, GROUP
 from simstudy.joint.parameters import Parameter
-from simstudy.joint.priors import Arguments, Bayesian, Priors, plausible_limits
+from simstudy.joint.priors import Arguments, Bayesian, Priors, likelihood_data, plausible_limits
 from simstudy.joint.search import Solution
 from simstudy.joint.summary import Summary
 from simstudy.joint.units import to_theta
@@ -45,7 +44,9 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
     problem, maximum = solution
     structure = problem.structure
     correlated = structure.all_effects if structure.model.correlated else structure.effects
-    model = Bayesian(structure.anonymous, problem.kernel, len(correlated))
+    model = Bayesian(
+        structure.anonymous, problem.compiled.formula if problem.compiled else None, len(correlated)
+    )
     values, se = with_ses(problem.values, maximum.theta, maximum.covariance)
     priors = _chosen(model.diffuse_priors(values, se, plausible_limits(solution)), settings)
     start = _interior(model, values, se, priors)
@@ -56,14 +57,12 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
     nodes = problem.evaluate(rule, 2, theta, maximum.evaluation.by_subject.nodes).by_subject.nodes
     here = problem.evaluate(rule, 2, theta, nodes)
     nodes = here.by_subject.nodes
-    arguments = Arguments(priors, inverse_units, node_tables(rule), problem.data, nodes)
-    if problem.subjects <= problem.data.blocks.weight.shape[1]:  # a small cohort would pay for much padding
-        blocks, own_nodes = in_quarters((problem.data.blocks, nodes))
-        arguments = arguments._replace(data=problem.data._replace(blocks=blocks), nodes=own_nodes)
     information = -np.asarray(here.totals.hessian)
-    chains, ess, diagnostics, faults = nuts.sample(
-        model, arguments, model.sites(start), information, problem.reported, settings, steps, rng
-    )
+    with likelihood_data(problem, rule, nodes) as data:
+        arguments = Arguments(priors, inverse_units, data)
+        chains, ess, diagnostics, faults = nuts.sample(
+            model, arguments, model.sites(start), information, problem.reported, settings, steps, rng
+        )
     if faults:
         raise FitError(f"NUTS did not converge: {', and '.join(faults)}", diagnostics=diagnostics)
 
@@ -77,7 +76,7 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
     parameters = list(structure.reported)
     return Posterior(
         mean,
-        from_blocks(effects, problem.subjects),
+        effects,
         _summary(parameters, problem.reported(thetas), level),
         diagnostics,
         dict(zip(parameters, ess.tolist(), strict=True)),
@@ -91,11 +90,12 @@ def _rule_and_steps(solution: Solution) -> tuple[Rule, int]:
     value and NUTS crawls. But it can afford a finer rule than the maximum needs.
     """
     problem, maximum = solution
-    size = problem.data.blocks.weight.shape[1] // GROUP
+    size = BLOCK // GROUP
 
     def cost(rule: Rule) -> float:
-        scores, causes = len(problem.structure.variable), len(problem.causes)
-        return -(-problem.subjects // size) * size * rule.scores**scores * (SCORE_COST + rule.hazards**causes)
+        scores, hazards = (len(grid.weights) for grid in problem.general.grids(rule))
+        times = 1 if problem.compiled or problem.source.is_exact else rule.times
+        return -(-problem.subjects // size) * size * scores * (SCORE_COST + hazards * times)
 
     needed = next(rule for rule, error in maximum.errors.items() if error < MAX_QUADRATURE_ERROR)
     affordable = [rule for rule in problem.rules[:AFFORDABLE_RULES] if cost(rule) <= AFFORDABLE_COST]

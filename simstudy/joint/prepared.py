@@ -8,24 +8,27 @@ import numpy as np
 
 from simstudy.contract import FitError
 from simstudy.data.cohort import Cohort
-from simstudy.data.designs import Design, visit_design
+from simstudy.data.designs import Design
 from simstudy.data.outcome import Outcome
 from simstudy.joint.baselines import Knots
 from simstudy.joint.cox import hazard_design, outcome_of
 from simstudy.joint.measurements import Measurements, reduce_visits
 from simstudy.joint.moments import Rough, effects_covariance, rough_fit
-from simstudy.joint.parameters import INTERCEPT
 from simstudy.joint.specification import Cause, JointModel, Marker
 from simstudy.joint.standardised import (
     Standardised,
     baseline_design,
     mean_design,
+    random_effects_design,
     standardise,
     standardised_design,
 )
 from simstudy.joint.structure import Structure, Terms, structure_of
 
 NO_ERROR = 1e-10  # a variance within subjects, beside the marker's whole variance
+# A hazard that falls steeply from time 0 spreads the events' log times, and needs nodes crowded at the start.
+POWER_PER_SD = 3.0
+POWERS = (2.0, 12.0)
 
 
 class PreparedMarker(NamedTuple):
@@ -34,7 +37,7 @@ class PreparedMarker(NamedTuple):
     centre: float
     sd: float
     mean: Design
-    random_terms: tuple[str, ...]
+    random: Design
     beta_to_user: np.ndarray
     effects_to_user: np.ndarray
     scale: Design
@@ -64,7 +67,10 @@ class PreparedCause(NamedTuple):
     outcome: Outcome
     hazard: Design
     standardised_hazard: Standardised
-    knots: Knots
+    strata: np.ndarray  # each subject's
+    knots: list[Knots]  # of each stratum
+    has_events: list[bool]
+    power: float  # of equation 9
 
     @property
     def constant(self) -> float:
@@ -79,26 +85,39 @@ class Prepared(NamedTuple):
 
 def prepare(cohort: Cohort, model: JointModel) -> Prepared:
     markers = [cohort.shared(marker, partial(_marker, cohort, marker)) for marker in model.markers]
+    hazards = [baseline_design(cohort, cause.hazard, "hazard") for cause in model.causes]
     terms = Terms(
         mean=tuple(marker.mean.names for marker in markers),
-        random=tuple(marker.random_terms for marker in markers),
+        random=tuple(marker.random.names for marker in markers),
         scale=tuple(marker.scale.names for marker in markers),
-        hazard=tuple(baseline_design(cohort, cause.hazard, "hazard").names[1:] for cause in model.causes),
+        hazard=tuple(design.names[1:] for design in hazards),
+        strata=tuple(tuple(design.strata.levels) if design.strata else ("",) for design in hazards),
     )
     return Prepared(structure_of(model, terms), markers, cohort.n_subjects)
 
 
-def prepare_cause(cohort: Cohort, cause: Cause, entry: float) -> PreparedCause:
+def prepare_cause(cohort: Cohort, cause: Cause) -> PreparedCause:
     def compute() -> PreparedCause:
-        _, time, event = outcome_of(cohort, cause)
-        unit = 2.0 ** round(np.log2(time).mean())  # scaling by a power of two is exact
+        entry, time, event = outcome_of(cohort, cause)
+        log_time = np.log2(time)
+        unit = 2.0 ** round(log_time.mean())  # scaling by a power of two is exact
         outcome = Outcome(entry / unit, time / unit, event)
         hazard = hazard_design(cohort, cause)
-        return PreparedCause(
-            unit, outcome, hazard, standardised_design(cohort, hazard), cause.baseline.knots(outcome)
-        )
 
-    return cohort.shared(("cause", cause.outcome, cause.code, cause.hazard, cause.baseline, entry), compute)
+        # All strata share the clock. One with no events has no hazard, and any knots will do.
+        strata = hazard.strata.codes if hazard.strata else np.zeros(len(time), int)
+        parts = [outcome._replace(entry=outcome.start)]
+        if hazard.strata:
+            parts = [parts[0].take(strata == code) for code in range(len(hazard.strata.levels))]
+        has_events = [bool(own.cause.any()) for own in parts]
+        knots = [cause.baseline.knots(own if own.cause.any() else outcome) for own in parts]
+
+        spread = math.log(2) * log_time[event > 0].std()
+        power = 1.0 if cause.baseline.is_flat else min(max(POWER_PER_SD * spread, POWERS[0]), POWERS[1])
+        standardised = standardised_design(cohort, hazard)
+        return PreparedCause(unit, outcome, hazard, standardised, strata, knots, has_events, power)
+
+    return cohort.shared(("cause", cause.outcome, cause.code, cause.hazard, cause.baseline), compute)
 
 
 def _marker(cohort: Cohort, marker: Marker) -> PreparedMarker:
@@ -111,11 +130,11 @@ def _marker(cohort: Cohort, marker: Marker) -> PreparedMarker:
 
     mean = mean_design(measured, marker.mean, marker.random)
     matrix, to_user = standardise(mean.matrix)
-    random_terms: tuple[str, ...] = (INTERCEPT,)
+    random_design = random_effects_design(measured, marker.random)
     effects_to_user, random = np.ones((1, 1)), [0]
     if marker.random:
-        random_terms, own, *_ = visit_design(measured, marker.random)
-        own, effects_to_user = standardise(own)
+        random_terms = random_design.names
+        own, effects_to_user = standardise(random_design.matrix)
         names = [*mean.names, *(term for term in random_terms if term not in mean.names)]
         matrix = np.vstack([matrix, own[[term not in mean.names for term in random_terms]]])
         random = [names.index(term) for term in random_terms]
@@ -141,7 +160,7 @@ def _marker(cohort: Cohort, marker: Marker) -> PreparedMarker:
         centre,
         sd,
         mean,
-        random_terms,
+        random_design,
         beta_to_user=sd * to_user,
         effects_to_user=sd * effects_to_user,
         scale=scale,

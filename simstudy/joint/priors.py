@@ -1,5 +1,7 @@
 """The joint model in NumPyro. Its priors are on the parameters as they are reported, in the user's units."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -11,11 +13,12 @@ import numpyro
 import numpyro.distributions as dist
 
 from simstudy.inference.arrays import Array
-from simstudy.inference.likelihood import Nodes
-from simstudy.joint.likelihood.blocks import Data, Kernel, over_blocks
-from simstudy.joint.likelihood.quadrature import NodeTables
+from simstudy.inference.likelihood import Evaluation, Nodes, Rule
+from simstudy.joint.compiled.kernel import value_and_gradient
+from simstudy.joint.compiled.one_marker import OneMarker
 from simstudy.joint.parameters import Role
-from simstudy.joint.search import Solution, features_of
+from simstudy.joint.problem import Problem
+from simstudy.joint.search import Solution, feature_law
 from simstudy.joint.structure import Structure
 from simstudy.joint.units import Units, to_theta
 
@@ -42,9 +45,7 @@ class Priors(NamedTuple):
 class Arguments(NamedTuple):
     priors: Priors
     inverse_units: Units
-    rule: NodeTables
-    data: Data
-    nodes: Nodes
+    data: tuple  # the likelihood's
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Bayesian:
     """The random effects are integrated out. The first `correlated` of them are correlated."""
 
     structure: Structure
-    kernel: Kernel
+    formula: OneMarker | None  # of a compiled likelihood; any other is called outside JAX
     correlated: int
 
     @cached_property
@@ -66,7 +67,7 @@ class Bayesian:
 
     def __call__(self, arguments: Arguments) -> None:
         theta = self.prior(arguments)
-        numpyro.factor("likelihood", _log_likelihood(self.kernel, theta, *arguments[2:]))
+        numpyro.factor("likelihood", _log_likelihood(self.formula, theta, arguments.data))
 
     def prior(self, arguments: Arguments) -> jax.Array:
         priors = arguments.priors
@@ -114,19 +115,47 @@ def plausible_limits(solution: Solution) -> np.ndarray:
     if not problem.causes:
         return np.zeros(0)
     alpha = problem.structure.at.alpha
-    sds = np.sqrt(features_of(problem).covariance(maximum.theta).diagonal())
+    sds = np.sqrt(feature_law(problem).covariance(maximum.theta).diagonal())
     reach = np.abs(maximum.theta[alpha]) + PLAUSIBLE_SES * np.sqrt(maximum.covariance.diagonal()[alpha])
     with np.errstate(divide="ignore"):
         return np.maximum(PLAUSIBLE_PER_SD / sds, reach)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_likelihood(kernel: Kernel, theta: jax.Array, rule: NodeTables, data: Data, nodes: Nodes) -> Array:
-    return over_blocks(kernel, 1, rule, theta, data, nodes).totals.value
+def _log_likelihood(formula: OneMarker | None, theta: jax.Array, data: tuple) -> Array:
+    return _value_and_gradient(formula, theta, data)[0]
 
 
 @_log_likelihood.defjvp
-def _own_gradient(kernel: Kernel, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    theta, rule, data, nodes = primals
-    totals = over_blocks(kernel, 1, rule, theta, data, nodes).totals
-    return totals.value, totals.gradient @ tangents[0]
+def _own_gradient(formula: OneMarker | None, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    value, gradient = _value_and_gradient(formula, *primals)
+    return value, gradient @ tangents[0]
+
+
+def _value_and_gradient(formula: OneMarker | None, theta: jax.Array, data: tuple) -> tuple[Array, Array]:
+    if formula:
+        return value_and_gradient(formula, theta, *data)
+
+    def outside(theta: jax.Array, handle: jax.Array) -> tuple[Array, Array]:
+        return _outside[int(handle)](np.asarray(theta)).totals[:2]
+
+    shapes = (jax.ShapeDtypeStruct((), theta.dtype), jax.ShapeDtypeStruct(theta.shape, theta.dtype))
+    return jax.pure_callback(outside, shapes, theta, *data, vmap_method="sequential")
+
+
+#: The NumPy likelihoods that compiled code may call, by their handles.
+_outside: dict[int, Callable[[np.ndarray], Evaluation]] = {}
+
+
+@contextmanager
+def likelihood_data(problem: Problem, rule: Rule, nodes: Nodes) -> Iterator[tuple]:
+    """`Arguments.data`, for as long as it is in use."""
+    if problem.compiled and nodes is not None:
+        yield problem.compiled.arguments(rule, nodes)
+        return
+    evaluate = partial(problem.evaluate, rule, 1, nodes=nodes)
+    _outside[id(evaluate)] = evaluate
+    try:
+        yield (np.int64(id(evaluate)),)
+    finally:
+        del _outside[id(evaluate)]

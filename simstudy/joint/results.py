@@ -9,10 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simstudy.contract import Estimate, Fit
-from simstudy.joint.parameters import HAZARD_RATIO_ROLES, Notation, Parameter, ProportionalHazards, Rename
+from simstudy.data.cohort import Cohort
+from simstudy.joint.parameters import (
+    HAZARD_RATIO_ROLES,
+    SURVIVAL_ROLES,
+    Notation,
+    Parameter,
+    ProportionalHazards,
+    Rename,
+)
 from simstudy.joint.summary import Summary
 
-if TYPE_CHECKING:  # these load JAX
+if TYPE_CHECKING:
     from simstudy.joint.fitted import FittedModel
     from simstudy.joint.search import Identification
 
@@ -91,6 +99,18 @@ class SurvivalFit(Fit):
     @property
     def estimated(self) -> dict[str, Parameter]:
         return {name: self.parameters[name] for name in self.estimates if name in self.parameters}
+
+    def named_targets(self, cohort: Cohort) -> dict[str, str | None]:
+        """A lone cause or marker is left out of names. Its truths may have it in, if it is one of several."""
+        notation, cause = self.notation, "".join(cohort.causes) if len(cohort.causes) == 1 else ""
+        if isinstance(notation, ProportionalHazards) and len(cohort.markers) > 1:
+            notation = replace(notation, names_markers=True)
+        if notation == self.notation and not cause:
+            return {}
+        return {
+            name: notation.name(own._replace(cause=cause) if cause and own.role in SURVIVAL_ROLES else own)
+            for name, own in self.estimated.items()
+        }
 
     def log_hazard_ratios(self) -> dict[str, Estimate]:
         return {

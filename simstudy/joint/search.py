@@ -10,8 +10,7 @@ from simstudy.data.wording import count
 from simstudy.inference.coordinates import Factored
 from simstudy.inference.ml import Disagreement, Maximum, NoMaximum, find_maximum
 from simstudy.inference.wald import with_ses
-from simstudy.joint.identification import Features
-from simstudy.joint.likelihood.blocks import from_blocks
+from simstudy.joint.identification import FeatureLaw
 from simstudy.joint.moments import LOG_SIGMA_VARIANCES
 from simstudy.joint.parameters import Parameter
 from simstudy.joint.pivoted import pivoted
@@ -44,7 +43,7 @@ class Solution(NamedTuple):
     @property
     def effects(self) -> np.ndarray:
         """Each subject's posterior means of b and sigma, standardised."""
-        return from_blocks(self.maximum.evaluation.by_subject.effects, self.problem.subjects)
+        return np.asarray(self.maximum.evaluation.by_subject.effects)
 
     @property
     def identification(self) -> Identification:
@@ -52,7 +51,7 @@ class Solution(NamedTuple):
         held = np.flatnonzero(~maximum.free[problem.structure.at.alpha]).tolist()
         if not problem.causes or not (held or maximum.near_boundary):
             return Identification()
-        return Identification.of(problem.structure, *features_of(problem).verdict(maximum, held), held)
+        return Identification.of(problem.structure, *feature_law(problem).verdict(maximum, held), held)
 
 
 def search(problem: Problem, start: Start, first: Solution | None = None) -> Maximum:
@@ -65,7 +64,7 @@ def search(problem: Problem, start: Start, first: Solution | None = None) -> Max
     else:
         if not (maximum.singular and problem.causes):
             return maximum
-        constant = features_of(problem).without_variance(maximum.theta)
+        constant = feature_law(problem).without_variance(maximum.theta)
         lost = [association for association in constant if start.free[alpha][association]]
         if not lost:
             return maximum
@@ -81,13 +80,13 @@ def _running_off(problem: Problem, error: NoMaximum, first: Solution | None) -> 
     """
     if not problem.causes:
         raise error
-    features = features_of(problem)
+    features = feature_law(problem)
     size = features.largest_log_ratio(error.theta)
     is_moderate = size < VAST and np.abs(error.theta[problem.structure.at.alpha]).max() < VAST_COEFFICIENT
     lost = features.runaway(error.theta)
     if lost and is_moderate and isinstance(error, Disagreement):
         # Rules that disagree say nothing of the data, so the markers' own maximum must say it.
-        if first and features_of(problem, first).may_be_constant(first.maximum, lost[0]):
+        if first and feature_law(problem, first).may_be_constant(first.maximum, lost[0]):
             return lost
     elif lost:
         return lost
@@ -110,7 +109,7 @@ def _in_either_coordinates(problem: Problem, start: Start, first: Solution | Non
 
     def is_vast(error: NoMaximum) -> bool:
         """Then the search ran off, and would in any coordinates."""
-        return bool(problem.causes) and features_of(problem).largest_log_ratio(error.theta) > VAST
+        return bool(problem.causes) and feature_law(problem).largest_log_ratio(error.theta) > VAST
 
     def by_surest(sureness: np.ndarray) -> Maximum:
         order = np.argsort(-sureness, kind="stable")
@@ -123,7 +122,7 @@ def _in_either_coordinates(problem: Problem, start: Start, first: Solution | Non
         try:
             return by_surest(sureness)
         except NoMaximum as error:
-            constant = features_of(problem).without_variance(error.theta)
+            constant = feature_law(problem).without_variance(error.theta)
             if start.free[structure.at.alpha][constant].any() or is_vast(error):
                 raise
             return factored()
@@ -146,8 +145,8 @@ def _sureness(solution: Solution) -> np.ndarray:
     return variances / np.maximum(ses, np.maximum(problem.least_ses, np.finfo(float).tiny))
 
 
-def features_of(problem: Problem, fitted: Solution | None = None) -> Features:
+def feature_law(problem: Problem, fitted: Solution | None = None) -> FeatureLaw:
     """The hazard's features, as functions of the parameters of `fitted` or else of the problem's own."""
-    assert problem.data.hazards
+    assert problem.source.features
     structure = fitted.problem.structure if fitted else problem.structure
-    return Features(problem.prepared, problem.data.hazards.links, structure)
+    return FeatureLaw(problem.prepared, problem.source.features, structure)

@@ -46,8 +46,6 @@ class JointModel:
     causes: tuple[Cause, ...] = ()
     #: False makes each log sigma independent of all the other effects.
     correlated: bool = True
-    #: The time from which events count.
-    entry: float = 0.0
     notation: Notation = ProportionalHazards()
 
     def without_causes(self) -> "JointModel":

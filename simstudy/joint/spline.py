@@ -11,7 +11,7 @@ from simstudy.data.outcome import Outcome
 from simstudy.inference.arrays import Array, library
 from simstudy.inference.newton import Local
 from simstudy.inference.regression import regression_maximum
-from simstudy.joint.baselines import Baseline, BaselineStart
+from simstudy.joint.baselines import Baseline, BaselineStart, Linear, exposures
 from simstudy.joint.gaussian import dot
 from simstudy.joint.parameters import Parameter, Role
 
@@ -51,12 +51,13 @@ class Spline(Baseline):
         used = np.unique(np.interp(ranks, np.arange(len(events)), events))
         places = used[np.minimum(np.arange(MAX_KNOTS), len(used) - 1)]
 
-        ends = [np.log(outcome.entry) if outcome.entry else places[0], *places, log_time.max()]
+        ends = [np.log(outcome.start) if outcome.start else places[0], *places, log_time.max()]
         edges = np.interp(np.arange(CELLS * (len(ends) - 1) + 1) / CELLS, range(len(ends)), ends)
-        return SplineKnots(places, _coefficients(used, places), edges, np.array(not outcome.entry))
+        return SplineKnots(places, _coefficients(used, places), edges, np.array(not outcome.start))
 
-    def log_hazard(self, values: Array, knots: SplineKnots, time: Array) -> Array:
-        return values @ _basis(knots, library(values).log(time))
+    def terms(self, knots: SplineKnots, time: Array) -> Linear:
+        xp = library(knots.places, time)
+        return Linear(xp.zeros_like(time), _basis(knots, xp.log(time)))
 
     def log_cumulative(self, values: Array, knots: SplineKnots, time: Array) -> Array:
         """A Weibull's before the first knot, then whole cells, then the part of the subject's own cell."""
@@ -78,10 +79,10 @@ class Spline(Baseline):
     def start(self, knots: SplineKnots, outcome: Outcome, log_risk: np.ndarray) -> BaselineStart:
         """A Poisson regression of each cell's events on the spline at its middle."""
         free = np.abs(knots.coefficients).sum(axis=0) > 0
-        edges = np.append(outcome.entry, np.exp(knots.edges[1:]))
+        edges = np.append(outcome.start, np.exp(knots.edges[1:]))
         cells = np.searchsorted(edges[1:-1], outcome.time[outcome.cause > 0])
         events = np.bincount(cells, minlength=len(edges) - 1)
-        exposure = np.maximum(np.diff(np.minimum(outcome.time, edges[:, None]) @ np.exp(log_risk)), 0)
+        exposure = exposures(outcome, edges, log_risk)
         basis = _basis(knots, np.log((edges[1:] + edges[:-1]) / 2))[free]
 
         def poisson(point: np.ndarray) -> Local[None]:
@@ -96,7 +97,7 @@ class Spline(Baseline):
         values = free * np.log(events.sum() / exposure.sum())
         with suppress(FitError):
             found = regression_maximum(poisson, values[free], ROUGH).values
-            if 1 + knots.coefficients[1, free] @ found > LEAST_SHAPE or outcome.entry:
+            if 1 + knots.coefficients[1, free] @ found > LEAST_SHAPE or outcome.start:
                 values[free] = found
         return BaselineStart(values, free)
 
@@ -108,13 +109,17 @@ def _pieces(places: Array, log_time: Array) -> list[Array]:
     """A constant, a line, a cubic from each knot but the last, and the line that follows the last."""
     xp = library(places, log_time)
     inside = xp.minimum(log_time, places[-1])
-    cubics = [xp.maximum(inside - places[number], 0) ** 3 for number in range(MAX_KNOTS - 1)]
+    beyond = [xp.maximum(inside - places[number], 0) for number in range(MAX_KNOTS - 1)]
+    cubics = [each * each * each for each in beyond]
     return [xp.ones_like(inside), inside - places[0], *cubics, log_time - inside]
 
 
 def _basis(knots: SplineKnots, log_time: Array) -> Annotated[Array, "MAX_KNOTS times"]:
     """The spline that is 1 at each knot in turn and 0 at the others."""
-    return dot(knots.coefficients[:, :, None], _pieces(knots.places, log_time))
+    pieces = _pieces(knots.places, log_time)
+    if isinstance(pieces[0], np.ndarray):
+        return knots.coefficients.T @ np.array(pieces)
+    return dot(knots.coefficients[:, :, None], pieces)  # which XLA fuses
 
 
 def _coefficients(used: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from simstudy.contract import FitError, InputError
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design, check_terms, subject_design, visit_design
+from simstudy.data.formulas import summands
 
 SPANNED = 1e-9  # the share of a term's variance that others leave
 
@@ -30,15 +31,24 @@ def standardise(design: np.ndarray) -> Standardised:
 
 
 def mean_design(cohort: Cohort, mean: str, random: str) -> Design:
-    """The terms of the mean, which gains those of the random effects unless it spans them."""
+    """The terms of the mean, which gains those of the random effects unless it spans them.
+
+    It then loses those of its own that they span, as `ns(time, 2)` spans `time`.
+    """
 
     def build() -> Design:
         design = visit_design(cohort, mean)
-        if random and not _spans(design, visit_design(cohort, random)):
-            return visit_design(cohort, f"{random} + {mean}" if mean.strip() else random)
+        if random and not _spans(design, random_effects_design(cohort, random)):
+            own = random_effects_design(cohort, random)
+            others = [term for term in summands(mean) if not _spans(own, visit_design(cohort, term))]
+            return visit_design(cohort, " + ".join([random, *others]))
         return design
 
     return _checked(cohort, "mean", (mean, random), build)
+
+
+def random_effects_design(cohort: Cohort, random: str) -> Design:
+    return _checked(cohort, "random effects", (random,), lambda: visit_design(cohort, random))
 
 
 def _spans(design: Design, other: Design) -> bool:

@@ -10,7 +10,6 @@ from simstudy.joint.likelihood.nodes import first_guess
 from simstudy.joint.moments import effects_covariance, rough_scale
 from simstudy.joint.parameters import Role
 from simstudy.joint.prepared import Prepared, PreparedMarker
-from simstudy.joint.problem import in_blocks
 from simstudy.joint.structure import Structure
 
 MAX_CORRELATION = 0.9  # of the log sigmas with the other effects, which keeps D positive definite
@@ -48,7 +47,7 @@ def moment_start(prepared: Prepared) -> Start:
 
     theta[structure.pair_places[:count, count:]] = loadings
     theta[structure.pair_places[:count, :count]] = covariance - loadings @ loadings.T
-    return Start(theta, in_blocks(prepared, np.array(nodes)) if nodes else None, np.ones(len(theta), bool))
+    return Start(theta, np.array(nodes) if nodes else None, np.ones(len(theta), bool))
 
 
 def uncorrelated(structure: Structure, start: Start) -> Start:
@@ -63,7 +62,7 @@ def uncorrelated(structure: Structure, start: Start) -> Start:
 def rough_effects(marker: PreparedMarker) -> np.ndarray:
     """Each subject's predicted effects, from this marker's moments alone."""
     data, rough = marker.measurements, marker.rough
-    count = len(marker.random_terms)
+    count = len(marker.random.names)
     residuals = data.observed - rough.beta @ data.design.swapaxes(0, 1)
     prior = marker.rough_covariance[:, :, None]
     noise = np.full((count, 1), rough.variance)

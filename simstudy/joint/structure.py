@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple, TypeVar
 import numpy as np
 
 from simstudy.inference.arrays import Array, library
-from simstudy.joint.links import Link
+from simstudy.joint.links import Link, TimedLink
 from simstudy.joint.parameters import BASELINE_ROLES, SIGMA, AcceleratedTime, Effect, Parameter, Role
 from simstudy.joint.specification import Cause, JointModel, Marker
 
@@ -28,6 +28,7 @@ class Terms(NamedTuple):
     random: tuple[Names, ...]
     scale: tuple[Names, ...]
     hazard: tuple[Names, ...] = ()  # for each cause, without the intercept
+    strata: tuple[Names, ...] = ()  # for each cause; one with no name if it has none
 
 
 class Spans(NamedTuple):
@@ -76,13 +77,7 @@ class Structure:
     @cached_property
     def rows(self) -> list[slice]:
         """Where each marker's effects lie among b."""
-        return _spans(map(len, self.terms.random))
-
-    def for_effects(self, by_marker: Array) -> Array:
-        """Each marker's row, once for each of its effects."""
-        if len(self.effects) == len(self.rows):
-            return by_marker
-        return by_marker[np.repeat(range(len(self.rows)), [len(terms) for terms in self.terms.random])]
+        return spans_of(map(len, self.terms.random))
 
     @cached_property
     def links(self) -> list[Linked]:
@@ -97,6 +92,23 @@ class Structure:
         return linked
 
     @cached_property
+    def timed_links(self) -> list[Linked]:
+        return [linked for linked in self.links if isinstance(linked.link, TimedLink)]
+
+    @cached_property
+    def sigma_links(self) -> list[Linked]:
+        """Those whose features depend on sigma."""
+
+        def features(linked: Linked, sigma: float) -> Sequence[Array]:
+            return linked.link.features(
+                np.zeros((len(self.terms.random[linked.marker]), 1)), np.full(1, sigma)
+            )
+
+        return [
+            linked for linked in self.links if not np.array_equal(features(linked, 1), features(linked, 2))
+        ]
+
+    @cached_property
     def _parts(self) -> list[list[Parameter]]:
         """The table, in the order of `Spans`."""
         causes = self.model.causes
@@ -108,7 +120,12 @@ class Structure:
             for cause, terms in zip(causes, self.terms.hazard, strict=True)
             for term in terms
         ]
-        baseline = [own._replace(cause=cause.name) for cause in causes for own in cause.baseline.parameters()]
+        baseline = [
+            own._replace(cause=cause.name, stratum=stratum)
+            for cause, strata in zip(causes, self.terms.strata, strict=True)
+            for stratum in strata
+            for own in cause.baseline.parameters()
+        ]
         loading = [Parameter.of_effects(effect, sigma) for sigma in sigmas for effect in self.effects]
         zeta = [
             Parameter(Role.LOG_SIGMA if marker in variable else Role.ERROR_SD, marker, term=term)
@@ -127,7 +144,7 @@ class Structure:
 
     @cached_property
     def at(self) -> Spans:
-        return Spans(*_spans(map(len, self._parts)))
+        return Spans(*spans_of(map(len, self._parts)))
 
     @cached_property
     def place(self) -> dict[Parameter, int]:
@@ -201,14 +218,13 @@ class Structure:
         sources[places] = len(sources) + np.arange(len(places))
         return xp.concatenate([theta, *entries], axis=-1)[..., sources]
 
-    def by_marker(self, theta: Array, *roles: Role) -> Annotated[Array, "markers terms"]:
-        return _padded(theta, [self.places(*roles, marker=marker.name) for marker in self.model.markers])
-
-    def by_cause(self, theta: Array, *roles: Role) -> Annotated[Array, "causes terms"]:
-        return _padded(theta, [self.places(*roles, cause=cause.name) for cause in self.model.causes])
-
-    def baseline_span(self, cause: Cause) -> slice:
-        return self.span(*BASELINE_ROLES, cause=cause.name)
+    @cached_property
+    def baseline_places(self) -> list[Annotated[np.ndarray, "strata values"]]:
+        """Of each cause."""
+        pairs = zip(self.model.causes, self.terms.strata, strict=True)
+        return [
+            self.places(*BASELINE_ROLES, cause=own.name).reshape(len(strata), -1) for own, strata in pairs
+        ]
 
     @cached_property
     def effect_means(self) -> Annotated[np.ndarray, "effects parameters"]:
@@ -226,7 +242,7 @@ class Structure:
 
     @cached_property
     def link_loadings(self) -> Annotated[np.ndarray, "associations effects"]:
-        """How each feature depends on b, in the user's units."""
+        """How each steady feature depends on b, in the user's units."""
         loadings = np.zeros((self.cause_features.shape[1], len(self.effects)))
         for link, marker, _, features in self.links:
             units = np.eye(len(self.terms.random[marker]))
@@ -238,7 +254,12 @@ class Structure:
     @cached_property
     def probed(self) -> np.ndarray:
         """The associations with sigma alone, whose hazard is exp(exp(z)) and so hard to integrate."""
-        return self.at.alpha.start + np.flatnonzero(~self.link_loadings.any(axis=1))
+        features = [
+            each
+            for linked in self.sigma_links
+            for each in range(*linked.features.indices(len(self.link_loadings)))
+        ]
+        return self.at.alpha.start + np.array([x for x in features if not self.link_loadings[x].any()], int)
 
     @cached_property
     def anonymous(self) -> "Structure":
@@ -278,7 +299,7 @@ def _places(
     )
 
 
-def _spans(sizes: Iterable[int]) -> list[slice]:
+def spans_of(sizes: Iterable[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
@@ -286,14 +307,3 @@ def _triangle(effects: Sequence[Effect]) -> list[Parameter]:
     return [
         Parameter.of_effects(first, second) for n, second in enumerate(effects) for first in effects[: n + 1]
     ]
-
-
-def _padded(theta: Array, places: Sequence[np.ndarray]) -> Array:
-    """A row of theta's entries for each list of places. Zeros pad the shorter rows."""
-    table = np.full((len(places), max(map(len, places), default=0)), len(theta))
-    for row, own in zip(table, places, strict=True):
-        row[: len(own)] = own
-    first = table.min(initial=len(theta))
-    if (table.ravel() == first + np.arange(table.size)).all():  # a slice compiles faster than a look-up
-        return theta[first : first + table.size].reshape(table.shape)
-    return library(theta).append(theta, 0.0)[table]

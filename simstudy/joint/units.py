@@ -7,21 +7,22 @@ correlations.
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from simstudy.inference.arrays import Array, library
+from simstudy.joint.features import Features
 from simstudy.joint.parameters import HAZARD_RATIO_ROLES, RATE_ROLES, Role
-from simstudy.joint.predictors import LinkScales
 from simstudy.joint.prepared import Prepared, PreparedCause
 from simstudy.joint.structure import Structure
 
+if TYPE_CHECKING:
+    import jax
+
 
 class Units(NamedTuple):
-    """The coefficients are `matrix @ theta + shift`, but for the last term of equation 5."""
+    """The coefficients are `matrix @ theta + shift`, but for the last term of equation 6."""
 
     matrix: Array  # for the places before D's
     shift: Array
@@ -33,7 +34,7 @@ class Units(NamedTuple):
         return Units(matrix, -matrix @ self.shift, np.linalg.inv(self.effects), self.feature_means)
 
 
-def units_of(prepared: Prepared, causes: Sequence[PreparedCause], scales: LinkScales | None) -> Units:
+def units_of(prepared: Prepared, causes: Sequence[PreparedCause], features: Features | None) -> Units:
     structure, markers, _ = prepared
     at = structure.at
     matrix = np.eye(at.covariance.start)
@@ -48,15 +49,16 @@ def units_of(prepared: Prepared, causes: Sequence[PreparedCause], scales: LinkSc
         shift[zeta.start] = math.log(marker.sd)
         effects[rows, rows] = marker.effects_to_user
 
-    if scales is not None:
-        matrix[at.alpha, at.alpha] = scales.to_standard.T
-        centring = structure.cause_features * (scales.to_standard @ scales.typical)
+    if features is not None:
+        matrix[at.alpha, at.alpha] = features.to_standard.T
+        centring = structure.cause_features * (features.to_standard @ features.typical)
         for number, (cause, own) in enumerate(zip(structure.model.causes, causes, strict=True)):
             gamma = structure.span(Role.COVARIATE, cause=cause.name)
-            baseline = structure.baseline_span(cause)
-            rates = structure.span(*RATE_ROLES, cause=cause.name)
+            rates = structure.places(*RATE_ROLES, cause=cause.name)
             matrix[gamma, gamma] = own.standardised_hazard.to_user[1:, 1:]
-            matrix[baseline, baseline], shift[baseline] = cause.baseline.rescaling(own.unit)
+            for first, *others in structure.baseline_places[number].tolist():
+                baseline = slice(first, first + 1 + len(others))
+                matrix[baseline, baseline], shift[baseline] = cause.baseline.rescaling(own.unit)
             matrix[rates, gamma] = own.standardised_hazard.to_user[0, 1:]
             matrix[rates, at.alpha] = -centring[number]
     return Units(matrix, shift, effects, _feature_means(structure))
@@ -75,13 +77,13 @@ def to_values(structure: Structure, units: Units, theta: np.ndarray) -> np.ndarr
     return values / _acceleration(structure, values) if structure.model.notation.accelerated else values
 
 
-def to_theta(structure: Structure, inverse: Units, values: jax.Array) -> jax.Array:
+def to_theta(structure: Structure, inverse: Units, values: "jax.Array") -> "jax.Array":
     """The way back, for one vector, in JAX."""
     covariance = inverse.effects @ values[structure.pair_places] @ inverse.effects.T
     if structure.model.notation.accelerated:
         values = values * _acceleration(structure, values)
     error_sds = structure.places(Role.ERROR_SD)
-    values = values.at[error_sds].set(jnp.log(values[error_sds]))
+    values = values.at[error_sds].set(library(values).log(values[error_sds]))
     values += _through_means(structure, inverse, values)
     linear = slice(len(inverse.shift))
     theta = values.at[linear].set(inverse.matrix @ values[linear] + inverse.shift)
@@ -105,7 +107,7 @@ def _through_means(structure: Structure, units: Units, values: Array) -> Array:
 
 
 def _acceleration(structure: Structure, values: Array) -> Array:
-    """Equation 6: minus the shape for each coefficient of a log hazard, and 1 for the other values."""
+    """Equation 7: minus the shape for each coefficient of a log hazard, and 1 for the other values."""
     is_coefficient, shapes = _shapes_of_coefficients(structure)
     return np.where(is_coefficient, -1, 1) * library(values).where(shapes < 0, 1, values[..., shapes])
 

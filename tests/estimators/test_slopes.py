@@ -65,7 +65,7 @@ def test_the_fitted_survival_is_the_average_over_subjects_and_effects(settings):
     risk = np.exp(oracle.log_risk(at, *(draws + mean[:, None]).transpose(2, 0, 1)))
     times = np.array([0.0, 2, 6, 10])
     expected = [np.exp(-cumulative * risk).mean() for cumulative in oracle.baseline(at, entry + times)[1]]
-    assert fit.models[0].survival(fit.models[0].model.causes[0], times) == pytest.approx(expected, abs=0.003)
+    assert 1 - fit.models[0].cumulative_incidence(entry + times)[0] == pytest.approx(expected, abs=0.003)
 
 
 def test_the_units_of_time_and_of_covariates_change_only_the_scale_of_the_estimates():

@@ -87,15 +87,15 @@ class TwoByTwo(BruteForce):
         def alpha(marker, cause, term="Intercept"):
             return p[Parameter(Role.ASSOCIATION, marker, cause, term)]
 
-        time, cause = (column[:, None] for column in self.cohort.outcome())
-        one = p[Role.LOG_RATE, "", "one", "Intercept", None] + alpha("a", "one") * a
-        one += p[Role.COVARIATE, "", "one", "x", None] * self.x[:, None]
+        time, cause = (column[:, None, ""] for column in self.cohort.outcome())
+        one = p[Role.LOG_RATE, "", "one", "Intercept", None, ""] + alpha("a", "one") * a
+        one += p[Role.COVARIATE, "", "one", "x", None, ""] * self.x[:, None, ""]
         one += alpha("a", "one", "sigma") * np.exp(log_sigma_a) + alpha("b", "one", "sigma") * np.exp(
             log_sigma_b
         )
-        two = p[Role.LOG_RATE, "", "two", "Intercept", None] + alpha("b", "two") * b
+        two = p[Role.LOG_RATE, "", "two", "Intercept", None, ""] + alpha("b", "two") * b
         two += alpha("a", "two") * (a - p[Parameter(Role.MEAN, "a", term="Intercept")])
-        shape = p[Role.SHAPE, "", "one", "shape", None]
+        shape = p[Role.SHAPE, "", "one", "shape", None, ""]
         value += (cause == 1) * (one + np.log(shape * time ** (shape - 1))) - np.exp(one) * time**shape
         return value + (cause == 2) * two - np.exp(two) * time
 

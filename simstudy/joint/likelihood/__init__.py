@@ -1,1 +1,1 @@
-"""The joint likelihood in JAX. Equation numbers are those of docs/numerics.md."""
+"""The likelihood of any joint model, in NumPy. Equation numbers are those of docs/numerics.md."""

@@ -1,162 +1,263 @@
-"""G's derivatives in theta, from those in the mean m: equations 16, 18 and 19.
+"""G's derivatives in the parameters, from those in the mean m: equations 18 to 21.
 
-They are written out, since automatic ones cost too much for the hundreds of entries in a large D. JAX
-differentiates only m, the noise and K, which are cheap.
+Parameters act on the means, on the noise through each log sigma, and on K. Arrays named `..._k` are in K's
+terms: a row for each effect and then for each of u.
 """
 
-from collections.abc import Callable
+from functools import cached_property
 from typing import Annotated
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from simstudy.inference.arrays import Array, PerSubject, Theta
-from simstudy.joint.gaussian import applied, dot, product, transposed
-from simstudy.joint.likelihood.conditional import Conditional, Within
-from simstudy.joint.likelihood.quadrature import once
+from simstudy.joint.likelihood.conditional import Conditional
+from simstudy.joint.likelihood.small import applied, diagonal, gram, inner, pairs, product, shared
 
 
 class Derivatives:
-    """XLA drops whatever the methods in use do not need."""
-
     def __init__(self, given: Conditional) -> None:
         self.given = given
-        self.theta = given.theta
-        self.count = given.count
+        self.coefficients = given.coefficients
+        self.layout = layout = given.coefficients.layout
+        self.at = layout.at
+        self.on_sigma = slice(self.at.zeta.start, self.at.tau.stop)
+        self.on_k = slice(self.at.loading.start, self.at.covariance.stop)
+        self.points = given.value.shape
+        self.effects = effects = given.effects
+        transposed = given.markers.loadings.swapaxes(0, 1)
 
-        # The parameters that act on m, on the noise and on K.
-        at = given.structure.at
-        self.on_mean = slice(0, at.alpha.stop if given.structure.variable else at.baseline.stop)
-        self.on_noise = slice(at.zeta.start, at.tau.stop)
-        self.on_k = slice(at.alpha.start, at.covariance.stop)
-        self.on_covariance = slice(self.on_noise.start, self.on_k.stop)
+        # Equation 19: g and H for the measurements' rows, and then as K sees them.
+        self.g, self.h = given.errors, -given.precision
+        if events := given.events:
+            self.k1 = (given.follow.at_event - events.means[:, : events.size]).reshape(-1, *self.points)
+            self.k2 = events.second()
+            self.with_u = product(given.through, self.k2)
+            self.g = self.g + applied(given.through, self.k1)
+            self.h = self.h + inner(self.with_u, given.through)
+        self.g_k = applied(transposed, self.g)
+        self.h_across = product(transposed, self.h)  # between K's rows and the measurements'
+        if events:
+            self.g_k = np.concatenate([self.g_k, self.k1])
+            self.h_across = np.concatenate([self.h_across, self.with_u.swapaxes(0, 1)])
+        rows = len(self.g_k)
+        self.h_k = np.empty((rows, rows, *self.points))
+        self.h_k[:, :effects] = inner(self.h_across, transposed)
+        if events:
+            self.h_k[:effects, effects:] = self.h_k[effects:, :effects].swapaxes(0, 1)
+            self.h_k[effects:, effects:] = self.k2
 
-        # How much they change them. Each has a first axis of those parameters.
-        self.d_mean = self._along(self.on_mean, lambda theta: given.predictors(theta).mean)
-        self.d_noise = self._along(self.on_noise, lambda theta: given.predictors(theta).noise)
-        self.d_k = self._along(self.on_k, given.k)
-
-        # g, H and P, and each with B' applied, which is how K sees them.
-        self.g, self.h, self.p = given.slopes()
-        self.g_k = self._seen_by_k(self.g[:, None])[:, 0]
-        self.h_across = self._seen_by_k(self.h)
-        self.h_k = self._seen_by_k(transposed(self.h_across))
-
-        # Equation 16: G's derivatives in the noise and in K.
-        own_curvatures = jnp.stack([self.h[row, row] for row in range(self.count)])
-        self.by_noise = (own_curvatures + self.g[: self.count] ** 2) / 2
-        self.by_k = (self.h_k + self.g_k[:, None] * self.g_k) / 2
-
-    def gradient(self, weight: PerSubject) -> Theta:
-        """Of the weighted sum of G."""
-        return jax.grad(self._linear)(self.theta, weight)
-
-    def gradients(self) -> Annotated[Array, "parameters subjects"]:
-        def of_one_subject(theta: Theta, own: Within) -> Array:
-            return jax.tree.map(lambda each: each[..., None], own).log_density(self.given.structure, theta)[0]
-
-        within = jax.vmap(jax.grad(of_one_subject), in_axes=(None, -1), out_axes=-1)(
-            self.theta, self.given.within
-        )
-        events = self._along(
-            self.on_mean, lambda theta: self.given.predictors(theta).events * jnp.ones_like(self.g[0])
-        )
-        return (
-            within
-            + self._placed(applied(self.d_mean, self.g) + events, self.on_mean)
-            + self._placed(applied(self.d_noise, self.by_noise), self.on_noise)
-            + self._placed(jnp.tensordot(self.d_k, self.by_k, 2), self.on_k)
+        # Equation 18: the derivatives in K, beside those in the regression on the scores, and in log sigma.
+        self.g_and_z = np.concatenate([self.g_k, given.z])
+        self.by_k = self.g_k[:, None] * self.g_and_z
+        self.by_k[:, :rows] += self.h_k
+        self.by_k[:, :rows] /= 2
+        self.by_noise = shared(layout.marker_effects, given.noise * (diagonal(self.h) + self.g**2))
+        self.by_log_sigma = self.by_noise + given.scaled_squares - given.markers.df
+        self.within_slopes = (
+            given.residuals.products[layout.beta_markers, layout.beta_terms, None]
+            / given.variances[layout.beta_markers]
         )
 
-    def curvatures(self, places: np.ndarray) -> Annotated[Array, "places subjects"]:
-        """G's second derivative in each of some parameters that act only on m, and linearly."""
-        return (product(self.d_mean[places], self.h) * self.d_mean[places]).sum(axis=1)
+    @cached_property
+    def _has_sigma_links(self) -> bool:
+        return bool(self.given.events and len(self.given.z) and self.layout.structure.sigma_links)
 
-    def hessian(self, weight: PerSubject) -> Annotated[Array, "parameters parameters"]:
-        """Of the weighted sum of G: equation 19, term by term."""
-        shifts = self._shifts()
-        hessian = _gram(product(shifts, self.h), shifts, weight)
-        if self.given.causes:
-            hessian += self._through_hazards(shifts, weight)
-        hessian += self._placed(self._trace(weight) / 2, self.on_covariance, self.on_covariance)
-        return hessian + jax.hessian(self._linear)(self.theta, weight)
+    @cached_property
+    def _by_alpha(self) -> Annotated[np.ndarray, "associations points"]:
+        """G's derivative in the log hazard that each association is in."""
+        return shared(self.layout.structure.cause_features.T, self.k1[:: self.given.follow.at_event.shape[1]])
 
-    def _shifts(self) -> Annotated[Array, "parameters rows subjects"]:
-        """The s of equation 18: a change of the covariance acts in part as a shift of m."""
-        by_noise = jnp.pad(self.d_noise * self.g[: self.count], [(0, 0), (0, self.given.causes), (0, 0)])
-        effects, hazards = jnp.split(self.d_k @ self.g_k, [self.count], axis=1)
-        measurements = product(effects, transposed(self.given.block.markers.loadings))
-        by_k = jnp.concatenate([measurements, hazards], axis=1)
-        return once(
-            self._placed(self.d_mean, self.on_mean)
-            + self._placed(by_noise, self.on_noise)
-            + self._placed(by_k, self.on_k)
+    @cached_property
+    def _sigma_slopes(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.coefficients.features
+        return self.coefficients.features.sigma_slopes(self.given.log_sigma, self.given.of_sigma)
+
+    @cached_property
+    def _marker_alphas(self) -> Annotated[np.ndarray, "markers associations"]:
+        return np.eye(len(self.given.variances))[:, self.layout.alpha_markers] * self.coefficients.alpha
+
+    @cached_property
+    def _by_fixed(self) -> Annotated[np.ndarray, "causes fixed points"]:
+        events, at_event = self.given.events, self.given.follow.fixed_at_event
+        assert events
+        return at_event - events.means[:, events.means.shape[1] - at_event.shape[1] :]
+
+    @cached_property
+    def _by_hazard(self) -> Annotated[np.ndarray, "causes size+steady points"]:
+        """In the coefficients of the functions that u multiplies, and of the steady ones."""
+        steady = self.given.follow.steady
+        by_rows = self.k1.reshape(len(steady), -1, *self.points)
+        return np.concatenate([by_rows, by_rows[:, :1] * steady], axis=1)
+
+    def effects_given_all(self) -> Annotated[np.ndarray, "effects points"]:
+        """The mean of b given z and all of a subject's data."""
+        return self.given.on_scores[: self.effects] + shared(self.coefficients.with_effects.T, self.g_k)
+
+    def gradients(self) -> Annotated[np.ndarray, "parameters points"]:
+        given, coefficients, at = self.given, self.coefficients, self.at
+        by_log_sigma = self.by_log_sigma
+        if given.events:
+            by_fixed, by_hazard = (x.reshape(-1, *self.points) for x in (self._by_fixed, self._by_hazard))
+            gradients = shared(coefficients.d_all, np.concatenate([by_hazard, by_fixed]))
+            if coefficients.is_exact:
+                of_levels = coefficients.levels[1, :, :, None, None] * given.follow.events[:, None]
+                gradients[at.baseline] += of_levels.reshape(-1, *of_levels.shape[2:])
+        else:
+            gradients = np.zeros((len(coefficients.values), *self.points))
+        if self._has_sigma_links:
+            gradients[at.alpha] += self._by_alpha * given.of_sigma
+            by_log_sigma = by_log_sigma + shared(self._marker_alphas, self._by_alpha * self._sigma_slopes[0])
+        gradients[at.beta] += applied(given.markers.design, self.g) + self.within_slopes
+        gradients[self.on_sigma] = given.sigma_terms * by_log_sigma[self.layout.sigma_markers]
+        d_k = coefficients.d_k
+        gradients[self.on_k] += shared(d_k.reshape(len(d_k), -1), self.by_k.reshape(-1, *self.points))
+        return gradients
+
+    def probe(self) -> Annotated[np.ndarray, "probed points"]:
+        """G's second derivative in each association with a sigma alone."""
+        probed, features = self.layout.probed, self.coefficients.features
+        assert features
+        centred = self.given.of_sigma[probed] - (features.to_standard @ features.typical)[probed, None, None]
+        of_causes = diagonal(self.k2)[:: self.given.follow.at_event.shape[1]]
+        return shared(self.layout.structure.cause_features.T[probed], of_causes) * centred**2
+
+    def hessian(
+        self, weight: Annotated[np.ndarray, "points"]
+    ) -> Annotated[np.ndarray, "parameters parameters"]:
+        """Of the weighted sum of G: equation 21, term by term."""
+        given, count = self.given, self.at.baseline.start
+        shifts, shifts_of_u = self._shifts()
+        hessian = np.zeros((len(self.coefficients.values),) * 2)
+        hessian[:count, :count] = -gram(product(shifts, given.precision * weight), shifts)
+        on_covariance = slice(self.on_sigma.start, count)
+        hessian[on_covariance, on_covariance] += self._trace(weight) / 2
+        hessian += self._of_predictors(weight)
+        if given.events:
+            hessian += self._through_hazards(shifts_of_u + product(shifts, given.through), weight)
+        return hessian
+
+    def _shifts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The s of equation 20, for the measurements' rows and for u, without the baselines' parameters."""
+        given, coefficients, at, layout = self.given, self.coefficients, self.at, self.layout
+        of_k = shared(coefficients.d_k, self.g_and_z)
+        of_log_sigma = layout.marker_effects[:, :, None, None] * (2 * given.noise * self.g)
+
+        shifts = np.zeros((at.baseline.start, self.effects, *self.points))
+        shifts[at.beta] = given.markers.design
+        shifts[self.on_sigma] = given.sigma_terms[:, None] * of_log_sigma[layout.sigma_markers]
+        shifts[self.on_k] = inner(of_k[:, : self.effects], given.markers.loadings)
+        if not given.events:
+            return shifts, np.zeros(0)
+
+        causes, size, steady = given.events.causes, given.events.size, given.follow.steady
+        d_hazard = coefficients.d_hazard
+        of_u = np.empty((len(shifts), causes, size, *self.points))
+        of_u[:] = d_hazard[:, :, :size, None, None]
+        of_steady = d_hazard[:, :, size : size + steady.shape[1]].swapaxes(0, 1) @ steady[:, :, 0]
+        of_u[:, :, 0] += of_steady.swapaxes(0, 1)[:, :, None]
+        if self._has_sigma_links:
+            owners = layout.structure.cause_features
+            of_u[at.alpha, :, 0] += owners.T[:, :, None, None] * given.of_sigma[:, None]
+            by_marker = shared(self._marker_alphas[:, None] * owners, self._sigma_slopes[0])
+            of_u[self.on_sigma, :, 0] += given.sigma_terms[:, None] * by_marker[layout.sigma_markers]
+        of_u = of_u.reshape(len(shifts), -1, *self.points)
+        of_u[self.on_k] += of_k[:, self.effects :]
+        return shifts, of_u
+
+    def _widenings(self) -> Annotated[np.ndarray, "on_covariance pairs points"]:
+        """The W of equation 20. An entry off the diagonal counts twice."""
+        given, layout, rows = self.given, self.layout, len(self.k1)
+        first, second, count, _ = pairs(rows)
+        through = given.through
+        of_log_sigma = shared(
+            layout.marker_effects, through[:, first] * through[:, second] * given.noise[:, None]
         )
+        of_sigma = given.sigma_terms[:, None] * of_log_sigma[layout.sigma_markers]
 
-    def _widenings(self) -> Annotated[Array, "on_covariance causes*causes subjects"]:
-        """The W of equation 18: it acts also on the covariance of the log cumulative hazards."""
-        by_noise = product(self.d_noise, _outer_rows(self.p[: self.count]))
-        p_k = self._seen_by_k(self.p)
-        halfway = transposed(jnp.tensordot(self.d_k, p_k, 1))
-        by_k = dot(halfway[:, :, :, None], p_k[:, None, None])
-        return once(jnp.concatenate([by_noise, by_k.reshape(len(by_k), *by_noise.shape[1:])]) / 2)
+        through_k = np.zeros((len(self.g_k), rows, *self.points))
+        through_k[: self.effects] = product(given.markers.loadings.swapaxes(0, 1), through)
+        diagonal(through_k[self.effects :])[:] = 1
+        d_k = self.coefficients.d_k[:, :, : len(self.g_k)]
+        outer = through_k[:, None, first] * through_k[None, :, second]
+        of_k = shared(d_k.reshape(len(d_k), -1) / 2, outer.reshape(-1, *outer.shape[2:]))
+        widenings = np.concatenate([of_sigma, of_k])
+        return widenings * count[:, None, None] if rows > 1 else widenings
 
-    def _through_hazards(self, shifts: Array, weight: PerSubject) -> Array:
-        """The terms with the event integral's third and fourth derivatives."""
-        causes, widenings = self.given.causes, self._widenings()
-        third = self.given.event_slopes(3).reshape(causes**2, causes, -1)
-        fourth = self.given.event_slopes(4).reshape(causes**2, causes**2, -1)
-        mixed = _gram(product(widenings, third), once(product(shifts, self.p)), weight)
-        mixed = self._placed(mixed, self.on_covariance)
-        both = _gram(product(widenings, fourth), widenings, weight)
-        return mixed + mixed.T + self._placed(both, self.on_covariance, self.on_covariance)
+    def _through_hazards(
+        self, shifts: Annotated[np.ndarray, "parameters rows points"], weight: np.ndarray
+    ) -> np.ndarray:
+        """The terms with the event integral's derivatives. `shifts` are those of u's mean given the rest."""
+        events, count, d_fixed = self.given.events, len(shifts), self.coefficients.d_fixed
+        assert events
+        higher, widenings = events.curvatures(), self._widenings()
+        weighted_shifts, weighted_widenings = shifts * weight, widenings * weight
+        on_covariance = slice(self.on_sigma.start, count)
 
-    def _trace(self, weight: PerSubject) -> Annotated[Array, "on_covariance on_covariance"]:
+        # This and its transpose make the whole.
+        half = d_fixed @ events.fixed_curvature(weight) @ d_fixed.T / 2
+        half[:count, :count] += gram(product(weighted_shifts, self.k2), shifts) / 2
+        half[on_covariance, :count] += gram(product(weighted_widenings, higher.third), shifts)
+        half[on_covariance, on_covariance] += gram(product(weighted_widenings, higher.fourth), widenings) / 2
+        half[:count] += gram(weighted_shifts, higher.with_rows) @ d_fixed.T
+        half[on_covariance] += gram(weighted_widenings, higher.with_pairs) @ d_fixed.T
+        return half + half.T
+
+    def _trace(self, weight: np.ndarray) -> Annotated[np.ndarray, "on_covariance on_covariance"]:
         """tr(dV H dV H), for each pair from the noise and K. Subjects share dK, so it follows their sum."""
-        d_noise = self.d_noise * jnp.ones_like(weight)
-        noise_noise = _gram(product(d_noise, self.h[: self.count, : self.count] ** 2), d_noise, weight)
-        across = transposed(_outer_rows(transposed(self.h_across[:, : self.count])))
-        noise_k = _gram(d_noise, across, weight) @ self.d_k.reshape(len(self.d_k), -1).T
-        entries = self.h_k.reshape(-1, len(weight))
-        pairs = _gram(entries, entries, weight).reshape(self.d_k.shape[1:] * 2)
-        k_k = jnp.einsum("jab,acbd,kcd->jk", self.d_k, pairs, self.d_k)
-        return jnp.block([[noise_noise, noise_k], [noise_k.T, k_k]])
-
-    def _linear(self, theta: Theta, weight: PerSubject) -> Array:
-        """A function with the gradient of G's weighted sum, whose Hessian is the last line of equation 19."""
-        mean, noise, events = self.given.predictors(theta)
-        linear = (
-            (weight * self.g * mean).sum() + (weight * self.by_noise * noise).sum() + (weight * events).sum()
+        given, layout, rows = self.given, self.layout, len(self.g_k)
+        d_k = self.coefficients.d_k[:, :, :rows]
+        d_noise = (
+            layout.marker_effects[layout.sigma_markers, :, None, None]
+            * given.sigma_terms[:, None]
+            * (2 * given.noise)
         )
-        linear += (self.by_k @ weight * self.given.k(theta)).sum()
-        within, structure = self.given.within, self.given.structure
-        if structure.variable:
-            return linear + weight @ within.log_density(structure, theta)
-        # Subjects share each sigma, so their data can be summed first.
-        pooled = jax.tree.map(lambda each: each @ weight[:, None], within)
-        return linear + pooled.log_density(structure, theta)[0]
+        weighted = d_noise * weight
+        count = len(d_noise)
+        trace = np.empty((count + len(d_k),) * 2)
+        trace[:count, :count] = gram(product(weighted, self.h**2), d_noise)
+        across = gram(weighted, (self.h_across[:, None] * self.h_across).reshape(rows**2, -1))
+        trace[:count, count:] = across @ d_k.reshape(len(d_k), -1).T
+        trace[count:, :count] = trace[:count, count:].T
+        entries = self.h_k.reshape(rows**2, *self.points)
+        products = gram(entries * weight, entries).reshape([rows] * 4).swapaxes(1, 2).reshape(rows**2, -1)
+        trace[count:, count:] = d_k.reshape(len(d_k), -1) @ products @ d_k.reshape(len(d_k), -1).T
+        return trace
 
-    def _seen_by_k(self, matrix: Annotated[Array, "rows columns subjects"]) -> Array:
-        on_effects = product(transposed(self.given.block.markers.loadings), matrix[: self.count])
-        return once(jnp.concatenate([on_effects, matrix[self.count :]]))
+    def _of_predictors(self, weight: np.ndarray) -> np.ndarray:
+        """The last line of equation 21: where the means, the noise and K are not linear in the parameters."""
+        given, layout, at, coefficients = self.given, self.layout, self.at, self.coefficients
+        markers, terms, sigma_markers = layout.beta_markers, layout.beta_terms, layout.sigma_markers
+        weighted_terms = given.sigma_terms * weight
+        twice = 2 * (self.by_noise - given.scaled_squares)
 
-    def _along(self, span: slice, function: Callable[[Theta], Array]) -> Array:
-        """A function's derivative in each of some parameters."""
-        directions = jnp.eye(len(self.theta))[span]
-        return jax.vmap(lambda direction: jax.jvp(function, [self.theta], [direction])[1])(directions)
+        # This and its transpose make the whole.
+        half = np.zeros((len(coefficients.values),) * 2)
+        within = given.markers.within
+        precisions = (weight / given.variances).sum(axis=1)
+        pooled = (within.reshape(len(within), -1, within.shape[-1]) @ precisions[:, :, None]).reshape(
+            within.shape[:-1]
+        )
+        half[at.beta, at.beta] = (
+            pooled[markers[:, None], terms[:, None], terms] * (markers[:, None] == markers) / -2
+        )
+        half[at.beta, self.on_sigma] = (
+            -2 * gram(self.within_slopes, weighted_terms) * layout.marker_sigmas[markers]
+        )
+        if self._has_sigma_links:
+            first, second = self._sigma_slopes
+            twice += shared(self._marker_alphas, self._by_alpha * second)
+            mixed = gram(self._by_alpha * first, weighted_terms)
+            half[at.alpha, self.on_sigma] = mixed * layout.marker_sigmas[layout.alpha_markers]
+        of_sigmas = gram(given.sigma_terms * twice[sigma_markers], weighted_terms)
+        half[self.on_sigma, self.on_sigma] = of_sigmas * layout.marker_sigmas[sigma_markers] / 2
+        if not given.events:
+            return half + half.T
 
-    def _placed(self, array: Array, *spans: slice) -> Array:
-        """From some parameters to all, along the first axes, with zeros for the rest."""
-        around = [(span.start, len(self.theta) - span.stop) for span in spans]
-        return jnp.pad(array, around + [(0, 0)] * (array.ndim - len(spans)))
+        def summed(array: np.ndarray) -> np.ndarray:
+            return array.reshape(*array.shape[:-2], weight.size) @ weight.ravel()
 
-
-def _gram(left: Array, right: Array, weight: PerSubject) -> Array:
-    """The inner product of each row of `left` with each of `right`, summed over subjects."""
-    return once(left * weight).reshape(len(left), -1) @ right.reshape(len(right), -1).T
-
-
-def _outer_rows(matrix: Annotated[Array, "i j subjects"]) -> Annotated[Array, "i j*j subjects"]:
-    """Each row's outer product with itself."""
-    return (matrix[:, :, None] * matrix[:, None]).reshape(len(matrix), -1, matrix.shape[-1])
+        events = given.follow.events[:, 0] @ weight.sum(axis=0)
+        return (
+            half
+            + half.T
+            + coefficients.bending(summed(self.by_k), summed(self._by_hazard), summed(self._by_fixed), events)
+        )

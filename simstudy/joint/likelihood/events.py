@@ -1,126 +1,92 @@
-"""The event integral of equation 11. With `eta ~ N(mean, covariance)`, one coordinate for each cause,
+"""The event integral of equation 13, over the coefficients u of each cause's functions of time:
 
-    F = log E[ prod_c exp(event_c eta_c - exp(eta_c)) ].
+    F = log E[ exp(u' at_event - H(u)) ],  u ~ N(mean, covariance)
 
-Its derivatives in the covariance follow from those in the mean (equation 16), so none is singular where the
-covariance is.
+H adds up the causes' cumulative hazards. F's derivatives in the covariance follow from those in the mean
+(equation 18), so none is singular where the covariance is.
 """
 
-import itertools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated
 
-import jax.numpy as jnp
 import numpy as np
 
-from simstudy.inference.arrays import Array, PerSubject
-from simstudy.joint.gaussian import Rows, dot, multiplied, total
-from simstudy.joint.likelihood.quadrature import NodeTable, Weighted, grid_point, rule_size, weighted_means
+from simstudy.inference.likelihood import Dimensions, Rule
+from simstudy.joint.likelihood.centring import Gaussian, centre, tiers
+from simstudy.joint.likelihood.hazards import Hazards
+from simstudy.joint.likelihood.moments import Curvatures, Moments
+from simstudy.joint.likelihood.rules import Grid, hazard_grid, most_nodes, shape_grid
+from simstudy.joint.likelihood.small import applied, dot
 
-#: The causes that a derivative is taken in, sorted: (0, 0, 1) is twice in the first and once in the second.
-Index = tuple[int, ...]
-
-MAX_MEAN = 30.0  # a cumulative hazard of exp(30) already means certain failure
-MAX_ETA = 60.0  # its fourth power is finite
-_LEAST_LAMBERT = 1e-12  # the argument, where W(x) / x is 1 in single precision
-_LEAST_PIVOT = 1e-14  # of a Cholesky factorisation, as a share of the diagonal: what rounding can leave
-_TINY = 1e-100
-#: The k-th derivative of exp(-exp(eta)) is itself times this polynomial in exp(eta).
-_TOUCHARD: dict[int, Callable[[Array], Array]] = {
-    1: lambda h: -h,
-    2: lambda h: h * (h - 1),
-    3: lambda h: h * (h * (3 - h) - 1),
-    4: lambda h: h * (h * (h * (h - 6) + 7) - 1),
-}
+PART_NODES = 50_000  # for the points that are set apart and taken at once
 
 
-class EventIntegral(NamedTuple):
-    """`F = exponent + log(factor)`, and its derivatives in the mean."""
+class EventIntegral:
+    """All points share one grid, and the few that need more nodes are done again with finer ones."""
 
-    exponent: PerSubject
-    factor: PerSubject
-    derivatives: dict[Index, PerSubject]
+    def __init__(
+        self,
+        given: Gaussian,
+        at_event: Annotated[np.ndarray, "rows 1 subjects"],
+        hazards: Hazards,
+        span: np.ndarray | None,
+        dimensions: Dimensions,
+        rule: Rule | Grid,
+    ) -> None:
+        """A `Grid` serves all points."""
+        self.causes, self.size = len(hazards.offset), hazards.size
+        shift = applied(given.covariance, at_event)  # the hazard at the event only shifts a Gaussian
+        centred, log_mass, extra = centre(Gaussian(given.mean + shift, given.covariance), hazards, span)
 
-    def tensor(self, order: int, causes: int) -> Array:
-        """All derivatives of one order, with an axis for each."""
-        distinct = [index for index in self.derivatives if len(index) == order]
-        places = [distinct.index(tuple(sorted(index))) for index in np.ndindex(*[causes] * order)]
-        stacked = jnp.stack([self.derivatives[index] for index in distinct])
-        return stacked[np.reshape(places, [causes] * order)]
+        self._finer: list[tuple[np.ndarray, Moments]] = []
+        if isinstance(rule, Grid):
+            self.common = Moments(centred, hazards, rule)
+        else:
+            scale = 1 + np.minimum(extra.reshape(len(extra), -1), most_nodes(dimensions) - 1)
+            sizes = np.rint(rule.hazards * scale).astype(int)
+            (_, common), *finer = tiers(sizes, len(shape_grid(dimensions, rule).weights))
+            self.common = Moments(centred, hazards, hazard_grid(dimensions, rule, tuple(common.tolist())))
+            for points, own in finer:
+                grid = hazard_grid(dimensions, rule, tuple(own.tolist()))
+                for part in np.array_split(
+                    points, min(-(-len(points) * len(grid.weights) // PART_NODES), len(points))
+                ):
+                    subjects = part % hazards.offset.shape[1]
+                    self._finer.append((part, Moments(centred.take(part), hazards.take(subjects), grid)))
+        self.value = dot(at_event, given.mean + shift / 2) + log_mass + self._merged(lambda own: own.log_mean)
 
+    def _merged(self, part: Callable[[Moments], np.ndarray]) -> np.ndarray:
+        return self._into(part(self.common), [part(own) for _, own in self._finer])
 
-def integrate_events(
-    mean: Rows, covariance: Sequence[Rows], event: Rows, table: NodeTable, order: int
-) -> EventIntegral:
-    """Adaptive quadrature, with the table's rule for each cause, and derivatives up to `order`."""
-    causes = range(len(mean))
-    mean = [jnp.minimum(mean[c], MAX_MEAN) for c in causes]
-    # exp(event' eta) only shifts a Gaussian.
-    shift = [dot(covariance[c], event) for c in causes]
-    exponent = total(event[c] * (mean[c] + shift[c] / 2) for c in causes)
-    mean = [mean[c] + shift[c] for c in causes]
+    def _into(self, common: np.ndarray, finer: list[np.ndarray]) -> np.ndarray:
+        if not finer:
+            return common
+        merged = common.copy().reshape(*common.shape[:-2], -1)
+        for (points, _), own in zip(self._finer, finer, strict=True):
+            merged[..., points] = own[..., 0, :]
+        return merged.reshape(common.shape)
 
-    # Equation 12: fold a parabola for each -exp(eta) into the Gaussian. The nodes then correct for the rest.
-    curvatures, peaks, shrinkages = [], [], []
-    for c in causes:
-        curvature, distance = _parabola(mean[c], covariance[c][c])
-        shrinkage = 1 / (1 + curvature * covariance[c][c])
-        curvatures.append(curvature)
-        peaks.append(mean[c] - distance)
-        shrinkages.append(shrinkage)
-        exponent -= curvature * shrinkage * distance**2 / 2
-        gain = [covariance[d][c] * (curvature * shrinkage) for d in causes]
-        mean = [mean[d] - gain[d] * distance for d in causes]
-        covariance = [[covariance[d][e] - gain[d] * covariance[c][e] for e in causes] for d in causes]
+    @cached_property
+    def means(self) -> Annotated[np.ndarray, "causes functions points"]:
+        """Of the functions' integrals. F's first derivatives are the functions at the event, less these."""
+        return self._merged(lambda own: own.means)
 
-    root = _cholesky(covariance)
-    indices = [i for k in range(1, order + 1) for i in itertools.combinations_with_replacement(causes, k)]
+    def second(self) -> Annotated[np.ndarray, "rows rows points"]:
+        """F's second derivatives in the mean."""
+        return self._merged(lambda own: own.second)
 
-    def node(number: Array) -> Weighted[list[Array]]:
-        nodes, log_weights = zip(*grid_point(table, len(causes), number), strict=True)
-        etas = [mean[c] + dot(root[c], nodes) for c in causes]
-        hazards = [jnp.exp(jnp.minimum(eta, MAX_ETA)) for eta in etas]
-        parabolas = [curvatures[c] * (etas[c] - peaks[c]) ** 2 / 2 for c in causes]
-        ratios = [multiplied(_TOUCHARD[i.count(c)](hazards[c]) for c in sorted(set(i))) for i in indices]
-        return Weighted(total(log_weights) + total(parabolas) - total(hazards), np.ones(()), ratios)
+    def curvatures(self) -> Curvatures:
+        finer = [own.curvatures() for _, own in self._finer]
+        parts = zip(self.common.curvatures(), *finer, strict=True)
+        return Curvatures(*(self._into(common, others) for common, *others in parts))
 
-    correction = weighted_means(rule_size(table) ** len(causes), node)
-    derivatives = _cumulants(dict(zip(indices, correction.terms, strict=True)))
-    if order:
-        derivatives |= {(c,): derivatives[c,] + event[c] for c in causes}
-    factor = correction.factor * jnp.sqrt(multiplied(shrinkages))
-    return EventIntegral(exponent + correction.exponent, factor, derivatives)
-
-
-def _parabola(mean: Array, variance: Array) -> tuple[Array, Array]:
-    """The curvature of `-exp(eta)` at the integrand's mode, and how far below `mean` that parabola peaks.
-
-    The mode is `mean - W(variance exp(mean))`. Lambert's W need only be rough, so single precision does.
-    """
-    hazard = jnp.exp(jnp.minimum(mean, MAX_ETA))
-    argument = jnp.maximum(variance * hazard, _LEAST_LAMBERT)
-    log = jnp.log1p(argument.astype(jnp.float32))
-    lambert = (log * (1 - jnp.log1p(log) / (2 + log))).astype(argument.dtype)
-    return hazard * lambert / argument, lambert + 1
-
-
-def _cholesky(matrix: Sequence[Rows]) -> list[list[Array]]:
-    """Rows of the lower factor of a matrix that may be singular."""
-    root: list[list[Array]] = []
-    for c, entries in enumerate(matrix):
-        row: list[Array] = []
-        for d in range(c):
-            row.append((entries[d] - dot(row, root[d])) / root[d][d])
-        floor = _LEAST_PIVOT * abs(entries[c]) + _TINY
-        root.append([*row, jnp.sqrt(jnp.maximum(entries[c] - dot(row, row), floor))])
-    return root
-
-
-def _cumulants(moments: dict[Index, Array]) -> dict[Index, Array]:
-    """The derivatives of a function's log, from its own over its value. Lower orders must come first."""
-    cumulants = dict(moments)
-    for first, *others in moments:
-        for joins in list(itertools.product((True, False), repeat=len(others)))[1:]:
-            apart = tuple(c for c, joined in zip(others, joins, strict=True) if not joined)
-            cumulants[first, *others] -= cumulants[first, *itertools.compress(others, joins)] * moments[apart]
-    return cumulants
+    def fixed_curvature(
+        self, weight: Annotated[np.ndarray, "points"]
+    ) -> Annotated[np.ndarray, "fixed fixed"]:
+        """The second derivatives of F's weighted sum, in the coefficients that all subjects share."""
+        rest, curvature = weight.flatten(), 0.0
+        for points, own in self._finer:
+            curvature = curvature + own.fixed_curvature(rest[None, points])
+            rest[points] = 0
+        return curvature + self.common.fixed_curvature(rest.reshape(weight.shape))

@@ -1,147 +1,225 @@
-"""The likelihood of any model: `Conditional` averaged over the scores z, if any marker has one."""
+"""The likelihood of any model: `Conditional` averaged over the scores z, and summed over subjects."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from simstudy.inference.arrays import Array, PerSubject, Theta
-from simstudy.inference.likelihood import BySubject, Evaluation, Nodes, Order, Totals
-from simstudy.joint.gaussian import dot
-from simstudy.joint.likelihood.blocks import Block, Hazards, Markers
-from simstudy.joint.likelihood.conditional import Conditional
+from simstudy.inference.arrays import Array
+from simstudy.inference.likelihood import BySubject, Dimensions, Evaluation, Nodes, Order, Rule, Totals
+from simstudy.joint.likelihood.coefficients import Coefficients
+from simstudy.joint.likelihood.conditional import Conditional, Residuals
 from simstudy.joint.likelihood.curvature import Derivatives
 from simstudy.joint.likelihood.nodes import Earlier, learned, place
-from simstudy.joint.likelihood.quadrature import (
-    NodeTable,
-    NodeTables,
-    Weighted,
-    grid_point,
-    rule_size,
-    summed,
-    weighted_means,
-)
-from simstudy.joint.measurements import within_squares
-from simstudy.joint.parameters import Role
-from simstudy.joint.predictors import log_sigma_locations
-from simstudy.joint.structure import Structure
+from simstudy.joint.likelihood.rules import Grid, hazard_grid, score_grid
+from simstudy.joint.likelihood.small import gram, shared
+from simstudy.joint.likelihood.subjects import Group, Markers, Source
+
+# Subjects are evaluated in batches whose largest array has about this many numbers, so that it stays in the
+# processor's cache. But short loops are slow, so a batch has at least some subjects while memory allows.
+BATCH_NUMBERS = 400_000
+LEAST_BATCH = 48
+MOST_NUMBERS = 10_000_000
+
+# Once it has freed a block this large, glibc keeps smaller ones for reuse. That halves a pass's time.
+np.empty(30 * 2**20, np.uint8)
 
 
-class _Point(NamedTuple):
-    """One point of the product rule for z."""
+class Scores(NamedTuple):
+    """A rule's nodes in z for some subjects. Their weights are `exp(exponent) * factor`."""
 
-    z: Annotated[Array, "scores subjects"]
-    locations: Annotated[Array, "scores subjects"]  # of each log sigma, given the earlier scores
-    widths: Annotated[Array, "scores subjects"]
-
-
-class _Means(NamedTuple):
-    """Over the posterior of z."""
-
-    gradients: Annotated[Array, "parameters subjects"]
-    effects: Annotated[Array, "all_effects subjects"]
-    probe: Annotated[Array, "probed subjects"]
-    hessian: Annotated[Array, "parameters parameters"] | None  # summed over subjects
+    z: Annotated[np.ndarray, "scores points"]
+    exponent: Annotated[np.ndarray, "points"]
+    factor: Annotated[np.ndarray, "points"]
+    locations: Annotated[np.ndarray, "scores points"]  # of each log sigma, given the earlier scores
+    widths: Annotated[np.ndarray, "scores points"]
 
 
-@dataclass(frozen=True)
+class Averaged:
+    """Some subjects' likelihoods, with each node of z weighted by its posterior `share`."""
+
+    def __init__(self, given: Conditional, scores: Scores | None) -> None:
+        self.given, self.scores = given, scores
+        self.value, self.share = given.value[0], np.ones(given.value.shape)
+        if scores:
+            exponent = given.value + scores.exponent
+            largest = exponent.max(axis=0)
+            masses = np.exp(exponent - largest) * scores.factor
+            mass = masses.sum(axis=0)
+            self.value, self.share = largest + np.log(mass), masses / mass
+
+    def mean(self, array: Annotated[np.ndarray, "rows points"]) -> Annotated[np.ndarray, "rows subjects"]:
+        return np.einsum("rzn,zn->rn", array, self.share) if self.scores else array[:, 0]
+
+    def next_nodes(self) -> Annotated[np.ndarray, "scores 4 subjects"]:
+        assert self.scores
+        z, _, _, locations, widths = self.scores
+        taus = _triangle(self.given.coefficients).diagonal()[:, None]
+        mean, square, width, location = map(self.mean, (z, z * z, widths, locations))
+        return np.asarray(learned(mean, square, width, location, taus)).swapaxes(0, 1)
+
+
 class General:
-    structure: Structure
+    def __init__(self, source: Source) -> None:
+        self.source, self.layout, self.features = source, source.layout, source.features
+        self.dimensions = Dimensions(len(source.prepared.structure.variable), 0, 0)
+        if source.features:
+            self.dimensions = source.features.dimensions
 
-    def evaluate(
+    @cached_property
+    def groups(self) -> list[Group]:
+        observed = [Group.observed(self.source, *group) for group in self.source.groups()]
+        return observed + [late for group in observed if (late := group.before_entry())]
+
+    def coefficients(self, group: Group, theta: np.ndarray) -> Coefficients:
+        values = np.append(theta, 0)[self.layout.places(group.strata)]
+        return Coefficients(self.layout, self.features, self.source.is_exact, values)
+
+    def grids(self, rule: Rule) -> tuple[Grid, Grid]:
+        return score_grid(self.dimensions, rule), hazard_grid(self.dimensions, rule)
+
+    def batches(
+        self, group: Group, rule: Rule, width: int, grids: tuple[Grid, Grid] | None = None
+    ) -> Iterator[slice]:
+        """`width` is how many numbers each node of a subject's integral needs."""
+        scores, hazards = grids or self.grids(rule)
+        numbers = len(scores.weights) * max(len(hazards.weights) * width, self._width)
+        size = max(BATCH_NUMBERS // numbers, min(LEAST_BATCH, MOST_NUMBERS // numbers), 1)
+        count = -(-len(group.subjects) // size)
+        size = -(-len(group.subjects) // count)
+        return (slice(first, first + size) for first in range(0, len(group.subjects), size))
+
+    @cached_property
+    def _width(self) -> int:
+        """The numbers that the derivatives need at each node of z."""
+        rows = len(self.layout.effect_markers) + (self.features.on_effects.shape[1] if self.features else 0)
+        return rows * max(self.layout.at.baseline.start, rows**2)
+
+    def averaged(
         self,
-        theta: Theta,
-        block: Block,
-        hazards: Hazards | None,
+        coefficients: Coefficients,
+        group: Group,
+        batch: slice,
+        rule: Rule,
         nodes: Nodes,
-        rule: NodeTables,
-        order: Order,
-    ) -> Evaluation:
-        given = partial(Conditional, self.structure, theta, block, hazards, table=rule.hazards)
-        if nodes is not None:
-            return self._averaged(given, theta, block, nodes, rule.scores, order)
-        only = given(np.zeros((0, len(block.weight))), order=order)
-        derivatives = Derivatives(only)
-        hessian = derivatives.hessian(block.weight) if order == 2 else None
+        grids: tuple[Grid, Grid] | None = None,
+    ) -> Averaged:
+        """`nodes` are the batch's own. Other `grids` may stand in for the rule's, in z and u."""
+        of_scores = grids[0] if grids else score_grid(self.dimensions, rule)
+        markers = group.markers.take(batch)
+        residuals = Residuals(coefficients, markers)
+        scores = None if nodes is None else _scores(coefficients, markers, residuals, nodes, of_scores)
+        given = Conditional(coefficients, markers, residuals, scores.z if scores else markers.df[:0])
+        if self.features:
+            given.add_events(group.follow(rule.times).take(batch), grids[1] if grids else rule)
+        return Averaged(given, scores)
+
+    def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
+        structure, _, subjects = self.source.prepared
+        count = len(theta) + 1  # the last place takes the padding
+        value, probe = 0.0, np.zeros(len(structure.probed))
+        hessian = np.zeros((count, count))
+        gradient = np.zeros(count)
+        gradients = np.zeros((count, subjects)) if order == 1 and not structure.variable else None
+        effects = np.empty((len(structure.all_effects), subjects))
+        if nodes is not None and nodes.shape[-1] == subjects and self.groups[-1].sign < 0:
+            nodes = np.concatenate([nodes, np.asarray(prior_nodes(len(nodes), subjects))], axis=-1)
+        next_nodes = None if nodes is None else np.array(nodes)
+
+        by_strata: dict[tuple[int, ...], Coefficients] = {}
+        with np.errstate(all="ignore"):  # a search may try absurd values, and sees that they are not finite
+            for group in self.groups:
+                if group.strata not in by_strata:
+                    by_strata = {group.strata: self.coefficients(group, theta)}
+                places = self.layout.places(group.strata)
+                width = 0
+                if self.features:
+                    causes, _, functions, times = group.follow(rule.times).functions.shape
+                    width = causes * max(times, functions * self.features.size)
+                for batch in self.batches(group, rule, width):
+                    own = group.subjects[batch]
+                    own_nodes = own + subjects * (group.sign < 0)
+                    here = self.averaged(
+                        by_strata[group.strata],
+                        group,
+                        batch,
+                        rule,
+                        None if nodes is None else nodes[..., own_nodes],
+                    )
+                    value += group.sign * here.value.sum()
+                    if not order:
+                        continue
+                    part = _differentiated(here, order)
+                    gradient[places] += group.sign * part.gradients.sum(axis=1)
+                    probe += group.sign * part.probe
+                    if order == 2:
+                        hessian[places[:, None], places] += group.sign * part.hessian
+                    if gradients is not None:
+                        gradients[places[:, None], own] += group.sign * part.gradients
+                    if group.sign > 0:
+                        effects[:, own] = part.effects
+                    if next_nodes is not None:
+                        next_nodes[..., own_nodes] = here.next_nodes()
         return Evaluation(
-            Totals(block.weight @ only.value, derivatives.gradient(block.weight), hessian, jnp.zeros(0)),
-            BySubject(None, only.effects(), derivatives.gradients() if order == 1 else None),
+            Totals(np.array(value), gradient[:-1], hessian[:-1, :-1] if order == 2 else None, probe),
+            BySubject(next_nodes, effects, None if gradients is None else gradients[:-1]),
         )
 
-    def _averaged(
-        self,
-        given: partial[Conditional],
-        theta: Theta,
-        block: Block,
-        nodes: Array,
-        table: NodeTable,
-        order: Order,
-    ) -> Evaluation:
-        """One pass over the nodes finds each one's posterior weight, and a second applies equation 20."""
-        structure, weight = self.structure, block.weight
-        count = rule_size(table) ** len(structure.variable)
-        point_at = partial(self._point, theta, block.markers, nodes, table)
 
-        def integrand(number: Array) -> Weighted[tuple[_Point, Array]]:
-            exponent, factor, point = point_at(number)
-            return Weighted(exponent + given(point.z, order=0).value, factor, (point, point.z**2))
+class _Part(NamedTuple):
+    gradients: Annotated[np.ndarray, "parameters subjects"]
+    effects: Annotated[np.ndarray, "all_effects subjects"]
+    probe: Annotated[np.ndarray, "probed"]
+    hessian: Annotated[np.ndarray, "parameters parameters"]  # empty at order 1
 
-        integral = weighted_means(count, integrand)
 
-        def contribution(number: Array) -> _Means:
-            exponent, factor, point = point_at(number)
-            here = given(point.z, order=order)
-            share = jnp.exp(exponent + here.value - integral.exponent) * factor / integral.factor
-            derivatives = Derivatives(here)
-            gradients = derivatives.gradients()
-            sigmas = jnp.exp(here.given_scores(theta).log_sigma[np.array(structure.variable)])
-            probe = derivatives.curvatures(structure.probed) + gradients[structure.probed] ** 2
-            hessian = None
-            if order == 2:
-                hessian = derivatives.hessian(weight * share) + _outer_sum(gradients, weight * share)
-            return _Means(
-                share * gradients, share * jnp.concatenate([here.effects(), sigmas]), share * probe, hessian
-            )
+def _differentiated(here: Averaged, order: Order) -> _Part:
+    """Equation 22."""
+    given, layout = here.given, here.given.coefficients.layout
+    derivatives = Derivatives(given)
+    at_nodes = derivatives.gradients()
+    gradients, effects = here.mean(at_nodes), derivatives.effects_given_all()
+    hessian = derivatives.hessian(here.share) if order == 2 else np.zeros((0, 0))
+    probe = np.zeros(len(layout.probed))
+    if here.scores:
+        effects = np.concatenate([effects, np.exp(given.log_sigma[layout.structure.variable])])
+        at_nodes -= gradients[:, None]
+        if order == 2:
+            hessian += gram(at_nodes * here.share, at_nodes)
+        if len(probe):
+            probe = here.mean(derivatives.probe() + at_nodes[layout.at.alpha][layout.probed] ** 2).sum(axis=1)
+    return _Part(gradients, here.mean(effects), probe, hessian)
 
-        means = summed(count, contribution)
-        hessian = None if means.hessian is None else means.hessian - _outer_sum(means.gradients, weight)
-        probe = means.probe - means.gradients[structure.probed] ** 2
-        mean, mean_square = integral.terms
-        taus = structure.on_scores(theta)[len(structure.effects) :].diagonal()
-        next_nodes = jax.vmap(learned)(mean.z, mean_square, mean.widths, mean.locations, taus)
-        return Evaluation(
-            Totals(weight @ integral.log_weight, means.gradients @ weight, hessian, probe @ weight),
-            BySubject(next_nodes, means.effects, means.gradients if order == 1 else None),
+
+def _triangle(coefficients: Coefficients) -> Annotated[np.ndarray, "scores scores"]:
+    """T."""
+    layout = coefficients.layout
+    tau = np.zeros((len(layout.structure.variable),) * 2)
+    tau[layout.tau_entries] = coefficients.values[layout.at.tau]
+    return tau
+
+
+def _scores(
+    coefficients: Coefficients, markers: Markers, residuals: Residuals, nodes: Array, grid: Grid
+) -> Scores:
+    """Each score is placed given those before it, which move its log sigma's location."""
+    variable, tau = coefficients.layout.structure.variable, _triangle(coefficients)
+    means = shared(coefficients.on_sigma[:, : len(markers.scale_terms)], markers.scale_terms)
+    z, locations, widths = np.empty((3, len(variable), len(grid.weights), nodes.shape[-1]))
+    exponent, factor = np.zeros(()), grid.weights[:, None]
+    for row, marker in enumerate(variable):
+        location = means[marker] + shared(tau[row, :row], z[:row]) if row else means[marker]
+        placement = place(
+            Earlier(*nodes[row]), location, tau[row, row], residuals.squares[marker], markers.df[marker]
         )
-
-    def _point(
-        self, theta: Theta, markers: Markers, nodes: Array, table: NodeTable, number: Array
-    ) -> Weighted[_Point]:
-        """Each score is placed given those before it, which move its log sigma's location."""
-        structure = self.structure
-        tau = structure.on_scores(theta)[len(structure.effects) :]
-        means = log_sigma_locations(structure, theta, markers.scale_design)
-        squares = jax.vmap(within_squares)(markers.within, structure.by_marker(theta, Role.MEAN))
-        exponent, factor = jnp.zeros(()), jnp.ones(())
-        scores: list[Array] = []
-        locations, widths = [], []
-        for row, (x, log_weight) in enumerate(grid_point(table, len(structure.variable), number)):
-            marker = structure.variable[row]
-            location = means[marker] + dot(scores, tau[row])
-            placement = place(
-                Earlier(*nodes[row]), location, tau[row, row], squares[marker], markers.df[marker]
-            )
-            node = placement.node(x, log_weight)
-            exponent += node.log_weight
-            factor *= node.stretch
-            scores.append(node.z)
-            locations.append(jnp.broadcast_to(location, node.z.shape))
-            widths.append(placement.width)
-        return Weighted(exponent, factor, _Point(jnp.stack(scores), jnp.stack(locations), jnp.stack(widths)))
+        node = placement.node(grid.nodes[row, :, None], np.zeros(()))
+        exponent, factor = exponent + node.log_weight, factor * node.stretch
+        z[row], locations[row], widths[row] = node.z, location, placement.width
+    return Scores(z, exponent, factor, locations, widths)
 
 
-def _outer_sum(gradients: Array, weight: PerSubject) -> Array:
-    return (gradients * weight) @ gradients.T
+def prior_nodes(scores: int, subjects: int) -> Nodes:
+    """For subjects with no measurements."""
+    prior = Earlier(mean=np.zeros(()), variance=np.ones(()), location=np.zeros(()), tau=np.ones(()))
+    return np.tile(np.array(prior)[:, None], (scores, 1, subjects)) if scores else None

@@ -1,4 +1,4 @@
-"""Where each subject's quadrature nodes go in the score z of one log sigma: equations 13 to 15.
+"""Where each subject's quadrature nodes go, for either kernel: equations 14, 16 and 17.
 
 Here log sigma is `location + tau z`. `squares` and `df` are the subject's within sum of squares and its
 degrees of freedom, so the measurements' log density is about `-df log sigma - squares / 2 sigma²`.
@@ -6,15 +6,16 @@ degrees of freedom, so the measurements' log density is about `-df log sigma - s
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from simstudy.inference.arrays import Array, PerSubject
+from simstudy.inference.arrays import Array, PerSubject, library
 
 BEND = 0.8  # empirical; 2/3 would match the third derivative at the centre
 MAX_BEND = 0.4
 REACH = 12.0  # nodes farther than this from the centre have no weight, and must not overflow
 LEAST_VARIANCE = 0.25  # times the nodes' own: nodes that miss the mass understate the posterior's
+MAX_ETA = 60.0  # a log cumulative hazard whose exponential's fourth power is finite
+LEAST_LAMBERT = 1e-12  # the argument, where W(x) / x is 1 in single precision
 
 
 class Earlier(NamedTuple):
@@ -44,35 +45,39 @@ class Placement(NamedTuple):
         centre, width, bend = self
         z = centre + width * (x + bend * ((x**2 - 1) / 2 + bend * x**3 / 6))
         stretch = width * (1 + bend * (x + bend * x**2 / 2))  # dz / dx
-        return Node(jnp.clip(z, centre - REACH, centre + REACH), log_weight + (x**2 - z**2) / 2, stretch)
+        return Node(
+            library(z).clip(z, centre - REACH, centre + REACH), log_weight + (x**2 - z**2) / 2, stretch
+        )
 
 
 def place(earlier: Earlier, location: Array, tau: Array, squares: Array, df: Array) -> Placement:
     """Many visits pin log sigma rather than z, so one Newton step follows the change in location and tau."""
+    xp = library(earlier.mean, location)
     # Equation 14: the measurements' slope and curvature in log sigma, where it was.
     old_log_sigma = earlier.location + earlier.tau * earlier.mean
-    scaled_squares = jnp.maximum(squares, 0) * jnp.exp(-2 * old_log_sigma)
-    slope = scaled_squares - jnp.maximum(df, 0)
-    curvature = jnp.minimum(2 * scaled_squares, 1 / (earlier.variance * earlier.tau**2))
+    scaled_squares = xp.maximum(squares, 0) * xp.exp(-2 * old_log_sigma)
+    slope = scaled_squares - xp.maximum(df, 0)
+    curvature = xp.minimum(2 * scaled_squares, 1 / (earlier.variance * earlier.tau**2))
 
     # Equation 15: the Newton step. The precision falls no lower than the prior's, unless it already was.
     old_precision = 1 / earlier.variance
     precision = old_precision + curvature * (tau**2 - earlier.tau**2)
-    precision = jnp.maximum(precision, jnp.minimum(old_precision, 1))
+    precision = xp.maximum(precision, xp.minimum(old_precision, 1))
     drift = location + tau * earlier.mean - old_log_sigma
     centre = earlier.mean + (slope * (tau - earlier.tau) - curvature * tau * drift) / precision
-    sd = 1 / jnp.sqrt(precision)
+    sd = 1 / xp.sqrt(precision)
 
     # The posterior of log sigma is skewed. Bending the nodes to match makes five do the work of nine.
-    bend = jnp.clip(BEND * curvature * (tau * sd) ** 3, -MAX_BEND, MAX_BEND)
+    bend = xp.clip(BEND * curvature * (tau * sd) ** 3, -MAX_BEND, MAX_BEND)
     widening = 1 + 0.75 * bend**2  # the SD that the bend itself gives a standard normal, to second order
     return Placement(centre, sd / widening, bend)
 
 
 def learned(mean: Array, mean_square: Array, width: Array, location: Array, tau: Array) -> Array:
     """`Earlier` for the next pass, as one array, from the posterior moments of z in this one."""
-    variance = jnp.maximum(mean_square - mean**2, LEAST_VARIANCE * width**2)
-    return jnp.stack(jnp.broadcast_arrays(mean, variance, location, tau))
+    xp = library(mean)
+    variance = xp.maximum(mean_square - mean**2, LEAST_VARIANCE * width**2)
+    return xp.stack(xp.broadcast_arrays(mean, variance, location, tau))
 
 
 def first_guess(squares: np.ndarray, df: np.ndarray, location: np.ndarray, tau: float) -> np.ndarray:
@@ -81,3 +86,16 @@ def first_guess(squares: np.ndarray, df: np.ndarray, location: np.ndarray, tau: 
     posterior_df = np.maximum(df, 0) + prior_df
     log_sigma = np.log((squares + prior_df * np.exp(2 * location)) / posterior_df) / 2
     return np.array(np.broadcast_arrays((log_sigma - location) / tau, prior_df / posterior_df, location, tau))
+
+
+def parabola(mean: Array, variance: Array) -> tuple[Array, Array]:
+    """The curvature of `-exp(eta)` at the integrand's mode, and how far below `mean` that parabola peaks.
+
+    The mode is `mean - W(variance exp(mean))`. Lambert's W need only be rough, so single precision does.
+    """
+    xp = library(mean)
+    hazard = xp.exp(xp.minimum(mean, MAX_ETA))
+    argument = xp.maximum(variance * hazard, LEAST_LAMBERT)
+    log = xp.log1p(argument.astype(xp.float32))
+    lambert = (log * (1 - xp.log1p(log) / (2 + log))).astype(argument.dtype)
+    return hazard * lambert / argument, lambert + 1

@@ -13,18 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject, Theta
-from simstudy.inference.likelihood import BySubject, Evaluation, Nodes, Order, Totals
+from simstudy.inference.likelihood import BySubject, Evaluation, Order, Totals
+from simstudy.joint.compiled.blocks import Block, Hazard
+from simstudy.joint.compiled.derivatives import Integrand, Predictor, Values, chain_rule, integrate
+from simstudy.joint.compiled.event import integrate_event
+from simstudy.joint.compiled.loops import NodeTable, NodeTables, once, rule_size
 from simstudy.joint.gaussian import condition, dot, entries, multiplied, symmetric
-from simstudy.joint.likelihood.blocks import Block, Hazards
-from simstudy.joint.likelihood.derivatives import Integrand, Predictor, Values, chain_rule, integrate
-from simstudy.joint.likelihood.events import integrate_events
 from simstudy.joint.likelihood.nodes import Earlier, learned, place
-from simstudy.joint.likelihood.quadrature import NodeTable, NodeTables, once, rule_size
-from simstudy.joint.links import Level, Variability
 from simstudy.joint.measurements import within_squares
 from simstudy.joint.structure import Structure
-
-MAX_EFFECTS = 2  # with more, the second derivatives in the predictors take too long to compile
 
 #: The predictors' values, by name.
 Named = dict[str, Values]
@@ -57,34 +54,23 @@ class _GivenZ(NamedTuple):
 class OneMarker:
     structure: Structure
 
-    @staticmethod
-    def suits(structure: Structure) -> bool:
-        markers, causes = structure.model.markers, structure.model.causes
-        usual = (Level(markers[0].name), Variability(markers[0].name))
-        return (
-            len(markers) == len(structure.variable) == 1
-            and len(structure.effects) <= MAX_EFFECTS
-            and [cause.links for cause in causes] in ([], [usual])
-        )
-
     def evaluate(
         self,
         theta: Theta,
         block: Block,
-        hazards: Hazards | None,
-        nodes: Nodes,
+        hazards: Hazard | None,
+        nodes: Array,
         rule: NodeTables,
         order: Order,
     ) -> Evaluation:
-        assert nodes is not None
         weight, events = block.weight, block.events
         predictors = self._predictors(block, hazards)
         named = {name: [f(theta[span]) for span, f in group] for name, group in predictors.items()}
         values, nesting = jax.tree.flatten(list(named.values()))
         values = [jnp.broadcast_to(value, weight.shape) for value in values]
-        named.setdefault("squares", [block.markers.within[0, 0, 0]])
+        named.setdefault("squares", [block.measurements.within[0, 0]])
         (location,), (tau,), (squares,) = named["location"], named["tau"], named["squares"]
-        placement = place(Earlier(*nodes[0]), location, tau, squares, block.markers.df[0])
+        placement = place(Earlier(*nodes[0]), location, tau, squares, block.measurements.df)
 
         def integrand(index: Array) -> Integrand:
             z, log_weight, stretch = placement.node(*rule.scores[index])
@@ -101,14 +87,14 @@ class OneMarker:
             if not (events and hazards):
                 return np.zeros(())
             at, baseline = self.structure.at, self.structure.model.causes[0].baseline
-            log_hazard = baseline.log_hazard(theta[at.baseline], hazards.knots[0], events.time[0])
-            return (weight * events.event[0]) @ (log_hazard + theta[at.gamma] @ events.covariates[:, 0])
+            log_hazard = baseline.log_hazard(theta[at.baseline], hazards.knots, events.time)
+            return (weight * events.event) @ (log_hazard + theta[at.gamma] @ events.covariates)
 
         apart = len(self.structure.effects) == 1
         integral = integrate(rule_size(rule.scores), integrand, values, order, apart)
         if events:  # the integrand has the offset in place of that log hazard, and it is the last predictor
-            slopes = [*integral.gradient[:-1], integral.gradient[-1] - events.event[0]]
-            integral = integral._replace(value=integral.value - events.event[0] * values[-1], gradient=slopes)
+            slopes = [*integral.gradient[:-1], integral.gradient[-1] - events.event]
+            integral = integral._replace(value=integral.value - events.event * values[-1], gradient=slopes)
         every = [predictor for group in predictors.values() for predictor in group]
         gradient, hessian = chain_rule(theta, every, integral, weight, direct)
         mean, mean_square, *effects = integral.means
@@ -121,8 +107,8 @@ class OneMarker:
             BySubject(learned(mean, mean_square, placement.width, location, tau)[None], jnp.stack(effects)),
         )
 
-    def _predictors(self, block: Block, hazards: Hazards | None) -> dict[str, list[Predictor]]:
-        at, markers, events = self.structure.at, block.markers, block.events
+    def _predictors(self, block: Block, hazards: Hazard | None) -> dict[str, list[Predictor]]:
+        at, markers, events = self.structure.at, block.measurements, block.events
         effects = len(self.structure.effects)
 
         def each(span: slice) -> list[Predictor]:
@@ -135,43 +121,41 @@ class OneMarker:
 
         predictors = {
             "residuals": [residual(row) for row in range(effects)],
-            "location": [
-                Predictor(at.zeta, lambda zeta: zeta[0] + dot(zeta[1:], markers.scale_design[:, 0]))
-            ],
+            "location": [Predictor(at.zeta, lambda zeta: zeta[0] + dot(zeta[1:], block.scale_design))],
             "tau": each(at.tau),
             "loading": each(at.loading),
             "covariance": each(at.covariance),
             "alpha": each(at.alpha),
         }
         if len(markers.design) > effects:  # otherwise the random effects absorb all that beta could explain
-            predictors["squares"] = [Predictor(at.beta, lambda beta: within_squares(markers.within[0], beta))]
+            predictors["squares"] = [Predictor(at.beta, lambda beta: within_squares(markers.within, beta))]
         if events and hazards:
             baseline, terms = self.structure.model.causes[0].baseline, len(events.covariates)
 
             def offset(x: Array) -> PerSubject:
-                log_cumulative = baseline.log_cumulative(x[terms:], hazards.knots[0], events.time[0])
-                return log_cumulative + x[:terms] @ events.covariates[:, 0]
+                log_cumulative = baseline.log_cumulative(x[terms:], hazards.knots, events.time)
+                return log_cumulative + x[:terms] @ events.covariates
 
             predictors["offset"] = [Predictor(slice(at.gamma.start, at.baseline.stop), offset)]
         return predictors
 
-    def _given_z(self, z: PerSubject, block: Block, hazards: Hazards | None, given: Named) -> _GivenZ:
+    def _given_z(self, z: PerSubject, block: Block, hazards: Hazard | None, given: Named) -> _GivenZ:
         effects = len(self.structure.effects)
         log_sigma = given["location"][0] + given["tau"][0] * z
         sigma = jnp.exp(log_sigma)
         posterior = condition(
             entries(loading * z for loading in given["loading"]),
             symmetric(entries(given["covariance"]), effects),
-            [entries(row) for row in block.markers.loadings],
+            [entries(row) for row in block.measurements.loadings],
             entries(given["residuals"]),
             entries([sigma * sigma] * effects),
         )
         squares = posterior.squares + given["squares"][0] * jnp.exp(-2 * log_sigma)
-        exponent = -block.markers.df[0] * log_sigma - squares / 2
+        exponent = -block.measurements.df * log_sigma - squares / 2
         hazard = None
         if hazards:
             *alpha, alpha_sigma = given["alpha"]
-            excess = sigma - hazards.links.typical[-1] / hazards.links.marker_sds[0]
+            excess = sigma - hazards.typical_sigma
             mean = given["offset"][0] + dot(alpha, posterior.mean) + alpha_sigma * excess
             with_effects = [dot(alpha, row) for row in posterior.covariance]
             hazard = _Hazard(mean, dot(alpha, with_effects), with_effects, excess)
@@ -186,10 +170,8 @@ def _with_event(
     factor = 1 / jnp.sqrt(here.determinant)
     if not (here.hazard and block.events):
         return Integrand(here.exponent, factor, lambda x: given_z(x).log_density, [*here.effects, here.sigma])
-    events = integrate_events(
-        [here.hazard.mean], [[here.hazard.variance]], block.events.event, table, 2 * order
-    )
-    k1, k2, *_ = derivatives = [once(each) for each in events.derivatives.values()]
+    events = integrate_event(here.hazard.mean, here.hazard.variance, block.events.event, table, 2 * order)
+    k1, k2, *_ = derivatives = [once(each) for each in events.derivatives]
 
     def expansion(values: Values) -> PerSubject:
         there = given_z(values)
@@ -214,7 +196,7 @@ def _expand_event(mean: Array, variance: Array, derivatives: Sequence[Array]) ->
 
 @jax.custom_jvp
 def _event_slopes(mean: Array, variance: Array, derivatives: Sequence[Array]) -> tuple[Array, Array]:
-    """F's derivatives in the mean and, by equation 16, in the variance."""
+    """F's derivatives in the mean and, by equation 18, in the variance."""
     k1, k2 = derivatives[:2]
     return k1, once((k2 + k1 * k1) / 2)
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject, Theta
 from simstudy.inference.likelihood import Order
+from simstudy.joint.compiled.loops import Weighted, once, weighted_means
 from simstudy.joint.gaussian import symmetric
-from simstudy.joint.likelihood.quadrature import Weighted, once, weighted_means
 
 Values = list[PerSubject]  # one for each predictor
 
@@ -50,7 +50,7 @@ class Integral(NamedTuple):
 def integrate(
     count: Array, node: Callable[[Array], Integrand], values: Values, order: Order, apart: bool
 ) -> Integral:
-    """Sum over nodes, with the derivatives of equation 20.
+    """Sum over nodes, with the derivatives of equation 22.
 
     Second derivatives computed `apart` run twice as fast, and take twice as long to compile.
     """

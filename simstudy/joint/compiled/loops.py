@@ -1,6 +1,6 @@
 """Quadrature rules as data, and loops over their nodes: one compiled function then serves every rule."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject
 from simstudy.inference.likelihood import Rule
+from simstudy.joint.likelihood.rules import normal_rule
 
 #: Any nest of tuples and lists of arrays.
 Tree = TypeVar("Tree")
@@ -17,7 +18,6 @@ Tree = TypeVar("Tree")
 NodeTable: TypeAlias = Annotated[Array, "MAX_NODES (node, log weight)"]
 
 MAX_NODES = 1024
-MAX_HERMITE = 29  # a larger Hermite rule wastes its nodes in the far tails, so the trapezoid rule takes over
 _NO_EXPONENT = -1e300
 
 
@@ -39,20 +39,9 @@ class Weighted(NamedTuple, Generic[Tree]):
 
 
 @cache
-def normal_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights for the mean of a function of a standard normal variable."""
-    if size <= MAX_HERMITE:
-        nodes, weights = np.polynomial.hermite_e.hermegauss(size)
-    else:
-        nodes = np.linspace(-1, 1, size) * (3 + np.log(size))
-        weights = np.exp(-(nodes**2) / 2)
-    return nodes, weights / weights.sum()
-
-
-@cache
 def node_tables(rule: Rule) -> NodeTables:
-    tables = np.full((len(rule), MAX_NODES, 2), -np.inf)
-    for table, size in zip(tables, rule, strict=True):
+    tables = np.full((2, MAX_NODES, 2), -np.inf)
+    for table, size in zip(tables, (rule.scores, rule.hazards), strict=True):
         nodes, weights = normal_rule(size)
         table[:size] = np.column_stack([nodes, np.log(weights)])
     return NodeTables(*tables)
@@ -60,16 +49,6 @@ def node_tables(rule: Rule) -> NodeTables:
 
 def rule_size(table: NodeTable) -> Array:
     return jnp.isfinite(table[:, 1]).sum()
-
-
-def grid_point(table: NodeTable, dimensions: int, number: Array) -> Iterator[Array]:
-    """Each dimension's node and log weight, for one point of the product rule."""
-    if dimensions == 1:
-        yield table[number]
-        return
-    size = rule_size(table)
-    for dimension in range(dimensions):
-        yield table[number // size**dimension % size]
 
 
 def weighted_means(count: Array, node: Callable[[Array], Weighted[Tree]]) -> Weighted[Tree]:
@@ -90,12 +69,6 @@ def weighted_means(count: Array, node: Callable[[Array], Weighted[Tree]]) -> Wei
     empty = Weighted(zero + _NO_EXPONENT, zero, jax.tree.map(jnp.zeros_like, shapes.terms))
     sums = jax.lax.fori_loop(0, count, add, empty)
     return sums._replace(terms=jax.tree.map(lambda each: each * (1 / sums.factor), sums.terms))
-
-
-def summed(count: Array, node: Callable[[Array], Tree]) -> Tree:
-    node = jax.jit(node)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(node, count))
-    return jax.lax.fori_loop(0, count, lambda index, sums: jax.tree.map(jnp.add, sums, node(index)), zeros)
 
 
 def once(array: Array) -> Array:

@@ -1,0 +1,1 @@
+_target_: simstudy.estimators.last_value.last_value

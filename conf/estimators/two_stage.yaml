@@ -1,0 +1,1 @@
+_target_: simstudy.estimators.general.two_stage

@@ -1,0 +1,1 @@
+"""A faster likelihood for the commonest models, compiled by JAX."""

@@ -1,0 +1,132 @@
+"""Quadrature rules: for standard normal variables, for time, and the ladder of ever finer ones."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from simstudy.inference.likelihood import Dimensions, Rule
+
+MAX_HERMITE = 29  # a larger Hermite rule wastes its nodes in the far tails, so the trapezoid rule takes over
+MAX_PRODUCT = 4  # dimensions; with more, a sparse rule takes over wherever it is the smaller
+MAX_POINTS = 100_000  # in a subject's whole integral; the first `LEAST_RULES` are allowed any number
+LEAST_RULES = 3
+MAX_DIMENSIONS = 10
+LEAST_TIMES = 2  # between two breaks
+
+#: Nodes for each score and each hazard, where one sigma differs between subjects.
+_ONE_SCORE = [
+    *((5, 2), (8, 3), (12, 4), (18, 6), (30, 9), (50, 13), (90, 19)),
+    *((160, 27), (256, 40), (400, 50), (640, 64), (1024, 80)),
+]
+#: Where several do. Each step then costs far more, so the steps are shorter.
+_SEVERAL_SCORES = [(3, 2), (4, 3), (5, 4), (7, 5), (9, 6), (12, 7), (16, 8), (22, 10), (30, 12), (50, 16)]
+_NO_SCORE = [(1, size) for size in (2, 3, 4, 6, 9, 13, 19, 27, 40)]
+_SHAPES = (2, 3, 4, 5, 7, 9, 12, 16, 21, 27, 34, 44)
+_TIMES = (9, 12, 16, 22, 30, 40, 54, 70, 90, 110, 130, 150)
+#: How many times a rule's nodes a subject may get in each dimension of the hazards, by how many there are.
+_MOST_NODES = (1, 40, 16, 6, 3)
+
+
+class Grid(NamedTuple):
+    """A rule for the mean of a function of independent standard normal variables."""
+
+    nodes: Annotated[np.ndarray, "dimensions nodes"]
+    weights: Annotated[np.ndarray, "nodes"]  # a sparse rule has negative ones
+
+
+@cache
+def ladder(dimensions: Dimensions) -> list[Rule]:
+    sizes = _SEVERAL_SCORES if dimensions.scores > 1 else _ONE_SCORE
+    if not dimensions.scores:
+        sizes = _NO_SCORE
+    rules: list[Rule] = []
+    for (scores, hazards), shapes, times in zip(sizes, _SHAPES, _TIMES, strict=False):
+        rule = Rule(scores, hazards, shapes, times)
+        points = math.prod(map(_count, dimensions, rule))
+        if points > MAX_POINTS and len(rules) >= LEAST_RULES:
+            break
+        rules.append(rule)
+    return rules
+
+
+@cache
+def normal_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights in one dimension."""
+    if size <= MAX_HERMITE:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(size)
+    else:
+        nodes = np.linspace(-1, 1, size) * (3 + np.log(size))
+        weights = np.exp(-(nodes**2) / 2)
+    return nodes, weights / weights.sum()
+
+
+@cache
+def score_grid(dimensions: Dimensions, rule: Rule) -> Grid:
+    return _grid(dimensions.scores, rule.scores)
+
+
+@cache
+def shape_grid(dimensions: Dimensions, rule: Rule) -> Grid:
+    return _grid(dimensions.shapes, rule.shapes)
+
+
+@lru_cache(maxsize=512)
+def hazard_grid(dimensions: Dimensions, rule: Rule, sizes: tuple[int, ...] = ()) -> Grid:
+    """`sizes` may give each dimension of the hazards more nodes than the rule does."""
+    is_raised = any(size > rule.hazards for size in sizes)
+    own = _product(sizes) if is_raised else _grid(dimensions.hazards, rule.hazards)
+    return _crossed([own, shape_grid(dimensions, rule)])
+
+
+def most_nodes(dimensions: Dimensions) -> int:
+    return _MOST_NODES[dimensions.hazards] if dimensions.hazards <= MAX_PRODUCT else 1
+
+
+def _grid(dimensions: int, size: int) -> Grid:
+    """Exact for polynomials of degree `2 size - 1`."""
+    if _count(dimensions, size) == size**dimensions:
+        return _product([size] * dimensions)
+    # Smolyak's combination of small product rules, with the nodes that they share merged.
+    parts = []
+    for excess in range(max(size - dimensions, 0), size):
+        factor = (-1) ** (size - 1 - excess) * math.comb(dimensions - 1, size - 1 - excess)
+        for raised in itertools.combinations_with_replacement(range(dimensions), excess):
+            nodes, weights = _product([1 + raised.count(each) for each in range(dimensions)])
+            parts.append(Grid(nodes, factor * weights))
+    nodes, places = np.unique(np.hstack([own.nodes for own in parts]) + 0.0, axis=1, return_inverse=True)
+    return Grid(nodes, np.bincount(places.ravel(), np.concatenate([own.weights for own in parts])))
+
+
+def _count(dimensions: int, size: int) -> int:
+    """The nodes of `_grid`, at most."""
+    sparse = math.comb(2 * dimensions + size - 1, size - 1)
+    return size**dimensions if dimensions <= MAX_PRODUCT else min(size**dimensions, sparse)
+
+
+def _product(sizes: Sequence[int]) -> Grid:
+    return _crossed([Grid(nodes[None], weights) for nodes, weights in map(normal_rule, sizes)])
+
+
+def _crossed(grids: list[Grid]) -> Grid:
+    nodes, weights = np.zeros((0, 1)), np.ones(1)
+    for own in grids:
+        nodes = np.vstack([np.repeat(nodes, len(own.weights), axis=1), np.tile(own.nodes, len(weights))])
+        weights = np.outer(weights, own.weights).ravel()
+    return Grid(nodes, weights)
+
+
+def time_rule(edges: Annotated[np.ndarray, "edges subjects"], size: int, power: float) -> Grid:
+    """Equation 9: `size` Gauss-Legendre nodes in a root of time, between each edge and the next."""
+    nodes, weights = _legendre(size)
+    roots = edges ** (1 / power)
+    half = np.diff(roots, axis=0)[:, None] / 2
+    at = (roots[:-1, None] + half * (1 + nodes[:, None])).reshape(-1, edges.shape[1])
+    times = at**power
+    return Grid(times, (half * weights[:, None]).reshape(at.shape) * power * times / at)
+
+
+_legendre = cache(np.polynomial.legendre.leggauss)
