@@ -99,7 +99,6 @@ class Awkward(BruteForce):
         return total + [0, one[-1], two[-1]][row.event]
 
 
-@pytest.mark.slow
 def test_the_likelihood_is_the_brute_force_one():
     cohort = awkward()
     fit = joint(
@@ -110,10 +109,13 @@ def test_the_likelihood_is_the_brute_force_one():
         hazard={"one": "x + strata(site)"},
         baseline="weibull",
     )
-    at = {name: own.estimate for name, own in fit.estimates.items()}
+    problem, maximum = fit.models[0].solution
+    structure = problem.structure
+    theta = maximum.theta + np.random.default_rng(1).normal(0, 0.05, len(maximum.theta))
+    covariance = structure.covariance(maximum.theta)
+    theta = structure.with_covariance(theta, covariance + np.diag(covariance.diagonal()) / 4)
+    ours = problem.evaluate(problem.rules[3], 0, theta, maximum.evaluation.by_subject.nodes).totals.value
+
+    at = dict(zip(map(fit.notation.name, structure.reported), problem.reported(theta), strict=True))
     whole, until_entry = (Awkward(cohort, measured).place(at, 5, 13) for measured in (True, False))
-    assert fit.log_likelihood == pytest.approx(whole(at) - until_entry(at), abs=0.02)
-    for name in ("alpha_area[two]", "alpha_slope[one]", "beta[dose]", "shape[one,site=b]", "tau_1"):
-        up, down = (at | {name: at[name] + sign * 1e-3 * fit.estimates[name].se} for sign in (1, -1))
-        rise = whole(up) - until_entry(up) - whole(down) + until_entry(down)
-        assert rise / 2e-3 == pytest.approx(0, abs=0.05), name
+    assert ours + problem.constant == pytest.approx(whole(at) - until_entry(at), abs=0.01)
