@@ -3,22 +3,35 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simstudy.contract import Fit, InputError, Settings, suggest
+from simstudy.contract import Fit, InputError, PluginFunction, Settings, suggest
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables
 from simstudy.dgp.from_fit.covariates import covariate_settings, without_rare_levels
-from simstudy.dgp.from_fit.follow_up import censoring_settings, missing_settings, visit_settings
+from simstudy.dgp.from_fit.follow_up import (
+    before_selection,
+    censoring_settings,
+    missing_settings,
+    since_entry,
+    visit_settings,
+)
+from simstudy.dgp.from_fit.joint import FORMULAS, JointSettings, hazard_values
 from simstudy.dgp.from_fit.models import Source, Stated, location_scale_settings, multimarker_settings
 from simstudy.dgp.from_fit.summaries import MIN_GROUP
+from simstudy.dgp.joint import joint, joint_model
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
 from simstudy.dgp.settings import pilot_rng
+from simstudy.joint.parameters import Role
 from simstudy.joint.results import SurvivalFit
 
-SOURCES = ("jm1", "jm2", "jm3", "jm4", "full")
+if TYPE_CHECKING:  # it loads JAX
+    from simstudy.joint.fitted import FittedModel
+
+SOURCES = ("joint", "jm1", "jm2", "jm3", "jm4", "full")
 MIN_SUBJECTS = 4 * MIN_GROUP
 
 
@@ -47,50 +60,135 @@ def scenario_from_fit(cohort: Cohort, name: str, settings: Settings, fit: Fit) -
     check_source(name, settings)
     assert isinstance(fit, SurvivalFit)
     (fitted,) = fit.models
-    stated = Stated(fitted.model, fitted.values(), partial(fitted.log_cumulative, fitted.model.causes[0]))
-    dgp, notes = generator_settings(cohort, stated)
+    cohort = _as_fitted(cohort, fitted)
+    is_general = (
+        name == "joint"
+        or "entry" in cohort.subject_columns
+        or len({cause.code for cause in fitted.model.causes}) > 1
+        or any(own.hazard.strata for own in fitted.problem.causes)
+    )
+    if is_general:
+        dgp, notes = _joint_settings(cohort, fitted)
+    else:
+        log_cumulative = partial(fitted.log_cumulative, fitted.model.causes[0])
+        dgp, notes = generator_settings(cohort, Stated(fitted.model, fitted.values(), log_cumulative))
     notes += [
         f"{fit.notation.name(each)} has no estimate, so it is set to 0."
         for each in fitted.identification.lost
     ]
-    return {"dgp": dgp, "estimators": _estimators(name, settings, len(fitted.model.markers))}, notes
+
+    if is_general and name in ("joint", "full"):
+        estimators = _joint_estimators(dgp, settings, with_rivals=name == "joint")
+    else:
+        formulas = {key: dgp[key] for key in ("mean", "scale", "hazard") if settings.get(key) and key in dgp}
+        estimators = _estimators(name, settings | formulas, len(fitted.model.markers))
+    if is_general and name == "full":
+        notes.append(
+            "The estimator joint stands for full: it fits the same model, and reports hazard ratios."
+        )
+    elif is_general and name != "joint":
+        # Their gamma_0 goes with the level, and the generator's with the level's deviation from its mean.
+        rates = [key for key, parameter in fit.estimated.items() if parameter.role is Role.LOG_RATE]
+        if rates:
+            list(estimators.values())[-1]["truth"] = dict.fromkeys(rates)
+    return {"dgp": dgp, "estimators": estimators}, notes
 
 
-def generator_settings(cohort: Cohort, stated: Stated) -> tuple[dict[str, object], list[str]]:
-    marker, cause = stated.model.markers[0], stated.model.causes[0]  # all have the same formulas
-    markers = [own.name for own in stated.model.markers]
-    attended, cohort = cohort, _measured(cohort, markers, marker.mean)
+def generator_settings(cohort: Cohort, stated: Stated) -> tuple[Settings, list[str]]:
+    """For `location_scale` or `multimarker`."""
+    source, design = _source_and_design(cohort, stated)
+    is_variable = stated.model.markers[0].is_variable
+    model = location_scale_settings(source) if is_variable else multimarker_settings(source)
+    return _checked(location_scale if is_variable else multimarker, source, model | design)
+
+
+def _joint_settings(cohort: Cohort, fitted: "FittedModel") -> tuple[Settings, list[str]]:
+    if "event_time" not in cohort.subject_columns:
+        raise InputError(
+            "no generator has an event for each marker together with entry times or strata. "
+            "Fit one event, or leave those out."
+        )
+    source, design = _source_and_design(cohort, Stated(fitted.model, hazard_values(fitted)))
+    dgp = JointSettings(source, fitted).settings | design
+    if isinstance(dgp.get("entry"), dict):
+        dgp["entry"] = before_selection(dgp["entry"], joint_model(deepcopy(dgp)).chances)
+    return _checked(joint, source, dgp)
+
+
+def _checked(generator: PluginFunction, source: Source, dgp: Settings) -> tuple[Settings, list[str]]:
+    dgp = {"n_subjects": source.cohort.n_subjects, **dgp}
+    generator(pilot_rng(), **deepcopy(dgp))  # Never hand back a scenario that cannot run.
+    return {"name": generator.__name__, **dgp}, list(dict.fromkeys(source.notes))
+
+
+def _as_fitted(cohort: Cohort, fitted: "FittedModel") -> Cohort:
+    """The cohort under the estimator's own `entry` and `causes`. It has `entry` only if some are above 0."""
+    causes = fitted.problem.causes
+    columns = {name: column for name, column in cohort.subject_columns.items() if name != "entry"}
+    entry = np.broadcast_to(causes[0].unit * causes[0].outcome.entry, cohort.n_subjects)
+    if entry.any():
+        columns["entry"] = entry
+    if "event" in columns:
+        columns["event"] = columns["event"] * np.isin(
+            columns["event"], [own.code for own in fitted.model.causes]
+        )
+    return Cohort.unchecked(columns, cohort.visit_columns, cohort.visit_subject, cohort.markers)
+
+
+def _source_and_design(cohort: Cohort, stated: Stated) -> tuple[Source, Settings]:
+    """What the model's settings come from, and the settings for entry, censoring, visits and covariates."""
+    model = stated.model
+    markers = [own.name for own in model.markers]
+    of_visits = [formula for own in model.markers for formula in (own.mean, own.random)]
+    of_subjects = [*(own.scale or "" for own in model.markers), *(own.hazard for own in model.causes)]
+    attended, cohort = cohort, _measured(cohort, markers, _joined(of_visits))
     if len(markers) == 1:  # then a visit without the marker is no different from a missed visit
         attended = cohort
-    times, events = np.array([cohort.outcome(marker) for marker in cohort.markers]).swapaxes(0, 1)
-    if len(np.unique(cohort.visit_subject)) < MIN_SUBJECTS or events.sum(axis=1).min() < MIN_GROUP:
+    attended = since_entry(attended)
+    times, events = np.array([attended.outcome(marker) for marker in markers]).swapaxes(0, 1)
+    fewest = min(np.count_nonzero(cohort.outcome(own.outcome)[1] == own.code) for own in model.causes)
+    if len(np.unique(cohort.visit_subject)) < MIN_SUBJECTS or fewest < MIN_GROUP:
         raise InputError(
-            f"to identify no one, a scenario needs {MIN_SUBJECTS} measured subjects and {MIN_GROUP} events"
+            f"to identify no one, a scenario needs {MIN_SUBJECTS} measured subjects and {MIN_GROUP} events "
+            "of each kind"
         )
 
     notes: list[str] = []
-    formulas = " + ".join(own for own in (marker.mean, marker.scale, cause.hazard) if own and own.strip())
+    formulas = _joined([*of_visits, *of_subjects])
     source = Source(stated, cohort, without_rare_levels(cohort, formulas, notes), notes)
     outcomes = 1 if "event_time" in cohort.subject_columns else len(times)
-    dgp = {
-        "n_subjects": cohort.n_subjects,
-        **(location_scale_settings(source) if marker.is_variable else multimarker_settings(source)),
+    entry = cohort.subject_columns.get("entry", np.zeros(1))
+    is_delayed = bool(np.ptp(entry))
+    return source, {
+        **({"entry": float(entry[0])} if entry[0] and not is_delayed else {}),
         **censoring_settings(times[:outcomes].ravel(), events[:outcomes].ravel()),
         **visit_settings(attended, times.min(axis=0)),
-        **missing_settings(attended),
-        **covariate_settings(source.common, formulas, notes),
+        **missing_settings(attended, markers),
+        **covariate_settings(source.common, formulas, notes, is_delayed),
     }
-    generator = location_scale if marker.is_variable else multimarker
-    generator(pilot_rng(), **deepcopy(dgp))  # Never hand back a scenario that cannot run.
-    return {"name": generator.__name__, **dgp}, list(dict.fromkeys(notes))
 
 
-def _measured(cohort: Cohort, markers: Sequence[str], mean: str) -> Cohort:
+def _joined(formulas: Sequence[str]) -> str:
+    return " + ".join(dict.fromkeys(own for own in formulas if own.strip()))
+
+
+def _measured(cohort: Cohort, markers: Sequence[str], formulas: str) -> Cohort:
     """The cohort with only the visits and visit columns that the fit used."""
     seen = ~np.isnan([cohort.visit_columns[marker] for marker in markers]).all(axis=0)
-    used = {"time", *markers, *variables(mean)}
+    used = {"time", *markers, *variables(formulas)}
     visit_columns = {name: column[seen] for name, column in cohort.visit_columns.items() if name in used}
     return Cohort.unchecked(cohort.subject_columns, visit_columns, cohort.visit_subject[seen], markers)
+
+
+def _joint_estimators(dgp: Settings, settings: Settings, with_rivals: bool) -> dict[str, Settings]:
+    """The fitted model, and its rivals with the same formulas."""
+    model = {key: dgp[key] for key in FORMULAS if key in dgp}
+    baseline = {key: settings[key] for key in ("baseline", "intervals") if settings.get(key)}
+    if not with_rivals:
+        return {"joint": deepcopy(model | baseline)}
+    last_value = {"hazard": model["hazard"]} if "hazard" in model else {}
+    estimators = {"last_value": last_value, "two_stage": model, "joint": model | baseline}
+    return {label: deepcopy(own) for label, own in estimators.items()}
 
 
 def _estimators(name: str, settings: Settings, markers: int) -> dict[str, Settings]:

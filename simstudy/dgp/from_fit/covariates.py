@@ -55,19 +55,23 @@ def without_rare_levels(cohort: Cohort, formulas: str, notes: list[str]) -> Coho
         )
 
 
-def covariate_settings(cohort: Cohort, formulas: str, notes: list[str]) -> Settings:
+def covariate_settings(cohort: Cohort, formulas: str, notes: list[str], is_delayed: bool = False) -> Settings:
+    """With delayed entry, they include the law of `entry` in the cohort, and its correlations."""
     specs: Specs = {}
     columns = {}
     for name in _names(formulas):
         specs[name], columns[name] = _describe(cohort, name, formulas)
-    settings: Settings = {"covariates": specs or None}
+    settings: Settings = {"covariates": dict(specs) or None}
+    if is_delayed:
+        columns["entry"] = cohort.subject_columns["entry"]
+        settings["entry"] = specs["entry"] = _percentiles(columns["entry"])
     if len(specs) > 1:
         settings["covariate_correlations"] = _calibrate(specs, _correlations(specs, columns), notes)
     return settings
 
 
 def _names(formulas: str) -> list[str]:
-    return [name for name in variables(formulas) if name != "time"]
+    return [name for name in variables(formulas) if name not in ("time", "entry")]
 
 
 def _column(cohort: Cohort, name: str) -> tuple[Column, np.ndarray]:

@@ -1,5 +1,7 @@
 """The settings for censoring, visits and missing values that follow a cohort's."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from simstudy.contract import Settings
@@ -17,6 +19,29 @@ from simstudy.dgp.settings import pilot_rng
 from simstudy.dgp.visits import draw_gaps
 
 _PILOT_SIZE = 20_000
+#: Times since entry that should be equal differ in later digits.
+_KEPT_DIGITS = 11
+#: Of living to enter. It bounds how many more subjects a scenario draws at any entry time.
+_LEAST_CHANCE = 0.01
+
+
+def since_entry(cohort: Cohort) -> Cohort:
+    """The cohort with its visits and event times counted from each subject's entry."""
+    subjects, visits = dict(cohort.subject_columns), dict(cohort.visit_columns)
+    if "entry" not in subjects:
+        return cohort
+    decimals = _KEPT_DIGITS - int(np.log10(subjects["event_time"].max()))
+    subjects["event_time"] = np.round(subjects["event_time"] - subjects["entry"], decimals)
+    visits["time"] = np.round(visits["time"] - subjects["entry"][cohort.visit_subject], decimals)
+    return Cohort.unchecked(subjects, visits, cohort.visit_subject, cohort.markers)
+
+
+def before_selection(entry: Settings, chances: np.ndarray) -> Settings:
+    """The law of entry under which those who live to enter have this one. `chances` are in order of entry."""
+    edges = np.array([0, *entry["percentiles"], 100]) / 100
+    passed = np.interp(edges * len(chances), np.arange(len(chances) + 1), np.append(0, chances.cumsum()))
+    shares = np.diff(edges) ** 2 / np.maximum(np.diff(passed) / len(chances), _LEAST_CHANCE * np.diff(edges))
+    return entry | {"percentiles": rounded(100 * shares.cumsum()[:-1] / shares.sum())}
 
 
 def censoring_settings(time: np.ndarray, event: np.ndarray) -> Settings:
@@ -83,11 +108,11 @@ def _stretch(gaps: np.ndarray, previous: np.ndarray, limit: np.ndarray, time: fl
     return stretch
 
 
-def missing_settings(cohort: Cohort) -> Settings:
+def missing_settings(cohort: Cohort, markers: Sequence[str]) -> Settings:
     """For each marker, the share of subjects never measured, and the rate that gives the others' gaps."""
     visits = np.bincount(cohort.visit_subject, minlength=cohort.n_subjects)
     unmeasured, rates = [], []
-    for marker in cohort.markers:
+    for marker in markers:
         seen = np.bincount(cohort.visit_subject, ~np.isnan(cohort.visit_columns[marker]), cohort.n_subjects)
         measured = seen > 0
         unmeasured.append(1 - measured.sum() / np.count_nonzero(visits))

@@ -7,19 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.contract import Settings
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design, subject_design, visit_design
-from simstudy.data.outcome import Outcome
-from simstudy.dgp.from_fit.summaries import MIN_GROUP, definite, mean_of, rounded
+from simstudy.dgp.from_fit.formulas import with_fixed_terms
+from simstudy.dgp.from_fit.summaries import definite, near, rounded
 from simstudy.joint import baselines
+from simstudy.joint.cox import outcome_of
 from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Effect, Parameter, Role
 from simstudy.joint.specification import Cause, JointModel, Marker
 from simstudy.joint.standardised import mean_design
 
 #: The generators need positive definite matrices and positive SDs, where a fit may lie on the boundary.
-_SMALLEST_EIGENVALUE = 1e-3
-_SMALLEST_SD = 1e-6
+SMALLEST_EIGENVALUE = 1e-3
+SMALLEST_SD = 1e-6
 _SMALLEST_HAZARD = 1e-12  # beside the largest
+SINGULAR = "The fitted correlation matrix is singular, so it is moved slightly towards 0."
+_REWRITTEN = (
+    "Terms that took knots or a centre from the data now have fixed ones. Their coefficients give the fitted "
+    "curves, and so differ from the estimates."
+)
 
 
 class Stated(NamedTuple):
@@ -47,15 +54,29 @@ class Source:
         """One that the model lacks, or leaves undefined at a boundary, is 0."""
         return self.stated.values.get(parameter, 0.0)
 
+    def fixed(self, formula: str) -> str:
+        """The formula as the scenario has it."""
+        fixed = self.common.shared(("fixed terms", formula), lambda: with_fixed_terms(formula, self.common))
+        if fixed != formula:
+            self.notes.append(_REWRITTEN)
+        return fixed
+
+    def measured(self, marker: Marker) -> Cohort:
+        """The visits from which the fit took the marker's knots."""
+        is_measured = ~np.isnan(self.cohort.visit_columns[marker.name])
+        if is_measured.all():
+            return self.cohort
+        return self.cohort.select(np.ones(self.cohort.n_subjects, bool), is_measured)
+
     def mean(self, marker: Marker) -> tuple[str, dict[str, float]]:
         """The whole formula, to which a random slope adds time, and its coefficients."""
-        design = mean_design(self.cohort, marker.mean, marker.random)
+        design = mean_design(self.measured(marker), marker.mean, marker.random)
         values = [self.value(Role.MEAN, marker.name, term=term) for term in design.names]
-        return design.formula, self._for_common_levels(design, values)
+        return self.fixed(design.formula), self._coefficients(design, values)
 
     def log_sigma(self, marker: Marker) -> dict[str, float]:
         design = subject_design(self.cohort, marker.scale or "")
-        return self._for_common_levels(
+        return self._coefficients(
             design, [self.value(Role.LOG_SIGMA, marker.name, term=t) for t in design.names]
         )
 
@@ -64,28 +85,40 @@ class Source:
         if intercept is None:
             intercept = self.value(Role.LOG_RATE, cause=cause.name, term=INTERCEPT)
         values = [self.value(Role.COVARIATE, cause=cause.name, term=term) for term in design.names[1:]]
-        return self._for_common_levels(design, [intercept, *values])
+        return self._coefficients(design, [intercept, *values])
 
     def shape(self, cause: Cause) -> float:
         return self.value(Role.SHAPE, cause=cause.name, term="shape")
 
-    def _for_common_levels(self, design: Design, values: list[float]) -> dict[str, float]:
-        """The reference level may be gone, so solve for the coefficients that give the same predictor."""
-        if self.common is not self.cohort:
-            predictor = np.array(values) @ design.at(self.common)
-            design = (visit_design if design.by_visit else subject_design)(self.common, design.formula)
-            values = np.linalg.lstsq(design.matrix.T, predictor)[0].tolist()
-        return dict(zip(design.names, values, strict=True))
+    def restated(self, design: Design) -> tuple[Design, np.ndarray]:
+        """The scenario's design, and the matrix that gives it coefficients with the same predictor.
+
+        A reference level may be gone, and knots and centres have moved a little.
+        """
+        formula = self.fixed(design.formula)
+        own = (visit_design if design.by_visit else subject_design)(self.common, formula)
+        if formula == design.formula and own.names == design.names:
+            return own, np.eye(len(own.names))
+        return own, np.linalg.lstsq(own.matrix.T, design.at(self.common).T)[0]
+
+    def _coefficients(self, design: Design, values: list[float]) -> dict[str, float]:
+        own, matrix = self.restated(design)
+        return dict(zip(own.names, (matrix @ values).tolist(), strict=True))
+
+    def fitted_correlations(self, effects: Sequence[Effect]) -> np.ndarray:
+        matrix = np.eye(len(effects))
+        for (i, first), (j, second) in combinations(enumerate(effects), 2):
+            matrix[i, j] = matrix[j, i] = self._value(Parameter.of_effects(first, second))
+        return matrix
 
     def correlations(self, effects: Sequence[Effect]) -> dict[Parameter, float]:
         """Those of each pair in turn, moved off the boundary if they are on it."""
         pairs = [Parameter.of_effects(*pair) for pair in combinations(effects, 2)]
         upper = np.triu_indices(len(effects), 1)
-        fitted = np.eye(len(effects))
-        fitted[upper] = fitted[upper[::-1]] = [self._value(pair) for pair in pairs]
-        matrix = definite(fitted, _SMALLEST_EIGENVALUE)
+        fitted = self.fitted_correlations(effects)
+        matrix = definite(fitted, SMALLEST_EIGENVALUE)
         if not np.array_equal(matrix, fitted):
-            self.notes.append("The fitted correlation matrix is singular, so it is moved slightly towards 0.")
+            self.notes.append(SINGULAR)
         return dict(zip(pairs, matrix[upper].tolist(), strict=True))
 
 
@@ -111,14 +144,14 @@ def location_scale_settings(source: Source) -> dict[str, object]:
     values = {each: source.value(*each[:4]) for each in own} | source.correlations(effects)
     numbers = {"mu_0": beta.pop(INTERCEPT), "mu_sigma": zeta.pop(INTERCEPT)}
     numbers |= {model.notation.name(parameter): value for parameter, value in values.items()}
-    numbers["tau_0"] = max(numbers["tau_0"], _SMALLEST_SD * np.exp(numbers["mu_sigma"]))
+    numbers["tau_0"] = max(numbers["tau_0"], SMALLEST_SD * np.exp(numbers["mu_sigma"]))
     numbers["gamma_0"] = gamma.pop(INTERCEPT)
 
     settings = {"marker": marker.name, **rounded(numbers), **baseline}
     predictors = (
         ("mean", mean, "beta", beta),
-        ("scale", marker.scale, "zeta", zeta),
-        ("hazard", cause.hazard, "gamma", gamma),
+        ("scale", source.fixed(marker.scale or ""), "zeta", zeta),
+        ("hazard", source.fixed(cause.hazard), "gamma", gamma),
     )
     for setting, formula, symbol, coefficients in predictors:
         if coefficients:
@@ -137,18 +170,22 @@ def _baseline(source: Source, cause: Cause) -> tuple[float | None, dict[str, obj
         source.notes.append(
             f"The smooth baseline hazard is written as up to {pieces.intervals} constant pieces."
         )
-    outcome = Outcome.of(source.cohort, cause.outcome)
-    times = outcome.time[outcome.cause == 1]
-    # A cut may be one subject's event time, so it moves to the mean of the nearest few.
-    nearest = [
-        times[np.argsort(np.abs(times - cut))[:MIN_GROUP]] for cut in np.unique(pieces.knots(outcome))[1:-1]
-    ]
-    cuts = np.unique(rounded([mean_of(group, among=times) for group in nearest]))
-    cuts = cuts[cuts < outcome.time.max()]
-    ends = np.append(cuts, outcome.time.max())
+    outcome = outcome_of(source.cohort, cause)
     assert source.stated.log_cumulative
-    log_cumulative = source.stated.log_cumulative(ends)
-    hazards = np.diff(np.exp(log_cumulative - log_cumulative[-1]), prepend=0) / np.diff(ends, prepend=0)
+    times = outcome.time[outcome.cause == 1]
+    return piecewise_settings(pieces.knots(outcome), times, source.stated.log_cumulative)
+
+
+def piecewise_settings(
+    knots: np.ndarray, event_times: np.ndarray, log_cumulative_at: Callable[[np.ndarray], np.ndarray]
+) -> tuple[float, Settings]:
+    """The intercept, and pieces with the same cumulative hazard. `knots` include the start and the end."""
+    start, *inner, end = np.unique(knots)
+    cuts = np.unique(rounded([near(cut, event_times) for cut in inner]))
+    cuts = cuts[(start < cuts) & (cuts < end)]
+    ends = np.append(cuts, end)
+    log_cumulative = log_cumulative_at(ends)
+    hazards = np.diff(np.exp(log_cumulative - log_cumulative[-1]), prepend=0) / np.diff(ends, prepend=start)
     relative = np.maximum(hazards / hazards.max(), _SMALLEST_HAZARD)
     settings = {"baseline": "piecewise", "cuts": rounded(cuts), "hazards": rounded(relative)}
     return log_cumulative[-1] + np.log(hazards.max()), settings
@@ -165,7 +202,7 @@ def multimarker_settings(source: Source) -> dict[str, object]:
     numbers = {"beta": _by_term(betas), "sigma": sigma}
     for term, suffix in suffixes.items():
         sds = [source.value(Role.EFFECT_SD, marker, term=term) for marker in markers]
-        numbers[f"d{suffix}"] = np.maximum(sds, _SMALLEST_SD * sigma)
+        numbers[f"d{suffix}"] = np.maximum(sds, SMALLEST_SD * sigma)
         numbers[f"theta{suffix}"] = [source.value(Role.ASSOCIATION, m, cause_of[m], term) for m in markers]
     if correlations := source.correlations([Effect(marker, term) for marker in markers for term in suffixes]):
         numbers["rho"] = list(correlations.values())
@@ -179,7 +216,7 @@ def multimarker_settings(source: Source) -> dict[str, object]:
         "events": "one" if len(causes) == 1 else "each",
         "baseline": "exponential" if is_exponential else "weibull",
         "mean": formulas[0],
-        "hazard": causes[0].hazard,
+        "hazard": source.fixed(causes[0].hazard),
         **rounded(numbers),
         "censoring": "administrative",
     }

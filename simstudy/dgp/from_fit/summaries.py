@@ -24,6 +24,14 @@ def mean_of(group: np.ndarray, among: np.ndarray | None = None) -> float:
     return _mean(values)
 
 
+def near(point: float, values: np.ndarray, owners: np.ndarray | None = None) -> float:
+    """What stands for a knot or a cut: the mean of the nearest few values, each from another subject."""
+    order = np.argsort(np.abs(values - point))
+    if owners is not None:
+        order = order[np.sort(np.unique(owners[order], return_index=True)[1])]
+    return mean_of(values[order[:MIN_GROUP]], among=values[order])
+
+
 def _mean(values: np.ndarray) -> float:
     """Exact where the values are tied."""
     return float(values[0] + (values - values[0]).mean())

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from simstudy.contract import Between, Sample, Setting, checked_by
+from simstudy.contract import Between, Sample, Setting, Settings, checked_by
 from simstudy.dgp.joint.model import Joint
 from simstudy.dgp.laws import DegreesOfFreedom, SigmaLaw
 from simstudy.dgp.settings import Correlation, Measurements, NonNegative, Probability, Subjects, prepared
@@ -105,3 +105,8 @@ def joint(
     40% with an event. docs/generators.md describes each setting.
     """
     return prepared(Joint, locals()).draw(rng)
+
+
+def joint_model(settings: Settings) -> Joint:
+    """The model under these settings, with the defaults for the others."""
+    return prepared(Joint, (joint.__kwdefaults__ or {}) | settings)

@@ -119,10 +119,14 @@ def _sd(given: Given, effect: Effect, design: Design) -> float:
     return given.get(setting, *keys, default=default)
 
 
+def correlation_setting(first: Effect, second: Effect) -> str | None:
+    """The pair's own setting. Any other pair is an entry of `correlations`."""
+    terms = first.term, second.term
+    return _CORRELATIONS[terms][0] if first.marker == second.marker and terms in _CORRELATIONS else None
+
+
 def _correlation(given: Given, first: Effect, second: Effect, between_levels: float) -> float:
-    if first.marker != second.marker:
+    if not correlation_setting(first, second):
         return between_levels if first.term == second.term == INTERCEPT else 0.0
-    if (first.term, second.term) not in _CORRELATIONS:
-        return 0.0
     setting, default = _CORRELATIONS[first.term, second.term]
     return given.get(setting, first.marker, default=default)

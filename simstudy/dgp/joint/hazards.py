@@ -14,7 +14,7 @@ from simstudy.data.cohort import Cohort
 from simstudy.data.cohort_checks import Columns
 from simstudy.dgp.joint.causes import Cause
 from simstudy.dgp.joint.markers import Markers
-from simstudy.dgp.joint.panels import DERIVATIVE, INTEGRAL, N_NODES, NODES, WEIGHTS, Panels
+from simstudy.dgp.joint.panels import DERIVATIVE, INTEGRAL, MAX_LOG, N_NODES, NODES, WEIGHTS, Panels
 from simstudy.dgp.joint.terms import bends, columns_of
 from simstudy.joint.parameters import AREA, SLOPE, TIME, VALUE
 
@@ -32,7 +32,6 @@ _SHRINK, _GROW, _MARGIN = 0.125, 4.0, 0.85
 _MAX_PANELS = 3000
 #: Subjects followed together, so that memory does not grow with the cohort.
 _BLOCK = 2048
-_MAX_LOG = 300.0  # certain failure, and still finite
 #: The most cumulative hazard on a panel over which the chance of no event is still a polynomial.
 _SMOOTH_SURVIVAL = 4.0
 _NO_SURVIVAL = 1e-13
@@ -106,7 +105,7 @@ class Hazards:
         is_followed = np.ones(len(end), bool)
         places, panels = [], []
         for step in self._steps(np.array([np.full(len(end), start), end]), is_followed):
-            after = remaining[:, step.rows] - np.exp(np.minimum(step.log_totals, _MAX_LOG))
+            after = remaining[:, step.rows] - np.exp(np.minimum(step.log_totals, MAX_LOG))
             cause, at = np.nonzero(after <= 0)
             rows = step.rows[at]
             places.append((cause, rows, step.left[at], step.width[at], remaining[cause, rows]))
@@ -143,7 +142,7 @@ class Hazards:
         gains = np.zeros((len(self.causes), len(cuts), self.histories.size))
         edges = np.broadcast_to(cuts[:, None], gains.shape[1:])
         for step in self._steps(edges, is_followed, _SMOOTH_SURVIVAL if competing else np.inf):
-            total = np.exp(np.minimum(step.log_totals, _MAX_LOG)).sum(axis=0)
+            total = np.exp(np.minimum(step.log_totals, MAX_LOG)).sum(axis=0)
             chance = survival[step.rows] * -np.expm1(-total)
             gains[:, step.slot + 1, step.rows] += chance * (_shares(step.panels) if competing else 1)
             survival[step.rows] *= np.exp(-total)
@@ -235,13 +234,13 @@ def _room(
     """How many times as wide each subject's panel could be. Under 1, it is too wide."""
     negligible = counts * np.exp(np.minimum(_LOG_NEGLIGIBLE - panels.log_scale, 0))
     excess = (panels.error() / (_TOLERANCE + rounding + negligible)).max(axis=0)
-    fullness = counts * np.exp(np.minimum(log_totals, _MAX_LOG)).sum(axis=0) / most
+    fullness = counts * np.exp(np.minimum(log_totals, MAX_LOG)).sum(axis=0) / most
     return 1 / np.maximum(np.maximum(excess ** (1 / N_NODES), fullness), _MARGIN / _GROW)
 
 
 def _shares(panels: Panels) -> Annotated[np.ndarray, "causes subjects"]:
     """Of the events on each panel, the share that each cause has."""
-    cumulative = (np.exp(np.minimum(panels.log_scale, _MAX_LOG))[:, None] * panels.at_nodes()).sum(axis=0)
+    cumulative = (np.exp(np.minimum(panels.log_scale, MAX_LOG))[:, None] * panels.at_nodes()).sum(axis=0)
     survival = np.exp(cumulative.min(axis=0) - cumulative)
     log_chances = panels._replace(heights=panels.heights * survival).log_total()
     chances = np.exp(log_chances - log_chances.max(axis=0))

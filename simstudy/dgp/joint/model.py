@@ -115,7 +115,10 @@ class Joint:
         ]
         self.resolutions = [given.get("resolution", name) for name in names]
         given.refuse_unused(_REMEDIES)
-        self.entering = self._calibrate(is_delayed=latest > self.start)
+        #: The chances of living to enter, in a pilot sample that is in order of entry.
+        self.chances = self._calibrate(is_delayed=latest > self.start)
+        self.entering = float(self.chances.mean())
+        self._require_entrants()
 
         self.notation = ProportionalHazards(names_markers=len(names) > 1)
         values = self.markers.truth(self.population.numeric)
@@ -150,7 +153,7 @@ class Joint:
     ) -> tuple[Candidates, np.ndarray, np.ndarray, np.ndarray]:
         """Candidates, and the rows, event times and causes of the first `n_subjects` who live to enter."""
         wanted = self.settings.n_subjects
-        size = self._needed(self.entering)
+        size = self._needed()
         while True:
             drawn = self._draw_candidates(rng, size)
             amounts = rng.standard_exponential((len(self.causes), size))
@@ -161,12 +164,12 @@ class Joint:
                 return drawn, rows, time[rows], cause[rows]
             size *= 2  # How many enter says nothing of what they are like, so starting again selects no one.
 
-    def _needed(self, entering: float) -> int:
+    def _needed(self) -> int:
         wanted = self.settings.n_subjects
-        if entering == 1:
+        if self.entering == 1:
             return wanted
         spare = _SPARE_SHARE * wanted + _SPARE_SDS * wanted**0.5
-        return int((wanted + spare) / entering)
+        return int((wanted + spare) / self.entering)
 
     def _draw_candidates(self, rng: np.random.Generator, size: int) -> Candidates:
         s, covariates = self.settings, self.population.covariates
@@ -211,8 +214,8 @@ class Joint:
                 own[:] = np.round(own / resolution) / (1 / resolution)  # 3 / 10 is 0.3, and 3 * 0.1 is not
         return readings
 
-    def _calibrate(self, is_delayed: bool) -> float:
-        """Solve for the intercepts that were not given. Returns the share who live to enter."""
+    def _calibrate(self, is_delayed: bool) -> np.ndarray:
+        """Solve for the intercepts that were not given. Returns the pilot's chances of entering."""
         wanted = rates.event_rates(self.settings.event_rate, self.causes)
         is_free = np.array([cause.is_free for cause in self.causes])
         size = min(_PILOT_SIZE, MAX_VALUES // 10 // self.population.values_each + 2)
@@ -226,17 +229,14 @@ class Joint:
             increments += shifts[:, None, None]
             for cause, shift in zip(self.causes, shifts, strict=True):
                 cause.log_rates += shift
+        return rates.chances_of_entering(increments)[np.argsort(pilot.entry)]
 
-        entering = rates.entering(increments)
-        if (
-            entering < _LEAST_ENTERING
-            or self._needed(entering) * self.population.values_each > 2 * MAX_VALUES
-        ):
+    def _require_entrants(self) -> None:
+        if self.entering < _LEAST_ENTERING or self._needed() * self.population.values_each > 2 * MAX_VALUES:
             raise InputError(
-                f"only {entering:.2%} of subjects have no event before their entry, which is too few to draw "
-                "n_subjects from. Lower gamma_0 or event_rate, or narrow the entry times."
+                f"only {self.entering:.2%} of subjects have no event before their entry, which is too few to "
+                "draw n_subjects from. Lower gamma_0 or event_rate, or narrow the entry times."
             )
-        return entering
 
 
 def _entry_law(entry: Setting) -> tuple[Settings | None, float, float]:

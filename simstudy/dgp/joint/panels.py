@@ -22,6 +22,8 @@ _TO_SERIES = np.linalg.inv(chebyshev.chebvander(2 * NODES - 1, N_NODES - 1))
 _AT_END = _TO_SERIES.sum(axis=0)
 DERIVATIVE = chebyshev.chebvander(2 * NODES - 1, N_NODES - 2) @ chebyshev.chebder(_TO_SERIES, scl=2)
 
+#: Of a cumulative hazard: certain failure, and still finite.
+MAX_LOG = 300.0
 _TINY = np.finfo(float).tiny
 #: In log s. Newton's method squares it in the step that follows.
 _CLOSE = 1e-7

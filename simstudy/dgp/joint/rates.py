@@ -7,9 +7,9 @@ import numpy as np
 
 from simstudy.contract import InputError, suggest
 from simstudy.dgp.joint.causes import Cause
+from simstudy.dgp.joint.panels import MAX_LOG
 
 DEFAULT_EVENT_RATE = 0.4
-_MAX_LOG = 300.0  # certain failure, and still finite
 _SOLVED = 1e-5  # in the log odds of an event
 
 #: The log cumulative hazard before entry, and then in each of a few slices of follow-up.
@@ -58,14 +58,14 @@ def solve_shifts(increments: Increments, is_free: np.ndarray, rates: np.ndarray)
     )
 
 
-def entering(increments: Increments) -> float:
-    """The share of those at risk at the start who have no event before their entry."""
-    return float(np.exp(-np.exp(np.minimum(increments[:, 0], _MAX_LOG)).sum(axis=0)).mean())
+def chances_of_entering(increments: Increments) -> np.ndarray:
+    """Each subject's chance of no event between the start and their entry."""
+    return np.exp(-np.exp(np.minimum(increments[:, 0], MAX_LOG)).sum(axis=0))
 
 
 def _observed(increments: Increments) -> np.ndarray:
     """Each cause's share of those who enter. Within a slice, events are split as the hazards are."""
-    hazards = np.exp(np.clip(increments, -_MAX_LOG, _MAX_LOG))
+    hazards = np.exp(np.clip(increments, -MAX_LOG, MAX_LOG))
     total = hazards.sum(axis=0)
     cumulative = total.cumsum(axis=0)
     survival = np.exp(cumulative[0].min() - cumulative)
