@@ -61,6 +61,13 @@ class Likelihood(Protocol):
         """Ever finer."""
 
     @property
+    def axes(self) -> Sequence[str]:
+        """The fields of a rule that are worth refining apart."""
+
+    def rules_after(self, rule: Rule, settled: frozenset[str]) -> Sequence[Rule]:
+        """Ever finer, but for the `settled` axes."""
+
+    @property
     def probed(self) -> np.ndarray:
         """The places of the parameters whose curvature is hardest to integrate."""
 

@@ -6,12 +6,12 @@ boundary. Distances are in SEs.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.contract import FitError
+from simstudy.inference.arrays import Array
 from simstudy.inference.coordinates import Coordinates
 from simstudy.inference.likelihood import Evaluation, Likelihood, Nodes, Order, Rule
 from simstudy.inference.newton import Local, Stalled, ascent_step, inverse_where_curved, maximise
@@ -21,6 +21,7 @@ MAX_MOVE = 0.01  # any combination of the estimates
 MAX_SE_CHANGE = 0.008  # a probed parameter's SE, as a share
 MAX_VALUE_CHANGE = 0.1  # the log-likelihood, for each `VALUE_SUBJECTS` subjects or fewer
 VALUE_SUBJECTS = 1500
+SETTLED = 0.4  # an axis of the rule that errs by no more than this share of those is refined no further
 
 # The curvature changes over a fixed distance, which is more SEs in a larger cohort. So each of these is
 # multiplied by the root of the subjects.
@@ -79,7 +80,7 @@ class _Top(NamedTuple):
 
 
 class _Gap(NamedTuple):
-    """What a finer rule makes of a maximum: equations 22 and 23."""
+    """What a finer rule makes of a maximum: equations 24 and 25."""
 
     finer: Local[Evaluation]
     step: np.ndarray
@@ -92,11 +93,13 @@ class _Gap(NamedTuple):
 def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes) -> Maximum:
     """Refine the rule until a finer one agrees, at the maximum, with the one before it."""
     search = _Search(likelihood, coordinates, nodes)
-    rules = likelihood.rules
+    rules = list(likelihood.rules)
     errors: dict[Rule, float] = {}
     top = coarser = None
     unsettled = 0
-    for index, (rule, finer) in enumerate(pairwise(rules)):
+    while len(errors) + 1 < len(rules):
+        index = len(errors)
+        rule, finer = rules[index : index + 2]
         try:
             top = top or search.climb(rule, MAX_STEPS if index < CHEAP_RULES else MAX_COSTLY_STEPS)
         except FitError as error:
@@ -132,6 +135,8 @@ def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes)
             raise NoMaximum(
                 "the search does not settle, though the rules agree", coordinates.theta(search.latest)
             )
+        if settled := search.settled_axes(top, rule, finer):
+            rules[index + 1 :] = likelihood.rules_after(rule, settled)
         search.point = top.point + gap.step / max(gap.move, 1)
         if ses_hold and gap.keeps_curvature and is_shrinking and not top.near_boundary:
             top = top._replace(point=search.point, value=gap.finer.value)
@@ -154,11 +159,13 @@ class _Search:
         self.point = coordinates.start  # where the next climb starts
         self.latest = coordinates.start  # the last point that was about as high as any
         self.noise = 1 + likelihood.subjects / SUBJECTS_PER_NOISE
+        self.value_change = MAX_VALUE_CHANGE * max(1, likelihood.subjects / VALUE_SUBJECTS)
         self._highest = -np.inf
         self._adaptations = 0
+        self._settled: frozenset[str] = frozenset()
 
     def evaluate(self, rule: Rule, order: Order, point: np.ndarray) -> Local[Evaluation]:
-        """Equation 21. At order 1 the Hessian is empty."""
+        """Equation 23. At order 1 the Hessian is empty."""
         evaluation = self.likelihood.evaluate(rule, order, self.coordinates.theta(point), self.nodes)
         value, gradient = float(evaluation.totals.value), np.asarray(evaluation.totals.gradient)
         hessian = np.zeros((0, 0))
@@ -220,19 +227,38 @@ class _Search:
             raise FitError("the likelihood is not finite under a finer quadrature rule")
         step = ascent_step(there.gradient, top.near.hessian)
         move = float(np.sqrt(there.gradient @ step))
-        curvature_changes = np.abs(there.extra.totals.probe - top.near.extra.totals.probe)
-        se_changes = curvature_changes * top.covariance.diagonal()[self.likelihood.probed] / 2
-
-        subjects = self.likelihood.subjects
-        same_value = abs(there.value - top.value) < MAX_VALUE_CHANGE * max(1, subjects / VALUE_SUBJECTS)
+        se_change = self._se_change(top, there.extra.totals.probe - top.near.extra.totals.probe)
         return _Gap(
             there,
             step,
             move,
-            keeps_curvature=move <= max(SAME_CURVATURE * np.sqrt(subjects), MAX_MOVE),
-            changes_ses=se_changes.max(initial=0) > MAX_SE_CHANGE,
-            is_negligible=move < MAX_MOVE and same_value,
+            keeps_curvature=move <= max(SAME_CURVATURE * np.sqrt(self.likelihood.subjects), MAX_MOVE),
+            changes_ses=se_change > MAX_SE_CHANGE,
+            is_negligible=move < MAX_MOVE and abs(there.value - top.value) < self.value_change,
         )
+
+    def settled_axes(self, top: _Top, rule: Rule, finer: Rule) -> frozenset[str]:
+        """Those along which the rule is fine enough already, but never the one that errs the most."""
+        axes = [axis for axis in self.likelihood.axes if axis not in self._settled]
+        if len(axes) < 2:
+            return self._settled
+        theta = self.coordinates.theta(top.point)
+        rules = [rule, *(rule._replace(**{axis: getattr(finer, axis)}) for axis in axes)]
+        here, *others = (self.likelihood.evaluate(own, 1, theta, self.nodes).totals for own in rules)
+        errors: dict[str, float] = {}
+        for axis, there in zip(axes, others, strict=True):
+            change = there.gradient - here.gradient
+            errors[axis] = max(
+                np.sqrt(abs(change @ top.covariance @ change)) / MAX_MOVE,
+                self._se_change(top, there.probe - here.probe) / MAX_SE_CHANGE,
+                abs(float(there.value - here.value)) / self.value_change,
+            )
+        self._settled |= {axis for axis in axes if errors[axis] < min(SETTLED, max(errors.values()))}
+        return self._settled
+
+    def _se_change(self, top: _Top, probe_change: Array) -> float:
+        """Equation 25."""
+        return (np.abs(probe_change) * top.covariance.diagonal()[self.likelihood.probed] / 2).max(initial=0)
 
     def _covariance(
         self, point: np.ndarray, here: Local[Evaluation], zero: np.ndarray, near_boundary: bool

@@ -64,7 +64,7 @@ class Baseline(ABC):
         return offset + values @ terms + self.levels(values)[0].sum()
 
     def breaks(self, knots: Knots) -> np.ndarray:
-        """The times at which the hazard jumps."""
+        """The times at which the hazard, or a derivative of it, jumps."""
         return np.zeros(0)
 
     @abstractmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,6 +85,17 @@ class Problem:
     @cached_property
     def rules(self) -> list[Rule]:
         return ladder(self.general.dimensions)
+
+    @property
+    def axes(self) -> list[str]:
+        """None for the compiled kernel, whose finer rules cost less than finding out which is needed."""
+        if self.kernel is not self.general:
+            return []
+        used = (*self.general.dimensions, self.causes and self.source.needs_times)
+        return list(itertools.compress(Rule._fields, used))
+
+    def rules_after(self, rule: Rule, settled: frozenset[str]) -> list[Rule]:
+        return ladder(self.general.dimensions, rule, settled)
 
     @property
     def probed(self) -> np.ndarray:

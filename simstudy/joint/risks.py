@@ -40,7 +40,10 @@ class Forecast:
         self, general: General, group: Group, horizons: Annotated[np.ndarray, "horizons subjects"], rule: Rule
     ) -> None:
         self.general, self.group, self.rule = general, group, rule
-        self.pieces = group.pieces(group.outcomes[0].time, horizons.max(axis=0), rule.times, horizons)
+        landmarks, breaks = group.outcomes[0].time, np.unique(group.breaks())
+        breaks = breaks[(breaks > landmarks.min()) & (breaks < horizons.max())]
+        cuts = np.vstack([horizons, np.repeat(breaks[:, None], len(landmarks), axis=1)])
+        self.pieces = group.pieces(landmarks, horizons.max(axis=0), cuts, rule.times)
         rules = [time_rule(*self.pieces)] * len(group.outcomes)
         terms = group.weighted(group.terms([own.nodes for own in rules]), rules)
         self.offset = terms.offset.swapaxes(1, 2)

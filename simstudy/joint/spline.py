@@ -59,6 +59,9 @@ class Spline(Baseline):
         xp = library(knots.places, time)
         return Linear(xp.zeros_like(time), _basis(knots, xp.log(time)))
 
+    def breaks(self, knots: SplineKnots) -> np.ndarray:
+        return np.exp(np.unique(knots.places))
+
     def log_cumulative(self, values: Array, knots: SplineKnots, time: Array) -> Array:
         """A Weibull's before the first knot, then whole cells, then the part of the subject's own cell."""
         xp, edges = library(values), knots.edges

@@ -33,6 +33,7 @@ class Normal:
 
     subjects = SUBJECTS
     rules = tuple(Rule(number, 1) for number in range(5))
+    axes = ()
 
     def evaluate(self, rule, order, theta, nodes):
         self.calls.append((rule.scores, order))

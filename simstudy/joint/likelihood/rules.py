@@ -15,16 +15,19 @@ MAX_PRODUCT = 4  # dimensions; with more, a sparse rule takes over wherever it i
 MAX_POINTS = 100_000  # in a subject's whole integral; the first `LEAST_RULES` are allowed any number
 LEAST_RULES = 3
 MAX_DIMENSIONS = 10
-LEAST_TIMES = 2  # between two breaks
 
 #: Nodes for each score and each hazard, where one sigma differs between subjects.
 _ONE_SCORE = [
     *((5, 2), (8, 3), (12, 4), (18, 6), (30, 9), (50, 13), (90, 19)),
     *((160, 27), (256, 40), (400, 50), (640, 64), (1024, 80)),
 ]
-#: Where several do. Each step then costs far more, so the steps are shorter.
-_SEVERAL_SCORES = [(3, 2), (4, 3), (5, 4), (7, 5), (9, 6), (12, 7), (16, 8), (22, 10), (30, 12), (50, 16)]
+#: Where several do. After the first, only one score at a time has that many nodes.
+_SEVERAL_SCORES = [(3, 2), (6, 3), (9, 4), (13, 5), (18, 6), (26, 8), (40, 10), (60, 13), (90, 17)]
+FEWER = 3  # times as few nodes for the other scores
+#: And where none does.
 _NO_SCORE = [(1, size) for size in (2, 3, 4, 6, 9, 13, 19, 27, 40)]
+#: By the dimensions of hazards and shapes: the nodes of a lone hazard cost little, so it starts further on.
+_FIRST_WITHOUT_SCORES: dict[tuple[int, ...], int] = {(1, 0): 2, (1, 1): 1}
 _SHAPES = (2, 3, 4, 5, 7, 9, 12, 16, 21, 27, 34, 44)
 _TIMES = (9, 12, 16, 22, 30, 40, 54, 70, 90, 110, 130, 150)
 #: How many times a rule's nodes a subject may get in each dimension of the hazards, by how many there are.
@@ -38,19 +41,23 @@ class Grid(NamedTuple):
     weights: Annotated[np.ndarray, "nodes"]  # a sparse rule has negative ones
 
 
-@cache
-def ladder(dimensions: Dimensions) -> list[Rule]:
+@lru_cache(maxsize=1024)
+def ladder(
+    dimensions: Dimensions, first: Rule | None = None, settled: frozenset[str] = frozenset()
+) -> list[Rule]:
+    """Ever finer rules, or those after `first`. Their `settled` fields stay as they are in that."""
     sizes = _SEVERAL_SCORES if dimensions.scores > 1 else _ONE_SCORE
     if not dimensions.scores:
-        sizes = _NO_SCORE
-    rules: list[Rule] = []
-    for (scores, hazards), shapes, times in zip(sizes, _SHAPES, _TIMES, strict=False):
-        rule = Rule(scores, hazards, shapes, times)
-        points = math.prod(map(_count, dimensions, rule))
-        if points > MAX_POINTS and len(rules) >= LEAST_RULES:
-            break
-        rules.append(rule)
-    return rules
+        sizes = _NO_SCORE[_FIRST_WITHOUT_SCORES.get(dimensions[1:], 0) :]
+    rules = [Rule(*pair, *others) for pair, *others in zip(sizes, _SHAPES, _TIMES, strict=False)]
+    if first:
+        kept = {field: getattr(first, field) for field in settled}
+        finer = [field for field in Rule._fields if field not in settled]
+        rules = [
+            own._replace(**kept) for own in rules if any(getattr(own, x) > getattr(first, x) for x in finer)
+        ]
+    affordable = sum(_points(dimensions, rule) <= MAX_POINTS for rule in rules)
+    return rules[: max(affordable, LEAST_RULES - bool(first))]
 
 
 @cache
@@ -66,7 +73,24 @@ def normal_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def score_grid(dimensions: Dimensions, rule: Rule) -> Grid:
-    return _grid(dimensions.scores, rule.scores)
+    """A rule errs mostly along each score by itself, so each in turn corrects a coarse rule for all."""
+    count, coarse = dimensions.scores, rule.scores // FEWER
+    if count < 2 or coarse < 2:
+        return _grid(count, rule.scores)
+    correction = _merged([(1, _grid(1, rule.scores)), (-1, _grid(1, coarse))])
+    nodes, weights = _crossed([correction, _grid(count - 1, coarse)])
+    return _merged(
+        [(1, _grid(count, coarse)), *((1, Grid(np.roll(nodes, n, axis=0), weights)) for n in range(count))]
+    )
+
+
+def _points(dimensions: Dimensions, rule: Rule) -> int:
+    """In a subject's whole integral, at most."""
+    count, coarse = dimensions.scores, rule.scores // FEWER
+    scores = _count(count, rule.scores)
+    if count > 1 and coarse > 1:
+        scores = count * _count(count - 1, coarse) * (rule.scores + coarse)
+    return scores * _count(dimensions.hazards, rule.hazards) * _count(dimensions.shapes, rule.shapes)
 
 
 @cache
@@ -90,15 +114,20 @@ def _grid(dimensions: int, size: int) -> Grid:
     """Exact for polynomials of degree `2 size - 1`."""
     if _count(dimensions, size) == size**dimensions:
         return _product([size] * dimensions)
-    # Smolyak's combination of small product rules, with the nodes that they share merged.
+    # Smolyak's combination of small product rules.
     parts = []
     for excess in range(max(size - dimensions, 0), size):
         factor = (-1) ** (size - 1 - excess) * math.comb(dimensions - 1, size - 1 - excess)
         for raised in itertools.combinations_with_replacement(range(dimensions), excess):
-            nodes, weights = _product([1 + raised.count(each) for each in range(dimensions)])
-            parts.append(Grid(nodes, factor * weights))
-    nodes, places = np.unique(np.hstack([own.nodes for own in parts]) + 0.0, axis=1, return_inverse=True)
-    return Grid(nodes, np.bincount(places.ravel(), np.concatenate([own.weights for own in parts])))
+            parts.append((factor, _product([1 + raised.count(each) for each in range(dimensions)])))
+    return _merged(parts)
+
+
+def _merged(parts: Sequence[tuple[int, Grid]]) -> Grid:
+    """A sum of multiples of rules, with the nodes that they share as one."""
+    nodes, places = np.unique(np.hstack([own.nodes for _, own in parts]) + 0.0, axis=1, return_inverse=True)
+    weights = np.bincount(places.ravel(), np.concatenate([factor * own.weights for factor, own in parts]))
+    return Grid(nodes, weights)
 
 
 def _count(dimensions: int, size: int) -> int:

@@ -1,7 +1,9 @@
 """The data that the likelihood reads, for groups of subjects who share their strata."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -10,13 +12,13 @@ from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
 from simstudy.joint.features import Features, Kind, columns, linked_designs
 from simstudy.joint.likelihood.coefficients import Layout
-from simstudy.joint.likelihood.rules import LEAST_TIMES, Grid, time_rule
+from simstudy.joint.likelihood.rules import Grid, time_rule
 from simstudy.joint.likelihood.small import pairs, shared
 from simstudy.joint.prepared import Prepared, PreparedCause
 from simstudy.joint.trajectories import Changes, changes_of
 
 GROUP = 4096  # subjects
-PIECES = 4  # of equal length, into which follow-up is cut as well if it has breaks
+PIECES = 4  # however many pieces follow-up has, each gets the nodes that it would if there were this many
 NO_HAZARD = -200.0  # the log of a weight of zero
 
 
@@ -79,7 +81,7 @@ class Source:
     features: Features | None
     layout: Layout
 
-    @property
+    @cached_property
     def is_exact(self) -> bool:
         """Whether the cumulative hazards need no rule for time."""
         pairs = zip(self.prepared.structure.model.causes, self.causes, strict=True)
@@ -87,7 +89,14 @@ class Source:
             cause.baseline.has_linear_cumulative and not own.outcome.start for cause, own in pairs
         )
 
-    @property
+    @cached_property
+    def needs_times(self) -> bool:
+        """Whether a finer rule for time could change anything."""
+        structure = self.prepared.structure
+        is_flat = all(cause.baseline.is_flat for cause in structure.model.causes)
+        return bool(structure.timed_links) or not (is_flat or self.is_exact)
+
+    @cached_property
     def changes(self) -> Changes | None:
         markers = {linked.marker for linked in self.prepared.structure.timed_links}
         return changes_of(
@@ -148,7 +157,7 @@ class Group:
 
     def follow(self, size: int) -> Follow:
         """With about `size` nodes of time. Only the last is kept."""
-        size = 1 if self.source.is_exact else size
+        size = size if self.source.needs_times else 1
         if size not in self._follow:
             self._follow = {size: self._follow_up(size)}
         return self._follow[size]
@@ -160,8 +169,8 @@ class Group:
             nodes = self.terms(ends, cumulative=True)
         else:
             rules = [
-                time_rule(*self.pieces(np.full(len(own.time), own.entry), own.time, size))
-                for own in self.outcomes
+                time_rule(*self.pieces(np.full(len(own.time), own.entry), own.time, breaks, size))
+                for own, breaks in zip(self.outcomes, self.breaks(), strict=True)
             ]
             both = self.terms(
                 [np.concatenate([rule.nodes, end]) for rule, end in zip(rules, ends, strict=True)]
@@ -188,26 +197,25 @@ class Group:
             (events * last.offset).sum(axis=0),
         )
 
-    def pieces(
-        self, start: np.ndarray, stop: np.ndarray, size: int, cuts: np.ndarray | None = None
-    ) -> Pieces:
-        """Each subject's time, cut wherever a hazard may jump and at any other `cuts`."""
-        source, structure = self.source, self.source.prepared.structure
-        baselines = [cause.baseline for cause in structure.model.causes]
-        power = max(own.power for own in source.causes)
-        edges = [start, stop, *([] if cuts is None else cuts)]
-        for baseline, own, stratum in zip(baselines, source.causes, self.strata, strict=True):
-            edges += [np.full(len(stop), own.unit * time) for time in baseline.breaks(own.knots[stratum])]
-        if changes := source.changes:
-            edges += list(changes.times(self.subjects))
-        if cuts is None and not structure.timed_links and all(baseline.is_flat for baseline in baselines):
-            size = 1
-        elif len(edges) > 2:
-            edges += list(np.linspace(start ** (1 / power), stop ** (1 / power), PIECES + 1)[1:-1] ** power)
-            size = max(size // PIECES, LEAST_TIMES)
-        return Pieces(
-            np.sort(np.clip(edges, start, stop), axis=0) if len(edges) > 2 else np.array(edges), size, power
+    def breaks(self) -> Annotated[np.ndarray, "causes breaks"]:
+        """Where each baseline is not smooth, in the user's time. Infinity pads them."""
+        causes = zip(
+            self.source.prepared.structure.model.causes, self.source.causes, self.strata, strict=True
         )
+        found = [own.unit * cause.baseline.breaks(own.knots[stratum]) for cause, own, stratum in causes]
+        return np.array(list(itertools.zip_longest(*found, fillvalue=np.inf))).reshape(-1, len(found)).T
+
+    def pieces(self, start: np.ndarray, stop: np.ndarray, cuts: np.ndarray, size: int) -> Pieces:
+        """Each subject's time, cut at the `cuts` and wherever one of their covariates changes."""
+        power = max(own.power for own in self.source.causes)
+        edges = [start, stop, *(np.broadcast_to(cut, stop.shape) for cut in cuts)]
+        if changes := self.source.changes:  # some subjects have none, and need pieces all the same
+            edges += list(changes.times(self.subjects))
+            edges += list(np.linspace(start ** (1 / power), stop ** (1 / power), PIECES + 1)[1:-1] ** power)
+        if len(edges) == 2:
+            return Pieces(np.array(edges), size, power)
+        size = max(min(2 * size // (len(edges) - 1), size), size // PIECES, 1)
+        return Pieces(np.sort(np.clip(edges, start, stop), axis=0), size, power)
 
     def weighted(self, terms: Terms, rules: Sequence[Grid]) -> Terms:
         """With the weights of each cause's rule for time in the offset."""
