@@ -73,7 +73,8 @@ class _Top(NamedTuple):
 
     point: np.ndarray
     value: float
-    near: Local[Evaluation]  # the last evaluation with a Hessian
+    rule: Rule
+    near: Local[Evaluation]  # the last evaluation with a Hessian, under that rule
     covariance: np.ndarray  # of theta
     zero: np.ndarray  # which coordinates are SDs of zero
     near_boundary: bool
@@ -112,18 +113,16 @@ def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes)
 
         gap = search.compare(top, finer)
         # The probe overstates a change where terms are nearly collinear, so two whole Hessians overrule it.
-        ses_hold = not gap.changes_ses or (
-            coarser is not None and _same_ses(top.covariance, coarser.covariance)
-        )
+        has_settled = coarser is not None and _same_ses(top.covariance, coarser.covariance)
+        ses_hold = has_settled or not gap.changes_ses
         is_shrinking = gap.move < SHRINKING * min(errors.values(), default=np.inf)
         errors[rule] = gap.move
         if gap.is_negligible and ses_hold:
             covariance = top.covariance
             worst = max(errors.values())
-            if worst > (
-                GROSS_MOVE if len(likelihood.probed) else DOUBTFUL_MOVE * np.sqrt(likelihood.subjects)
-            ):
-                covariance = search.settled_covariance(top, rules[index + 1 :])
+            doubtful = GROSS_MOVE if len(likelihood.probed) else DOUBTFUL_MOVE * np.sqrt(likelihood.subjects)
+            if worst > doubtful and not has_settled:
+                covariance = search.settled_covariance(top, rules[rules.index(top.rule) + 1 :])
             theta = coordinates.theta(np.where(top.zero, 0, top.point + gap.step))
             singular = bool(top.zero.any())
             return Maximum(
@@ -206,7 +205,7 @@ class _Search:
         zero = signless & (np.abs(point) * np.sqrt(np.abs(np.diag(here.hessian))) < MAX_MOVE)
         value = here.value + here.gradient @ step / 2
         return _Top(
-            point, value, here, self._covariance(point, here, zero, near_boundary), zero, near_boundary
+            point, value, rule, here, self._covariance(point, here, zero, near_boundary), zero, near_boundary
         )
 
     def _newton(
@@ -249,7 +248,7 @@ class _Search:
         for axis, there in zip(axes, others, strict=True):
             change = there.gradient - here.gradient
             errors[axis] = max(
-                np.sqrt(abs(change @ top.covariance @ change)) / MAX_MOVE,
+                float(abs(change @ top.covariance @ change)) ** 0.5 / MAX_MOVE,
                 self._se_change(top, there.probe - here.probe) / MAX_SE_CHANGE,
                 abs(float(there.value - here.value)) / self.value_change,
             )
