@@ -16,6 +16,7 @@ _HOMES = {
     "fit": "api.fit",
     "load": "api.results",
     "make_report": "api.report",
+    "merge": "api.merge",
     "replay": "api.replay",
     "reproduce": "papers.reproduce",
     "run": "api.run",

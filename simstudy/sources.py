@@ -23,6 +23,9 @@ from simstudy import global_state
 from simstudy.contract import InputError, suggest
 from simstudy.process import call_once
 
+#: Beside a stored configuration: the source of the plug-ins that it names.
+STORED_CODE = "stored_code"
+
 
 class Source(NamedTuple):
     path: str  # of a folder, for a package that has no __init__.py
@@ -52,6 +55,10 @@ class Snapshot(importlib.abc.MetaPathFinder):
                 return
             if prefix not in self.modules:
                 self._read(prefix, spec)
+
+    def add_imports(self, text: bytes) -> None:
+        for name in _imports(Source("", text, False), ""):
+            self.add(name)
 
     def _read(self, name: str, spec: ModuleSpec) -> None:
         is_package = spec.submodule_search_locations is not None
@@ -163,6 +170,23 @@ def _imports(source: Source, package: str) -> Iterator[str]:
             yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
+def plugin_home(folder: Path, plugin_folder: object) -> Path:
+    """Where to find the plug-ins of a scenario in `folder`.
+
+    A stored study uses the originals, which may have been mended. If they are not there, it uses its copies.
+    """
+    home, stored = folder / Path(str(plugin_folder or "")).expanduser(), folder / STORED_CODE
+
+    def has_original(copy: Path) -> bool:
+        if (home / copy.name).exists():
+            return True
+        spec = PathFinder.find_spec(copy.stem) if copy.suffix in ("", ".py") else None
+        return spec is not None and _is_users(spec) and STORED_CODE not in str(spec)
+
+    copies = [copy for copy in stored.glob("[!.]*") if copy.name != "__pycache__"]
+    return home if all(map(has_original, copies)) else stored
+
+
 class Importer:
     """Loads `module.function` targets from the files as they are now, whatever was imported before."""
 
@@ -222,7 +246,7 @@ def _is_in(name: str, folder: str) -> bool:
 
 def users_traceback(error: BaseException) -> str:
     """A traceback from the first frame that is not the engine's or the import system's."""
-    ours = (str(Path(__file__).with_name(name)) for name in ("sources.py", "process.py", "study"))
+    ours = (str(Path(__file__).with_name(name)) for name in ("sources.py", "process.py", "study", "r_bridge"))
     engine = (*ours, str(Path(importlib.__file__).parent), "<frozen")
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(engine):

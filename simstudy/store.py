@@ -1,9 +1,10 @@
-"""A study's folder. Nothing in it is ever executed: it holds only Parquet, JSON and plain YAML."""
+"""A study's folder. Nothing here executes any of it: Parquet, JSON, plain YAML, and the plug-ins' source."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import os
 import platform
 import re
 import shlex
@@ -12,12 +13,12 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import pandas as pd
@@ -30,6 +31,7 @@ from simstudy.contract import InputError
 from simstudy.measures.own import OwnMeasures
 from simstudy.outputs import SUPERSEDED, replacing
 from simstudy.resources import PACKAGE
+from simstudy.sources import STORED_CODE
 
 FORMAT = 1
 ESTIMATES, DIAGNOSTICS, SUMMARY = "estimates.parquet", "diagnostics.parquet", "summary.csv"
@@ -69,6 +71,40 @@ class Results:
     own_measures: OwnMeasures = field(default_factory=OwnMeasures)
 
 
+class Recipe(NamedTuple):
+    """How to run a study again."""
+
+    config: dict[str, Any]  # whose `plugin_folder` is absolute
+    code: Mapping[str, bytes] = {}  # the files of stored_code/
+
+    def config_in(self, folder: Path) -> dict[str, Any]:
+        """The configuration to store in `folder`, with no absolute path of simstudy's making."""
+        config = dict(self.config)
+        if home := config.get("plugin_folder"):
+            config["plugin_folder"] = relative_path(home, folder.resolve())
+        if config.get("out"):
+            config["out"] = _within_working_folder(config["out"])
+        return config
+
+
+def relative_path(path: str | Path, start: str | Path) -> str | None:
+    """None if they are on different drives."""
+    with suppress(ValueError):
+        return Path(os.path.relpath(path, start)).as_posix()
+    return None
+
+
+def _within_working_folder(path: str) -> str | None:
+    if not os.path.isabs(path):
+        return path
+    return relative_path(path, Path.cwd()) if Path(path).is_relative_to(Path.cwd()) else None
+
+
+def _without_absolute_path(argument: str) -> str:
+    key, equals, value = argument.rpartition("=")
+    return key + equals + (_within_working_folder(value) or (value and f".../{Path(value).name}"))
+
+
 def provenance(out: str | Path | None = None, name: str | None = None) -> dict[str, Any]:
     """The command, the time, the libraries' versions and, in a checkout, simstudy's commit.
 
@@ -77,7 +113,7 @@ def provenance(out: str | Path | None = None, name: str | None = None) -> dict[s
     names = dict.fromkeys(filter(None, [name, out and Path(out).expanduser().resolve().name]))
     program = "simstudy" if Path(sys.argv[0]).stem == "__main__" else Path(sys.argv[0]).name
     return {
-        "command": shlex.join([program, *sys.argv[1:]]),
+        "command": shlex.join([program, *map(_without_absolute_path, sys.argv[1:])]),
         "name": "-".join(map(str, names)),
         "run": uuid.uuid4().hex,
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -110,7 +146,7 @@ def read_results(folder: str | Path) -> Results:
             for name in _FRAMES
         )
         config = yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8"))
-    for name in ("cells", "inputs"):
+    for name in ("cells", "inputs", "stored_code"):
         record.pop(name, None)
     own = OwnMeasures.from_frame(measured)
     return Results(estimates, record.pop("keys"), config, record, diagnostics, scores, own)
@@ -127,6 +163,7 @@ def write_results(
     cells: Sequence[str] = (),
     inputs: Mapping[str, str | None] | None = None,
     refitted: bool = False,
+    code: Mapping[str, bytes] = {},
 ) -> None:
     """Write a study's files. `inputs` are the checksums of the files that its plug-ins read.
 
@@ -144,10 +181,10 @@ def write_results(
         for name, frame in ((SCORES, results.scores), (MEASURES, results.own_measures.to_frame())):
             if len(frame):
                 _write_frame(frame, stage / name)
-        _write_config(stage, results.config)
+        _write_recipe(stage, results.config, code)
         checksums = {name: outputs.checksum(stage / name) for name in _FRAMES if (stage / name).exists()}
         contents = {"keys": results.keys, "cells": list(cells), "inputs": inputs, "checksums": checksums}
-        _write_provenance(stage, results.provenance | contents)
+        _write_provenance(stage, results.provenance | contents | {"stored_code": list(code)})
 
 
 def _write_frame(frame: pd.DataFrame, path: Path, rows: int = 2**17) -> None:
@@ -161,17 +198,39 @@ def _write_frame(frame: pd.DataFrame, path: Path, rows: int = 2**17) -> None:
     pa.default_memory_pool().release_unused()
 
 
-def write_latest_config(folder: Path, config: dict[str, Any]) -> None:
+def write_latest_recipe(folder: Path, recipe: Recipe) -> None:
     """The configuration of the run that is starting. That of the finished results stays as it is."""
     latest = folder / CHUNKS / CONFIG
     if outputs.checksum(latest) == outputs.checksum(folder / CONFIG):
         latest.unlink(missing_ok=True)  # a mere copy is not worth moving aside
     with outputs.writing(folder, "latest run") as stage:
-        _write_config(stage / CHUNKS, config)
+        _write_recipe(stage / CHUNKS, recipe.config_in(folder / CHUNKS), recipe.code)
 
 
-def _write_config(folder: Path, config: dict[str, Any]) -> None:
+def read_recipe(folder: Path, config: dict[str, Any]) -> Recipe:
+    """That of the finished results, whose stored configuration is `config`."""
+    files = {name.partition("/")[2]: (folder / name).read_bytes() for name in _code_files(folder)}
+    home = config.get("plugin_folder") and str((folder / config["plugin_folder"]).resolve())
+    return Recipe(config | {"plugin_folder": home}, files)
+
+
+def _code_files(folder: Path) -> list[str]:
+    """Those that the study was stored with, and not any data that were put beside them."""
+    stored = (STORED_CODE / Path(name) for name in read_provenance(folder).get("stored_code", ()))
+    inside = (folder / STORED_CODE).resolve() if not (folder / STORED_CODE).is_symlink() else None
+    return [
+        path.as_posix()
+        for path in stored
+        if inside and path.parts[0] == STORED_CODE and ".." not in path.parts
+        if (folder / path).is_file() and (folder / path).resolve().is_relative_to(inside)
+    ]
+
+
+def _write_recipe(folder: Path, config: dict[str, Any], code: Mapping[str, bytes]) -> None:
     folder.mkdir(exist_ok=True)
+    for name, content in code.items():
+        (folder / STORED_CODE / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / STORED_CODE / name).write_bytes(content)
     text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
     (folder / CONFIG).write_text(text, encoding="utf-8")
 
@@ -225,7 +284,8 @@ def _archive(folder: Path) -> None:
         outputs.move_aside(folder, [folder / name for name in present], "edited, or from an earlier release")
         return
     with outputs.writing(outputs.new_archive(folder), _KIND) as stage:
-        for name in present:
+        for name in (*present, *_code_files(folder)):
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / name, stage / name)
 
 

@@ -32,7 +32,7 @@ def _study_keys() -> dict[str, Keyword]:
     return {key: Keyword(_AsWritten(default or "{}"), meaning) for key, default, meaning in lines}
 
 
-STUDY_KEYS = _study_keys()
+STUDY_KEYS = _study_keys() | {"config_dir": Keyword(None, "another folder of scenarios and config groups")}
 REPORT_OPTIONS = {
     option.name: Keyword(None if option.default is MISSING else option.default, option.metadata["meaning"])
     for option in fields(Options)

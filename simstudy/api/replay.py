@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy import global_state, outputs, store
+from simstudy.api.keywords import STUDY_KEYS, taking
 from simstudy.api.results import StudyResults
 from simstudy.config.conditions import make_plan
 from simstudy.config.files import read_yaml
@@ -28,11 +30,15 @@ from simstudy.contract import (
 )
 from simstudy.kinds import Count, as_list, conform
 from simstudy.plan import Condition, Plan, as_text, plain
+from simstudy.r_bridge import session
 from simstudy.report.files import write_csv
+from simstudy.sources import STORED_CODE
 from simstudy.study.cells import Cell, Layout
 from simstudy.study.inputs import Inputs
+from simstudy.study.portable import SCRIPT
 from simstudy.study.progress import tell
 from simstudy.study.redraw import redraw
+from simstudy.vectors import flattened
 
 _COLUMNS = ["estimator", "parameter", *store.NUMBERS[:-1], "status", "message"]
 
@@ -44,6 +50,7 @@ class Replay:
     files: list[Path]
 
 
+@taking({key: STUDY_KEYS[key] for key in ("dgp", "seed", "level", "inference", "plugin_folder")})
 @global_state.as_in_a_worker()
 def replay(
     study: str | Path | StudyResults,
@@ -55,16 +62,30 @@ def replay(
 ) -> Replay:
     """Rebuild a replicate's data, write them as CSV, and run the estimators on them, where a debugger works.
 
-    `study` is a study's folder, or what `run` returned. Swept keys, as `overrides` ("dgp.n=20") or as `keys`,
-    choose the condition; any others change a setting. An estimator's exception is not caught.
+    This imports the study's plug-ins. An estimator's exception is not caught.
+
+    study: A study's folder, or what `run` or `load` returned.
+    overrides: Such as "dgp.n=20". A swept key chooses the condition, and any other changes a setting.
+    replicate: Its number.
+    estimators: Those to fit. By default, all.
+    out: A folder for the data. By default, one under the study's.
+
+    >>> import simstudy
+    >>> len(simstudy.replay("results/means", "dgp.n=20", replicate=3).sample.data)
+    20
     """
     replicate = conform("replicate", replicate, Count)
     folder = study.folder if isinstance(study, StudyResults) else Path(study).expanduser()
-    plan, number, condition = _choose(study, dict(map(split_argument, overrides)), keys)
+    plan, number, condition = _choose(study, folder, dict(map(split_argument, overrides)), keys)
     precision = plan.config["precision"]
-    most = precision["max_replicates"] if precision["mcse"] else plan.config["replicates"]
-    if replicate > most:
-        raise InputError(f"replicate must be from 1 to {most}, not {replicate}.")
+    first = plan.config["first_replicate"]
+    last = first - 1 + (precision["max_replicates"] if precision["mcse"] else plan.config["replicates"])
+    if not first <= replicate <= last:
+        raise InputError(f"replicate must be from {first} to {last}, not {replicate}.")
+    record, shown = {} if folder is None else store.read_provenance(folder), replicate
+    for seed, offset in record.get("seeds", ()):  # a merged study numbers each seed's after the last's
+        if shown > offset:
+            condition, replicate = dataclasses.replace(condition, seed=seed), shown - offset
     labels = as_list(estimators) if estimators is not None else list(condition.estimators)
     for label in labels:
         require_label(label, condition.estimators, "estimators")
@@ -72,25 +93,41 @@ def replay(
     layout = Layout(dataclasses.replace(plan, conditions=[condition]))
     stream, cells = layout.uses[0]
     target = None if out is None else Path(out).expanduser()
+    is_from_script = any(name.startswith(SCRIPT) for name in layout.snapshot.modules)
     if folder is not None:
-        record = store.read_provenance(folder)
         finished = record.get("cells")
-        if finished and (changed := [label for label in labels if cells[label].id not in finished]):
+        changed = [label for label in labels if finished and cells[label].id not in finished]
+        if changed and not is_from_script:
             tell(f"For {', '.join(changed)}, the settings or the code differ from the stored study's.")
         inputs = Inputs(layout, plan.config["plugin_folder"], elsewhere=lambda path: None)
         if edited := inputs.differ_from(record.get("inputs", {})):
             tell(f"These files differ from the stored study's: {', '.join(edited)}.")
-        target = target or folder / "replays" / f"condition{number}_replicate{replicate}"
-    with layout.snapshot.serving():
+        target = target or folder / "replays" / f"condition{number}_replicate{shown}"
+    with layout.snapshot.serving(), ExitStack() as stack:
+        stack.callback(session.end_all)
         sample = redraw(layout, stream, replicate)
         # In a folder that the user chose, data.csv may be what the generator reads, so it must stay.
         files = [] if target is None else _write_sample(sample, target, refuse=out is not None)
         rows = [(label, *row) for label in labels for row in _fit(cells[label], sample, replicate, plan)]
-    return Replay(sample, pd.DataFrame(rows, columns=_COLUMNS), files)
+    estimates = pd.DataFrame(rows, columns=_COLUMNS)
+    if folder is not None and is_from_script and record.get("cells"):
+        _compare_with_stored(estimates, folder, shown)
+    return Replay(sample, estimates, files)
+
+
+def _compare_with_stored(estimates: pd.DataFrame, folder: Path, replicate: int) -> None:
+    """A function that was written out from a script has another fingerprint, so its numbers are checked."""
+    stored = store.read_results(folder).estimates.query("replicate == @replicate")
+    pairs = estimates.merge(stored, on=["estimator", "parameter"])
+    pairs["same"] = np.isclose(pairs["estimate_x"], pairs["estimate_y"], equal_nan=True)
+    same = pairs.groupby(["estimator", "parameter"])["same"].any()
+    if not same.all():
+        changed = ", ".join(same[~same].index.unique("estimator"))
+        tell(f"For {changed}, these estimates differ from the stored study's. See {STORED_CODE}/.")
 
 
 def _choose(
-    study: str | Path | StudyResults, typed: dict[str, str], keys: Settings
+    study: str | Path | StudyResults, folder: Path | None, typed: dict[str, str], keys: Settings
 ) -> tuple[Plan, int, Condition]:
     """The plan, and the one condition that has the given values, with its number."""
     if isinstance(study, StudyResults) and study.plan is not None:
@@ -98,7 +135,7 @@ def _choose(
         if others := [key for key in (*typed, *keys) if key not in plan.keys]:
             raise InputError(f"{others[0]} is not swept in this study. To change a setting, pass its folder.")
     else:
-        file = _configuration(Path(str(study)).expanduser())
+        file = _configuration(Path(str(folder)))
         swept = Scenario(file).swept_keys()
         changes = [f"{key}={text}" for key, text in typed.items() if key not in swept]
         plan = make_plan(Scenario(file, changes, {key: keys[key] for key in keys if key not in swept}))
@@ -149,7 +186,7 @@ def _write_sample(sample: Sample, folder: Path, refuse: bool) -> list[Path]:
     if not tables:
         tell(f"Data of type {type(sample.data).__name__} have no form as a table, so are not written.")
     tables |= _as_tables("latent", sample.latent)
-    tables["truth"] = pd.DataFrame(list(sample.truth.items()), columns=["parameter", "truth"])
+    tables["truth"] = pd.DataFrame(list(flattened(sample.truth).items()), columns=["parameter", "truth"])
     files = [folder / f"{''.join(c if c.isalnum() else '_' for c in name)}.csv" for name in tables]
     with outputs.writing(folder, "replay", refuse=refuse) as stage:
         for table, file in zip(tables.values(), files, strict=True):

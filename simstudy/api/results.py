@@ -71,6 +71,8 @@ class StudyResults(store.Results):
         True
         """
         view = checked_view(self, options, reference)[1]
+        if (options.get("measures") or options.get("parameters")) and not view.chosen_scores:
+            view.scores = None
         tables = difference_tables(view) if options.get("differences") else performance_tables(view)
         return Tables(tables, view.options.page_width)
 

@@ -16,12 +16,13 @@ from simstudy.config.scenario import Scenario
 from simstudy.contract import Setting
 from simstudy.kinds import refuse_unknown
 from simstudy.measures import MEASURES, TOTAL_MSE
-from simstudy.plan import Plan
+from simstudy.plan import Plan, plain
 from simstudy.report.options import COUNTS, read_options
 from simstudy.report.study import load_libraries, write_report
 from simstudy.report.view import summary_of
 from simstudy.resources import shipped
 from simstudy.study.fingerprint import digest
+from simstudy.study.portable import code_record
 from simstudy.study.runner import Study
 
 
@@ -90,10 +91,12 @@ def study_folder(config: Mapping[str, Setting]) -> Iterator[Path]:
 
 
 def complete(study: Study, folder: Path, replicates: list[int]) -> StudyResults:
-    config, keys = study.stored_config, study.plan.keys
+    config, keys = study.recipe.config_in(folder), study.plan.keys
     estimates, diagnostics, scores = study.complete(folder, replicates)
     unnamed = (
-        f"study-{digest([cell.id for cell in study.layout.cells])[:6]}" if config["out"] is None else None
+        f"study-{digest([cell.id for cell in study.layout.cells])[:6]}"
+        if study.config["out"] is None
+        else None
     )
     provenance = store.provenance(study.config["out"], config["scenario"] or unnamed)
     results = StudyResults(estimates, keys, config, provenance, diagnostics, scores, plan=study.plan)
@@ -104,7 +107,9 @@ def complete(study: Study, folder: Path, replicates: list[int]) -> StudyResults:
 
 def publish(study: Study, results: StudyResults, folder: Path, refitted: bool) -> None:
     cells, view = [cell.id for cell in study.layout.cells], results.view()
-    store.write_results(folder, view.measured(), cells, study.inputs.checksums, refitted)
+    conditions = [plain(condition.values) for condition in study.plan.conditions]
+    results.provenance |= {"code": code_record(study.plan, study.layout), "conditions": conditions}
+    store.write_results(folder, view.measured(), cells, study.inputs.checksums, refitted, study.recipe.code)
     if study.config["prune"]:
         study.prune(folder)
     write_report(view, results.summary, folder)

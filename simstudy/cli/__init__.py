@@ -16,11 +16,16 @@ COMMANDS = {
     "reproduce": "reproduce the published tables, beside the published figures",
     "report": "remake a study's tables, figures and HTML page",
     "replay": "rebuild one replicate's data, and fit them in the foreground",
+    "merge": "join the folders of one study that was run in parts",
     "solve": "find the setting, such as a sample size, that gives a target power",
     "summarise": "measure and report estimates that were made elsewhere",
     "fit": "fit estimators to a real cohort's files",
     "example": "write a simulated cohort to try `fit` on",
     "list": "show the scenarios, generators and estimators, with their settings",
+}
+_HYDRA_FLAGS = {
+    **dict.fromkeys(("--config-name", "-cn"), "scenario"),
+    **dict.fromkeys(("--config-dir", "-cd", "--config-path", "-cp"), "config_dir"),
 }
 
 
@@ -49,6 +54,7 @@ def main(arguments: list[str] | None = None) -> None:
 def _dispatch(arguments: list[str]) -> None:
     # Hydra needs -m for a sweep. Here it is allowed and never needed.
     command, *rest = [word for word in arguments if word not in ("-m", "--multirun")] or ["--help"]
+    rest = _flags_as_keys(rest)
     if command in ("-h", "--help", "help"):
         print(_usage())
     elif command == "--version":
@@ -61,8 +67,20 @@ def _dispatch(arguments: list[str]) -> None:
         print(ast.get_docstring(ast.parse(source)))
     elif (overrides := _without_cfg(rest)) != rest:
         _print_configuration(command, overrides)
+    elif "--resolve" in rest:
+        raise InputError("--resolve shows a configuration with its references resolved. Add --cfg job.")
     else:
         import_module(f"simstudy.cli.{command}").main(rest)
+
+
+def _flags_as_keys(arguments: list[str]) -> list[str]:
+    words, converted = iter(arguments), []
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag in _HYDRA_FLAGS and not (value := value if equals else next(words, "")):
+            raise InputError(f"{flag} needs a value, as in --config-dir conf --config-name my_study.")
+        converted.append(f"{_HYDRA_FLAGS[flag]}={value}" if flag in _HYDRA_FLAGS else word)
+    return converted
 
 
 def _without_cfg(arguments: list[str]) -> list[str]:
@@ -77,9 +95,18 @@ def _without_cfg(arguments: list[str]) -> list[str]:
 def _print_configuration(command: str, arguments: list[str]) -> None:
     import yaml
 
+    from simstudy.config.conditions import without_references
+
     if command not in ("run", "reproduce", "solve"):
         raise InputError(f"--cfg shows a study's configuration, and {command} runs no study. Leave it out.")
-    config = import_module(f"simstudy.cli.{command}").configuration(arguments)
+    plans = import_module(f"simstudy.cli.{command}").plans(
+        [word for word in arguments if word != "--resolve"]
+    )
+    configs = {
+        name: without_references(plan) if "--resolve" in arguments else plan.config
+        for name, plan in plans.items()
+    }
+    config = configs.get("", configs)  # a command that runs one study gives it no name
     print(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), end="")
 
 

@@ -16,6 +16,7 @@ Example: simstudy reproduce tables=2 n_measurements=4 inference=nuts replicates=
 from simstudy.config.overrides import parse_options, parse_text, partition, split_argument
 from simstudy.contract import InputError, Settings
 from simstudy.papers.reproduce import plan_tables, run_tables
+from simstudy.plan import Plan
 
 _CHOICES = {
     "tables": ("table", "tables"),
@@ -36,9 +37,9 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"the reproduction missed {written.missed} of its criteria. See MISSED above.")
 
 
-def configuration(arguments: list[str]) -> Settings:
+def plans(arguments: list[str]) -> dict[str, Plan]:
     overrides, choices = _read(arguments)
-    return {name: plan.config for name, plan in plan_tables(overrides, {}, **choices).plans.items()}
+    return plan_tables(overrides, {}, **choices).plans
 
 
 def _read(arguments: list[str]) -> tuple[list[str], Settings]:

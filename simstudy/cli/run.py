@@ -6,20 +6,23 @@ Runs a study. Running into the same `out` again computes only what is missing.
   'estimators=[naive,jm2]'    which estimators to run; ~estimators.jm1 drops one
   estimators.NAME.SETTING=..  an estimator's setting, which may also be swept
   replicates=1000  seed=1  level=0.95  reference=NAME
+  first_replicate=501         run `replicates` from this number on, to `simstudy merge` later
   inference=ml|nuts  device=cpu|gpu  backend=loky|dask  backend.address=tcp://HOST:PORT
   jobs=N                      worker processes; by default, one for each core
   out=FOLDER                  by default, results/runs/SCENARIO
   'refit=[NAME]'              discard these estimators' stored fits; refit=true: all
   timeout=SECONDS             for each fit
   precision.mcse=0.001        add replicates until this Monte Carlo SE is met
-  --cfg job                   print the resolved configuration, and run nothing
+  --cfg job                   print the resolved configuration, and run nothing; --resolve fills in ${...}
+  --config-dir DIR            another folder of scenarios and config groups; --config-name is scenario=
 
 `simstudy list` shows the scenarios and all settings. A scenario file can run code: use only those you trust.
 """
 
 from simstudy.config.conditions import make_plan
 from simstudy.config.scenario import Scenario
-from simstudy.contract import InputError, Settings
+from simstudy.contract import InputError
+from simstudy.plan import Plan
 from simstudy.resources import shipped
 
 
@@ -34,8 +37,8 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"no fit was usable. The first failed with: {results.estimates['message'].iloc[0]}")
 
 
-def configuration(arguments: list[str]) -> Settings:
-    return make_plan(read_scenario(arguments, "runs")).config
+def plans(arguments: list[str]) -> dict[str, Plan]:
+    return {"": make_plan(read_scenario(arguments, "runs"))}
 
 
 def read_scenario(overrides: list[str], kind: str) -> Scenario:

@@ -17,7 +17,7 @@ from simstudy.api.solve import solve
 from simstudy.cli.run import read_scenario
 from simstudy.config.conditions import make_plan
 from simstudy.config.overrides import parse_options, parse_text, partition
-from simstudy.contract import Settings
+from simstudy.plan import Plan
 
 _TEXTS = ("vary", "estimator", "parameter")
 _OWN = (*_TEXTS, "power", "between")
@@ -29,5 +29,5 @@ def main(arguments: list[str]) -> None:
     print(f"{solution}\n\nWrote {solution.folder}: solution.csv, and the study of every value tried")
 
 
-def configuration(arguments: list[str]) -> Settings:
-    return make_plan(read_scenario(partition(arguments, _OWN)[1], "solved")).config
+def plans(arguments: list[str]) -> dict[str, Plan]:
+    return {"": make_plan(read_scenario(partition(arguments, _OWN)[1], "solved"))}

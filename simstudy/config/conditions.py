@@ -2,25 +2,29 @@
 
 import itertools
 import math
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sized
+from functools import partial
 
-from simstudy.config.files import named_options
+from simstudy.config.files import named_options, with_texts
 from simstudy.config.keys import check_keys
-from simstudy.config.overrides import MAX_CONDITIONS, refuse_too_many, split_key
-from simstudy.config.plugins import as_entries, require_label
-from simstudy.config.scenario import Scenario, split_setting
+from simstudy.config.overrides import MAX_CONDITIONS, assign, refuse_too_many, split_key, split_setting
+from simstudy.config.plugins import as_entries, is_in_r, require_label
+from simstudy.config.scenario import Scenario
 from simstudy.contract import InputError, Setting, Settings
 from simstudy.kinds import Seed, as_list, conform
 from simstudy.plan import LABEL, Condition, Plan, Plugin, plain
 
 MAX_FITS = 100_000_000
+_PROSE = ("description", "report")  # in these, a `${` that names no key is text
+_AS_TYPED = (*_PROSE, "sweep", "conditions")
 _BY_CONDITION = ("dgp", "estimators", "scores")  # these may refer to a swept key
 
 
 def make_plan(scenario: Scenario) -> Plan:
     config = scenario.config
-    others = [key for key in config if key not in (*_BY_CONDITION, "sweep", "conditions")]
-    config |= _interpolated(config, others)
+    config |= _interpolated(config, [key for key in config if key not in (*_BY_CONDITION, *_AS_TYPED)])
+    config |= {key: with_texts(config[key], partial(_filled_in, config)) for key in _PROSE}
     check_keys(config)
     config |= {group: as_entries(config[group], group) for group in ("scores", "measures")}
     points = _points(scenario)
@@ -134,7 +138,7 @@ def _interpolated(config: Settings, keys: list[str]) -> Settings:
     from omegaconf.errors import OmegaConfBaseException
 
     try:
-        tree = OmegaConf.create(config | {"sweep": {}, "conditions": []}, flags={"allow_objects": True})
+        tree = OmegaConf.create(config | dict.fromkeys(_AS_TYPED), flags={"allow_objects": True})
         found = {key: tree[key] for key in pending}
         return {
             key: OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
@@ -142,6 +146,35 @@ def _interpolated(config: Settings, keys: list[str]) -> Settings:
         }
     except OmegaConfBaseException as error:
         raise InputError(f"cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from None
+
+
+def _filled_in(config: Settings, prose: str) -> str:
+    def value(reference: re.Match[str]) -> str:
+        try:
+            return str(_interpolated(config | {"it": reference[0]}, ["it"])["it"])
+        except InputError:
+            return reference[0]
+
+    return re.sub(r"\$\{[\w.:]+\}", value, prose)
+
+
+def without_references(plan: Plan) -> Settings:
+    """The configuration with the value of each `${other.key}` that has one for all conditions."""
+    config = dict(plan.config)
+    places = {"dgp": config["dgp"]}
+    places |= {
+        f"{group}.{label}": entry
+        for group in ("estimators", "scores")
+        for label, entry in config[group].items()
+    }
+    for place, entry in places.items():
+        for name in (name for name, value in entry.items() if "${" in str(value)):
+            group, _, label = place.partition(".")
+            plugins = (getattr(one, group)[label] if label else one.generator for one in plan.conditions)
+            values = [plain(plugin.settings.get(name, entry[name])) for plugin in plugins]
+            if all(value == values[0] for value in values):
+                assign(config, f"{place}.{name}", values[0])
+    return config
 
 
 def _resolved(scenario: Scenario, keys: list[str], first: Condition) -> Settings:
@@ -153,9 +186,9 @@ def _resolved(scenario: Scenario, keys: list[str], first: Condition) -> Settings
         prefix = ".".join(place)
         if {prefix, f"{prefix}.name", f"{prefix}._target_"} & set(keys):
             return entry
-        identity = (
-            {"_target_": entry["_target_"]} if "_target_" in entry else {"name": entry.get("name", place[-1])}
-        )
+        identity = {"name": entry.get("name", place[-1])}
+        if "_target_" in entry or is_in_r(entry):
+            identity = {key: entry[key] for key in (("r", "function") if is_in_r(entry) else ("_target_",))}
         defaults = {
             name: value
             for name, value in plugin.defaults.items()
@@ -178,7 +211,8 @@ def _resolved(scenario: Scenario, keys: list[str], first: Condition) -> Settings
     if not inference_varies or not isinstance(config["inference"], dict):
         full["inference"] = named_options("inference", config["inference"], "inference")
     resolved = plain(config | full)
-    return resolved | {"plugin_folder": scenario.resolver.folder if "_target_" in str(resolved) else None}
+    has_own_code = "_target_" in str(resolved) or any(map(is_in_r, resolved["estimators"].values()))
+    return resolved | {"plugin_folder": scenario.resolver.folder if has_own_code else None}
 
 
 def _is_plain(value: object) -> bool:

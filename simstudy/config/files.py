@@ -1,5 +1,7 @@
 """Reads YAML: scenarios, and the named entries of conf/."""
 
+import io
+from collections.abc import Callable
 from copy import deepcopy
 from functools import cache
 from itertools import takewhile
@@ -7,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from simstudy.contract import InputError, Settings, suggest
+from simstudy.contract import InputError, Setting, Settings, suggest
 from simstudy.kinds import refuse_unknown
 from simstudy.resources import shipped
 
@@ -21,18 +23,38 @@ _KINDS = {
 }
 
 
-def read_yaml(path: Path) -> Settings:
+#: Stands for the `${` of an interpolation while OmegaConf has the text, as it refuses LaTeX's `${\alpha}$`.
+HIDDEN = "\ue000{"
+
+
+def read_yaml(path: Path, hide: bool = False) -> Settings:
     """A file as Hydra reads it: 1e-3 is a number, and a repeated key is an error."""
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
     try:
-        content = OmegaConf.to_container(OmegaConf.load(path))
+        text = io.StringIO(path.read_text(encoding="utf-8").replace("${", HIDDEN))
+        text.name = str(path)
+        content = OmegaConf.to_container(OmegaConf.load(text))
     except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise InputError(f"cannot read {path}: {error}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as `dgp:` and `estimators:`.")
-    return {str(key): value for key, value in content.items()}
+    named = {str(key): value for key, value in content.items()}
+    return named if hide else revealed(named)
+
+
+def revealed(value: Setting) -> Setting:
+    return with_texts(value, lambda text: text.replace(HIDDEN, "${"))
+
+
+def with_texts(value: Setting, change: Callable[[str], str]) -> Setting:
+    """A copy in which every text, at any depth, is changed."""
+    if isinstance(value, dict):
+        return {with_texts(key, change): with_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def opening_comment(path: Path) -> str | None:

@@ -60,6 +60,27 @@ def split_key(key: str) -> list[str]:
     return re.split(r"\.(?![^\[(]*[\])])", key)
 
 
+def split_setting(key: str) -> tuple[list[str], list[str]]:
+    """A key's plug-in, as ["dgp"] or ["estimators", label], and the path within it. Else both are empty."""
+    parts = split_key(key)
+    depth = {"dgp": 1, "estimators": 2}.get(parts[0], len(parts) + 1)
+    return (parts[:depth], parts[depth:]) if depth <= len(parts) else ([], [])
+
+
+def varied_keys(key: str, value: object) -> Settings:
+    """A sweep or a condition, with `dgp: {rho: 0}` read as `dgp.rho: 0`."""
+    if not isinstance(value, Mapping):
+        raise InputError(f"{key} must map keys to values, as in {{dgp.rho: ...}}, not {value!r:.80}.")
+    flat: Settings = {}
+    for name, inner in value.items():
+        place, setting = split_setting(str(name))
+        if isinstance(inner, Mapping) and (name == "estimators" or (place and not setting)):
+            flat |= varied_keys(key, {f"{name}.{part}": item for part, item in inner.items()})
+        else:
+            flat[str(name)] = inner
+    return flat
+
+
 def assign(tree: Settings, key: str, value: Setting) -> None:
     """Set a dotted key. Branches on the way are copied, so trees that share them are untouched."""
     head = split_key(key)[0]

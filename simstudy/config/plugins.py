@@ -4,7 +4,7 @@ import glob
 import inspect
 import os
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from simstudy.config.files import builtin, named_options
@@ -12,9 +12,24 @@ from simstudy.config.settings import check_settings
 from simstudy.contract import InputError, PluginFunction, Setting, Settings, suggest
 from simstudy.kinds import as_list, conform
 from simstudy.plan import SUPPLIED, SUPPLIED_TO_SCORES, Plugin, parameters
-from simstudy.sources import Importer
+from simstudy.r_bridge import RFunction
+from simstudy.sources import STORED_CODE, Importer
 
+#: The groups that hold several entries, each under a label.
+LABELLED = ("estimators", "scores", "measures")
+IDENTITY = {"name", "_target_"}
+R_IDENTITY = {"r", "function"}
 _FIRST_ARGUMENTS = {"dgp": "rng", "estimators": "data", "scores": "fit", "measures": "estimates"}
+
+
+def is_in_r(entry: Mapping[str, Setting]) -> bool:
+    """With a `name` or a `_target_`, `r` is a setting like any other."""
+    return "r" in entry and not IDENTITY & set(entry) and str(entry["r"]).lower().endswith(".r")
+
+
+def is_identified(entry: Mapping[str, Setting]) -> bool:
+    """Whether an entry says which function it is, and does not just change settings."""
+    return bool(IDENTITY & set(entry)) or is_in_r(entry)
 
 
 def as_entry(given: object, key: str) -> Settings:
@@ -31,13 +46,28 @@ def as_entry(given: object, key: str) -> Settings:
 
 
 def as_entries(given: object, group: str = "estimators") -> dict[str, Settings]:
-    """Entries by label, from a mapping, or from one or a list of names and functions."""
+    """Entries by label, from a mapping, or from one or a list of names, functions and mappings.
+
+    An entry that is `false` is left out.
+    """
     if not isinstance(given, Mapping):
         listed = as_list(given)
-        given = {_label(item): item if callable(item) else None for item in listed}
-        if len(given) < len(listed):
+        pairs = [
+            pair
+            for item in listed
+            for pair in (
+                item.items()
+                if isinstance(item, Mapping)
+                else [(_label(item), item if callable(item) else None)]
+            )
+        ]
+        if len(given := dict(pairs)) < len(pairs):
             raise InputError(f"two {group} have one name. Give a mapping from labels to {group}.")
-    return {str(label): as_entry(entry, f"{group}.{label}") for label, entry in given.items()}
+    return {
+        str(label): as_entry(entry, f"{group}.{label}")
+        for label, entry in given.items()
+        if entry is not False
+    }
 
 
 def _label(estimator: object) -> str:
@@ -51,12 +81,15 @@ class Resolver:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = str(folder or Path.cwd())
         self._importer = Importer(self.folder)
+        self._r_function = cache(self._find_r_function)
 
     def find(
         self, group: str, entry: Mapping[str, Setting], label: str = ""
     ) -> tuple[PluginFunction, Settings]:
         """An entry's function, and its settings laid over the built-in's."""
         settings = dict(entry)
+        if group == "estimators" and is_in_r(settings):
+            return self._r_function(str(settings.pop("r")), str(settings.pop("function", ""))), settings
         if "_target_" not in settings:
             settings = builtin(group, settings.pop("name", label)) | settings
         target = settings.pop("_target_")
@@ -68,6 +101,18 @@ class Resolver:
         if takes_nothing:
             raise InputError(f"{target} must take {_FIRST_ARGUMENTS[group]} as its first argument.")
         return function, settings
+
+    def _find_r_function(self, script: str, name: str) -> RFunction:
+        if not name:
+            raise InputError(
+                f"name the function to call in {script}, as in {{r: {script}, function: my_fit}}."
+            )
+        folder, path = Path(self.folder), Path(script).expanduser()
+        # A study's folder holds a script from outside the plug-ins' folder under its name alone.
+        places = [folder / path, Path.cwd() / path, *[folder / path.name] * (folder.name == STORED_CODE)]
+        if (found := next(filter(Path.is_file, places), None)) is None:
+            raise InputError(f"there is no R script {script} in {folder}.")
+        return RFunction.read(found, name, folder)
 
     def generator(self, entry: Mapping[str, Setting]) -> Plugin:
         if not {"name", "_target_"} & set(entry):
@@ -113,7 +158,7 @@ class Resolver:
         if "depends_on" in parameters(function):
             return ()
         given = settings.pop("depends_on", None) or []
-        files = []
+        files = list(function.files) if isinstance(function, RFunction) else []
         for name in as_list(given):
             if not isinstance(name, str | os.PathLike):
                 raise InputError(f"{prefix}depends_on must be a list of files, not {given!r:.80}.")

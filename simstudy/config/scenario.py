@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 from simstudy.config import keys
@@ -13,17 +15,28 @@ from simstudy.config.overrides import (
     parse_values,
     split_argument,
     split_key,
+    split_setting,
     split_texts,
     unquoted,
+    varied_keys,
 )
-from simstudy.config.plugins import Resolver, as_entries, as_entry, require_label
+from simstudy.config.plugins import (
+    IDENTITY,
+    LABELLED,
+    R_IDENTITY,
+    Resolver,
+    as_entries,
+    as_entry,
+    is_identified,
+    require_label,
+)
 from simstudy.config.settings import takes_text
 from simstudy.contract import InputError, PluginFunction, Setting, Settings, suggest
-from simstudy.kinds import as_list, refuse_unknown
+from simstudy.kinds import refuse_unknown
 from simstudy.plan import SUPPLIED, parameters
 from simstudy.resources import resource, shipped
+from simstudy.sources import plugin_home
 
-_IDENTITY = {"name", "_target_"}
 #: The report's options that are taken as typed.
 _REPORT_WORDS = re.compile(r"report\.(title|caption|label|(labels|latex)\..+)")
 _REPORT_NAMES = re.compile(r"report\.(parameters|groups\.[^.]+(\.parameters)?)")
@@ -40,32 +53,57 @@ class Scenario:
     ) -> None:
         arguments = list(arguments)
         typed = dict(split_argument(argument) for argument in arguments if not argument.startswith("~"))
+        values = dict(values or {})
         self.config = keys.defaults()
         self.known = dict(self.config)
         self.resolver = Resolver()
         if "scenario" in typed:
             source = unquoted(typed.pop("scenario"))
-        if source is not None:
-            self._load(str(source))
-        self._update(values or {})
+        config_dir = unquoted(typed.pop("config_dir", "")) or values.get("config_dir")
+        values.pop("config_dir", None)
+        self._load(source, config_dir and Path(config_dir).expanduser().resolve(), typed)
+        self._update(values)
         for key in sorted(typed, key=_order):
             self._override(key, typed[key])
         for argument in arguments:
             if argument.startswith("~"):
                 self._remove(argument[1:].partition("=")[0])
 
-    def _load(self, source: str, inheriting: tuple[Path, ...] = ()) -> None:
-        path = _find(source, inheriting[-1].parent if inheriting else Path())
-        if path in inheriting:
-            raise InputError(f"{path} inherits from itself through `defaults`.")
-        content = read_yaml(path)
-        for parent in as_list(content.pop("defaults", [])):
-            if parent != "_self_":
-                self._load(str(parent), (*inheriting, path))
-        own = not path.is_relative_to(resource("scenarios").resolve())
-        if own:
-            self._update({"plugin_folder": str(path.parent / str(content.pop("plugin_folder", None) or ""))})
-        self._update({"scenario": path.stem, "description": opening_comment(path), **content})
+    def _load(self, source: str | Path | None, config_dir: Path | None, typed: dict[str, str]) -> None:
+        """Read the scenario. Those of the `typed` overrides that choose from a config group are used up."""
+        if config_dir and not config_dir.is_dir():
+            raise InputError(f"the config_dir {config_dir} is not a folder.")
+        path = None if source is None else _find(str(source), config_dir)
+        is_own = path is not None and not path.is_relative_to(resource("scenarios").resolve())
+        folders = list(dict.fromkeys(filter(None, [path.parent if path and is_own else None, config_dir])))
+        own = {} if path is None else read_yaml(path)
+        if folders:
+            self.set("plugin_folder", str(plugin_home(folders[0], own.get("plugin_folder"))))
+        choices = _take_choices(typed, folders, self.known)
+        content, dropped, fixed = own, list[str](), list[str]()
+        if (
+            "defaults" in own or choices
+        ):  # otherwise there is nothing to compose, and Hydra takes time to load
+            from simstudy.config.composition import compose
+
+            content, dropped, fixed = compose(path, folders, choices)
+        # A key of the user's own, such as a config group's, is for settings to refer to.
+        self.known |= {key: None for key in content if key not in self.known and f"${{{key}" in str(content)}
+        content = {key: value for key, value in content.items() if key != "plugin_folder"}
+        if path is not None:
+            content = (
+                {"scenario": path.stem}
+                | content
+                | {"description": own.get("description", opening_comment(path))}
+            )
+        self._update(content)
+        for key in dropped:
+            self._forget(key)
+            if key == f"estimators.{self.config['reference']}":
+                self.config["reference"] = None
+        for key in set(fixed) & set(self.swept_keys()) if fixed else ():
+            if not any(key.startswith(f"{entry}.") for entry in dropped):
+                self.set(key, reduce(getitem, split_key(key), content))
 
     def _update(self, values: Mapping[str, Setting]) -> None:
         for key in sorted(values, key=_order):
@@ -95,13 +133,15 @@ class Scenario:
 
     def _is_text(self, key: str) -> bool:
         place, setting = split_setting(key)
-        if not place or len(setting) != 1 or setting[0] in _IDENTITY or not self._has(place):
+        if not place or len(setting) != 1 or setting[0] in IDENTITY or not self._has(place):
             return False
+        if place[1:] and setting[0] in R_IDENTITY and not IDENTITY & set(self.config["estimators"][place[1]]):
+            return True
         return takes_text(self.find(self.config, place)[0], setting[0])
 
     def _has(self, place: list[str]) -> bool:
         if place == ["dgp"]:
-            return bool(_IDENTITY & set(self.config["dgp"]))
+            return bool(IDENTITY & set(self.config["dgp"]))
         return place[1] in self.config["estimators"]
 
     def find(self, config: Settings, place: list[str]) -> tuple[PluginFunction, Settings]:
@@ -116,14 +156,14 @@ class Scenario:
             raise keys.unknown_key(key, self._setting_keys(), self.known)
         if key == "estimators":
             self._choose_estimators(value or [])
-        elif key == "dgp" and not _IDENTITY & set(entry := as_entry(value, key)):
+        elif key == "dgp" and not is_identified(entry := as_entry(value, key)):
             self._update({f"dgp.{name}": setting for name, setting in entry.items()})
         elif key in ("scores", "measures"):
             chosen = as_entries(value or [], key).items()
             config[key] = {label: _over(config[key].get(label, {}), entry) for label, entry in chosen}
         elif key == "sweep":
             config["sweep"] = {}
-            for name, values in _mapping("sweep", value or {}).items():
+            for name, values in varied_keys("sweep", value or {}).items():
                 self._sweep(name, values, listed=False)
         elif key == "conditions":
             config["conditions"] = _listed(value or [])
@@ -138,11 +178,11 @@ class Scenario:
     def put(self, config: Settings, key: str, value: Setting) -> None:
         """Set one key of `config`, which may be a shallow copy made for one condition."""
         place, setting = split_setting(key)
-        if place[1:] and setting and setting[0] not in _IDENTITY:
+        if place[1:] and setting and setting[0] not in IDENTITY | R_IDENTITY:
             require_label(place[1], config["estimators"], key)
         if place and not setting:
             value = as_entry(value, key)
-            if place[1:] and not _IDENTITY & set(value):
+            if place[1:] and not is_identified(value):
                 value = config["estimators"].get(place[1], {}) | value
         elif setting[1:] and setting[0] not in ("inference", "truth"):
             # One entry of a mapping changes, and the rest are kept.
@@ -180,7 +220,7 @@ class Scenario:
         known = [*earlier, *shipped("conf", "estimators")]
         self.config["estimators"] = {}
         for label, entry in entries.items():
-            if not _IDENTITY & set(entry):
+            if not is_identified(entry):
                 if label not in known:
                     raise InputError(f"there is no estimator named {label!r}. {suggest(label, known)}")
                 entry = earlier.get(label, {}) | entry
@@ -240,28 +280,40 @@ class Scenario:
         ]
 
 
-def split_setting(key: str) -> tuple[list[str], list[str]]:
-    """A key's plug-in, as ["dgp"] or ["estimators", label], and the path within it. Else both are empty."""
-    parts = split_key(key)
-    depth = {"dgp": 1, "estimators": 2}.get(parts[0], len(parts) + 1)
-    return (parts[:depth], parts[depth:]) if depth <= len(parts) else ([], [])
-
-
 def _over(earlier: Settings, entry: Settings) -> Settings:
     """An entry that is chosen by its label alone keeps the settings it had."""
-    return entry if _IDENTITY & set(entry) else earlier | entry
+    return entry if is_identified(entry) else earlier | entry
 
 
-def _find(source: str, folder: Path) -> Path:
-    named, path = shipped("scenarios"), folder / Path(source).expanduser()
-    if source in named:
-        return named[source].resolve()
-    for candidate in (path, Path(f"{path}.yaml")):
+def _find(source: str, config_dir: Path | None) -> Path:
+    named, path = shipped("scenarios"), Path(source).expanduser()
+    in_config_dir = [config_dir / path, config_dir / f"{path}.yaml"] if config_dir else []
+    for candidate in (*in_config_dir, named.get(source, path), Path(f"{path}.yaml")):
         if candidate.is_file():
             return candidate.resolve()
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"there is no scenario file {path}.")
-    raise InputError(f"there is no scenario named {source!r}. {suggest(source, named)}")
+    own = [file.stem for file in config_dir.glob("*.yaml")] if config_dir else []
+    raise InputError(f"there is no scenario named {source!r}. {suggest(source, [*own, *named])}")
+
+
+def _take_choices(typed: dict[str, str], folders: list[Path], known: Settings) -> dict[str, str]:
+    """The overrides that choose from one of the user's config groups, which is a folder of YAML files."""
+    choices = {}
+    for key, text in list(typed.items()):
+        options = {
+            file.stem for folder in folders for file in (folder / key.partition("@")[0]).glob("*.yaml")
+        }
+        names = parse_names(text) if options else []
+        if not names or (split_key(key)[0] in known and not options & set(names)):
+            continue
+        if key in LABELLED:  # it stays, and goes on to choose the whole set
+            choices[key] = f"[{','.join(name for name in names if name in options)}]"
+        elif len(names) > 1 and not text.startswith("["):
+            raise InputError(f"the config group {key} cannot be swept. List its settings under conditions.")
+        else:
+            choices[key] = typed.pop(key)
+    return choices
 
 
 def _order(key: object) -> tuple[int, int]:
@@ -272,29 +324,15 @@ def _order(key: object) -> tuple[int, int]:
     if key in first:
         return 0, first.index(key)
     place, setting = split_setting(key)
-    if place and set(setting) <= _IDENTITY:
+    if place and set(setting) <= (IDENTITY | R_IDENTITY if place[1:] else IDENTITY):
         return 1, len(setting)
     return 2, len(setting) if place else len(split_key(key))
-
-
-def _mapping(key: str, value: object) -> Settings:
-    """A sweep or a condition, with `dgp: {rho: 0}` read as `dgp.rho: 0`."""
-    if not isinstance(value, Mapping):
-        raise InputError(f"{key} must map keys to values, as in {{dgp.rho: ...}}, not {value!r:.80}.")
-    flat: Settings = {}
-    for name, inner in value.items():
-        place, setting = split_setting(str(name))
-        if isinstance(inner, Mapping) and (name == "estimators" or (place and not setting)):
-            flat |= _mapping(key, {f"{name}.{part}": item for part, item in inner.items()})
-        else:
-            flat[str(name)] = inner
-    return flat
 
 
 def _listed(conditions: object) -> list[Settings]:
     if not isinstance(conditions, list | tuple):
         raise InputError("conditions must be a list, as in [{dgp.rho: 0}, {dgp.rho: 0.5}].")
-    return [_mapping("a condition", condition) for condition in conditions]
+    return [varied_keys("a condition", condition) for condition in conditions]
 
 
 def _switch_inference(config: Settings, new: Settings) -> Settings:

@@ -23,7 +23,7 @@ _MANY_SCORES = 8  # past this, they get rows rather than columns
 #: Measures that are often known far more precisely than anyone needs, and the digits that they keep.
 _WIDTHS, _WIDTH_DIGITS = ("model_se", "mean_se", "ci_width", "time"), 3
 _ROUNDING = 1e-12  # a Monte Carlo SE below this share of its measure is rounding error
-_SPARE_DECIMALS = 2  # the most that an estimator is given, beyond those it needs, to line up with the rest
+_MOST_MCSE_DIGITS = 3  # that an estimator shows in order to line up with the rest
 _FROM_INTERVALS = ("coverage", "bias_eliminated_coverage", "ci_width", "power")
 
 
@@ -217,7 +217,7 @@ def _decimals(view: View, rows: pd.DataFrame, name: str) -> dict[str, int]:
         if own.any() and (np.isfinite(mcse[own]).any() or name in _WIDTHS):
             needed = _decimals_needed(name, values[own], mcse[own])
             is_lost = needed > common and not np.median(mcse[own]) >= 0.5 * 10.0**-common
-            if is_lost or needed < common - _SPARE_DECIMALS:
+            if is_lost or np.median(mcse[own]) > 10.0 ** (_MOST_MCSE_DIGITS - common):
                 decimals[method] = needed
     return decimals
 

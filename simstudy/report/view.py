@@ -136,7 +136,7 @@ class View:
             raise InputError("No results match the chosen parameters, estimators and conditions together.")
 
     @cached_property
-    def _chosen_scores(self) -> list[str]:
+    def chosen_scores(self) -> list[str]:
         """Scores may be named among the measures or the parameters. A measure's name means the measure."""
         named = [name for name in self.options.measures or () if name not in self.measures]
         return matching([*named, *(self.options.parameters or ())], self.score_names)
@@ -147,7 +147,7 @@ class View:
         options = self.options
         no_measure = options.measures and not set(self.chosen_measures) - set(COUNTS)
         no_parameter = options.parameters and not matching(options.parameters, self.available["parameter"])
-        return not (self._chosen_scores and (no_measure or no_parameter))
+        return not (self.chosen_scores and (no_measure or no_parameter))
 
     @cached_property
     def scores(self) -> "View | None":
@@ -156,7 +156,7 @@ class View:
             return None
         results = self.results
         rows = measures.scores_as_estimates(results.scores, results.estimates, self.keys)
-        options = replace(self.options, measures=["mean"], parameters=self._chosen_scores, groups={})
+        options = replace(self.options, measures=["mean"], parameters=self.chosen_scores, groups={})
         with suppress(InputError):  # none of the chosen estimators has any
             scored = Results(rows, self.keys, results.config, results.provenance)
             return View(scored, self._score_summary, options, of_scores=True)

@@ -19,6 +19,7 @@ from joblib.hashing import NumpyHasher
 from simstudy.contract import InputError
 from simstudy.outputs import checksum
 from simstudy.plan import Plugin, parameters, plain
+from simstudy.r_bridge import RFunction
 from simstudy.resources import PACKAGE
 from simstudy.sources import Snapshot
 from simstudy.study.shipping import recipe
@@ -46,7 +47,7 @@ class Fingerprints:
     def __init__(self) -> None:
         self.snapshot = Snapshot()
         self.installed: dict[str, str] = {}  # digests of the installed modules that define plug-ins
-        self._known: dict[int, tuple[object, str, frozenset[str]]] = {}
+        self._known: dict[int, tuple[object, str, frozenset[str], dict[str, object]]] = {}
         self._checksum = cache(checksum)
 
     def settings(self, plugin: Plugin) -> dict[str, object]:
@@ -68,6 +69,19 @@ class Fingerprints:
         )
         files = [(Path(file).name, self._checksum(Path(file))) for file in plugin.depends_on]
         return digest([self.code(plugin.function), self.settings(plugin), floats, plugin.truth, files])
+
+    def parts(self, plugin: Plugin) -> dict[str, dict[str, object]]:
+        """A plug-in's identity, less its plain settings, in parts that `merge` can name if they differ."""
+        self.code(plugin.function)
+        found: Any = self._known[id(plugin.function)][3]
+        code = {f"the module {name}": value for name, value in found["files"].items()}
+        code |= {Path(file).name: self._checksum(Path(file)) for file in plugin.depends_on}
+        code["simstudy"] = digest([found["engine"], found.get("statistics")])
+        code["its definition"] = found["definition"]
+        for name, value in plugin.settings.items():
+            if (by_value := plain(value, self.code)) != plain(value):
+                code[f"the setting {name}"] = digest(by_value)
+        return {"code": code, "versions": found["libraries"]}
 
     def modules(self, plugin: Plugin) -> frozenset[str]:
         """The modules in which a plug-in, or a function among its settings, might keep something."""
@@ -95,10 +109,10 @@ class Fingerprints:
             self.snapshot.libraries |= hasher.snapshot.libraries
             self.installed |= hasher.installed
             modules = set(hasher.snapshot.modules)
-            if _has_address(thing):  # an installed plug-in has none of the user's modules
+            if has_address(thing):  # an installed plug-in has none of the user's modules
                 modules.add(thing.__module__.partition(".")[0])
-            code = digest([structure, _source_digests(hasher.snapshot)])
-            self._known[id(thing)] = thing, code, frozenset(modules)
+            parts = _source_digests(hasher.snapshot) | {"definition": structure}
+            self._known[id(thing)] = thing, digest(parts), frozenset(modules), parts
         return self._known[id(thing)][1]
 
 
@@ -192,6 +206,8 @@ class _Hasher(NumpyHasher):
     def save(self, thing: Any) -> None:
         if rebuilt := recipe(thing):
             thing = rebuilt[1]
+        elif isinstance(thing, RFunction):
+            thing = thing.identity
         elif isinstance(thing, ModuleType):
             self.snapshot.add(thing.__name__)
             thing = "module", thing.__name__
@@ -199,7 +215,7 @@ class _Hasher(NumpyHasher):
             thing = self._code(thing)
         elif isinstance(thing, frozenset):
             thing = set(thing)
-        elif _has_address(thing):
+        elif has_address(thing):
             self.snapshot.add(thing.__module__)
             thing = thing.__module__, thing.__qualname__, self._installed_source(thing)
         elif isinstance(thing, FunctionType | type):
@@ -243,7 +259,7 @@ class _Hasher(NumpyHasher):
         return thing.__code__, thing.__defaults__, thing.__kwdefaults__, closure, used, vars(thing)
 
 
-def _has_address(thing: Any) -> bool:
+def has_address(thing: Any) -> bool:
     """Whether a worker can get this function or class by importing it."""
     if not callable(thing) or not isinstance(getattr(thing, "__qualname__", None), str):
         return False

@@ -1,5 +1,6 @@
 """What runs inside a worker process: its start, the loading of each run's plug-ins, and its jobs."""
 
+import atexit
 import os
 import pickle
 import signal
@@ -13,6 +14,7 @@ from joblib.externals.loky import process_executor
 from simstudy.contract import InputError
 from simstudy.global_state import restore_64_bits
 from simstudy.process import collect_garbage_rarely
+from simstudy.r_bridge import session
 from simstudy.sources import Snapshot, users_traceback
 from simstudy.study import cells, chunk, file_events, offspring, repeatable, shipping
 from simstudy.study.reads import READS
@@ -50,6 +52,7 @@ _state = _State()
 def start(beacon: MutableSequence[float], parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     offspring.end_with(parent)
+    atexit.register(session.end_all)  # so that R exits in order, before it would be killed
     beacon[PID] = os.getpid()
     collect_garbage_rarely()
     process_executor._MAX_MEMORY_LEAK_SIZE = LEAK_BYTES
@@ -87,6 +90,7 @@ def _enter(setting: Setting, variables: dict[str, str], folder: str) -> None:
 
 def _forget_plug_ins() -> None:
     shipping.unpack.cache_clear()
+    session.end_all()
     _state.setting.snapshot.forget()
 
 

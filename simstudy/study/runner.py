@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
-from typing import Any
 
 import pyarrow as pa
 
@@ -21,6 +20,7 @@ from simstudy.study.cells import Layout, check_suitability
 from simstudy.study.chunk import Chunk
 from simstudy.study.in_worker import Setting
 from simstudy.study.inputs import Inputs
+from simstudy.study.portable import recipe_of
 from simstudy.study.progress import progress_bar, tell
 from simstudy.study.repeatable import Trial
 from simstudy.study.schedule import Gap, Schedule, find_gaps, reusable
@@ -57,11 +57,8 @@ class Study:
         self._pickled: dict[int, Shipped] = {}
         self._stack, self._opened = ExitStack(), list[Backend]()
         self._first_round = True
-
-    @property
-    def stored_config(self) -> dict[str, Any]:
-        """Running the stored configuration must neither delete nor discard anything."""
-        return self.config | {"prune": False, "refit": False}
+        is_stored = self.config["out"] is not None
+        self.recipe = recipe_of(plan, self.layout) if is_stored else store.Recipe(self.config)
 
     def __enter__(self) -> "Study":
         with ExitStack() as on_failure:
@@ -100,7 +97,7 @@ class Study:
     def complete(self, folder: Path, replicates: Sequence[int]) -> stored.Frames:
         """Bring each condition up to its number of replicates, and return the results."""
         chunks = store.Chunks(folder)
-        store.write_latest_config(folder, self.stored_config)  # lets `replay` work on an unfinished study
+        store.write_latest_recipe(folder, self.recipe)  # lets `replay` work on an unfinished study
         if self._first_round and self.config["refit"]:
             # Stored, so that no later run brings the old fits back.
             chunks.add(store.CHUNK_SCHEMA.empty_table(), refit=self.config["refit"])

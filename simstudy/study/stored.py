@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from simstudy.measures import group_index
 from simstudy.plan import Plan, as_text, plain
 from simstudy.store import CHUNK_SCHEMA, NUMBERS, SCORE, SCORE_ERROR, Chunks, notes_on
 from simstudy.study.cells import Cell, Layout
@@ -197,6 +198,18 @@ def _fill_in(frame: pd.DataFrame) -> pd.DataFrame:
     return both.drop_duplicates(["use", "replicate", "parameter"]).sort_index(kind="stable")
 
 
+def filled_in(estimates: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """Several runs' estimates, in order of their fits, with the rows that `tidy` would give them together."""
+    rows = estimates[estimates["status"] != "omitted"]
+    repeated = (rows["status"] != "ok") & rows.duplicated([*keys, "estimator", "replicate"])
+    rows = rows[~repeated].reset_index(drop=True)
+    carried = ["parameter", "truth", "status"]
+    links = rows[["replicate", *carried]].assign(row=rows.index, use=group_index(rows, [*keys, "estimator"]))
+    links = _fill_in(links)
+    filled = rows.take(links["row"]).assign(**{name: links[name].to_numpy() for name in carried})
+    return _blank_omitted(filled.reset_index(drop=True))
+
+
 def _blank_omitted(estimates: pd.DataFrame) -> pd.DataFrame:
     omitted = estimates["status"] == "omitted"
     if omitted.any():
@@ -216,12 +229,11 @@ def _widen(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def key_columns(plan: Plan) -> dict[str, np.ndarray]:
     """Each swept key's value in each condition: numbers, booleans, or else text."""
-    columns = {}
-    for key in plan.keys:
-        values = [plain(condition.values[key]) for condition in plan.conditions]
-        kinds = set(map(type, values))
-        if kinds == {bool} or kinds <= {int, float}:
-            columns[key] = np.array(values)
-        else:
-            columns[key] = np.array([as_text(value) for value in values], object)
-    return columns
+    return {key: key_column([plain(one.values[key]) for one in plan.conditions]) for key in plan.keys}
+
+
+def key_column(values: Sequence[object]) -> np.ndarray:
+    kinds = set(map(type, values))
+    if kinds == {bool} or kinds <= {int, float}:
+        return np.array(values)
+    return np.array([as_text(value) for value in values], object)

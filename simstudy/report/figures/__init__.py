@@ -68,25 +68,27 @@ def _parameter_sheets(view: View, kind: str) -> list[Sheet]:
         paired = views.of_differences(view)
         return _as_differences(view, _OF_MEASURES[main_kind(view)](paired)) if paired else []
     view, wild = views.tamed(view, kind in _OF_ESTIMATES)
-    sheets = (_OF_MEASURES | _OF_ESTIMATES)[kind](view)
-    if not wild:
-        return sheets
-    how = "drawn at the edge" if kind in _OF_ESTIMATES else "not drawn"
-    note = (
-        f"Off the scale, and {how}: values of "
-        + join(", ", (view.label("estimator", name) for name in wild))
-        + "."
-    )
-    return [_with_note(sheet, note) for sheet in sheets]
+    return _without_wild(view, kind, wild, (_OF_MEASURES | _OF_ESTIMATES)[kind](view))
 
 
 def _score_sheets(view: View, kind: str) -> list[Sheet]:
     if view.scores is None or kind in _OF_ESTIMATES:
         return []
-    if kind != _DIFFERENCES:
-        return [sheet for part in views.of_scores(view.scores) for sheet in _OF_MEASURES[kind](part)]
-    parts = views.of_scores(views.of_differences(view.scores))
-    return _as_differences(view, [sheet for part in parts for sheet in _OF_MEASURES[main_kind(view)](part)])
+    if kind == _DIFFERENCES:
+        parts = views.of_scores(views.of_differences(view.scores))
+        return _as_differences(
+            view, [sheet for part in parts for sheet in _OF_MEASURES[main_kind(view)](part)]
+        )
+    scores, wild = views.tamed(view.scores, of_estimates=False)
+    sheets = [sheet for part in views.of_scores(scores) for sheet in _OF_MEASURES[kind](part)]
+    return _without_wild(view, kind, wild, sheets)
+
+
+def _without_wild(view: View, kind: str, wild: list[str], sheets: list[Sheet]) -> list[Sheet]:
+    how = "drawn at the edge" if kind in _OF_ESTIMATES else "not drawn"
+    names = join(", ", (view.label("estimator", name) for name in wild))
+    note = f"Off the scale, and {how}: some values of " + names + "."
+    return [_with_note(sheet, note) for sheet in sheets] if wild else sheets
 
 
 def _as_differences(view: View, sheets: list[Sheet]) -> list[Sheet]:
