@@ -11,6 +11,10 @@ from benchmarks.timing import median_cpu, run_simstudy
 from simstudy import measures, store
 
 FACTORIAL = {"n": [50, 100, 200, 400, 800], "rho": np.linspace(-0.5, 0.5, 10), "tau": [0.1, 0.2, 0.3, 0.4]}
+MEASURE = """
+def mad(estimates):
+    return (estimates["estimate"] - estimates["truth"]).abs().median()
+"""
 
 
 def estimates(sweep: dict, methods: int, replicates: int) -> pd.DataFrame:
@@ -39,6 +43,10 @@ def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
         yield "report with nothing changed", f"{run_simstudy('report', small).cpu:.1f} CPU s", ""
         cpu = run_simstudy("report", large, f"out={scratch}/fresh").cpu
         yield "report of 200 conditions, 1,200,000 rows", f"{cpu / yardstick:.2f} yardsticks", "under 1"
+        Path(scratch, "mine.py").write_text(MEASURE)
+        mine = ("measures.mad._target_=mine.mad", f"out={scratch}/mine")
+        cpu = run_simstudy("report", large, *mine, PYTHONPATH=scratch).cpu
+        yield "the same, computing a user's measure", f"{cpu / yardstick:.2f} yardsticks", "under 2"
         results = store.read_results(large)
         cpu = median_cpu([lambda: measures.summarise(results.estimates, results.keys, 0.95, "method0")] * 3)
         yield "every measure, 1,200,000 rows", f"{cpu:.2f} CPU s", ""

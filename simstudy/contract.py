@@ -148,7 +148,15 @@ def checked_by(check: Callable[..., object]) -> Callable[[Function], Function]:
     """Give a plug-in a check that runs before any work starts and raises `InputError`.
 
     A generator's is `check(settings)`. An estimator's is `check(data, settings)`, with one sample's data.
-    `settings` is a dict that includes the defaults.
+    `settings` is a dict that includes the defaults. Scores and measures have a generator's kind.
+
+    >>> from simstudy import InputError, Sample, checked_by
+    >>> def ordered(settings):
+    ...     if settings["low"] >= settings["high"]:
+    ...         raise InputError("low must be below high")
+    >>> @checked_by(ordered)
+    ... def draw(rng, low=0.0, high=1.0):
+    ...     return Sample(rng.uniform(low, high, size=10))
     """
 
     def attach(plugin: Function) -> Function:

@@ -26,7 +26,12 @@ def example(
     """Four tables, written to `out` as CSV files if it is given.
 
     `visits` and `subjects` are a cohort with blood pressures. `lipids` is another, as one long table.
-    `ambulatory` is a trial's 24-hour recordings, as a monitor exports them.
+    `ambulatory` is a trial's 24-hour recordings, as a monitor exports them. `n_subjects` is the size of the
+    two cohorts, and `seed` fixes the draws.
+
+    >>> import simstudy
+    >>> len(simstudy.example(n_subjects=200)["subjects"])
+    200
     """
     rng = np.random.default_rng(seed)
     design: Settings = {

@@ -45,10 +45,15 @@ def merge(
     ignore_versions: Accept parts that were run with different versions of libraries.
 
     >>> import simstudy
-    >>> rest = simstudy.run("results/means/config.yaml", seed=2, replicates=50, out="results/more")
-    >>> first = simstudy.run("results/means/config.yaml", out="results/first")
+    >>> design = dict(
+    ...     dgp=lambda rng, n=9: simstudy.Sample(rng.normal(size=n), truth={"mean": 0}),
+    ...     estimators={"average": lambda x: {"mean": x.mean()}},
+    ...     replicates=20,
+    ... )
+    >>> first = simstudy.run(**design, out="results/first")
+    >>> rest = simstudy.run(**design, first_replicate=21, out="results/rest")
     >>> simstudy.merge(first, rest, out="results/all").summary["n_ok"].tolist()
-    [150, 150]
+    [40]
     """
     folders = [one.folder if isinstance(one, StudyResults) else Path(one).expanduser() for one in studies]
     if len(folders) < 2 or None in folders:

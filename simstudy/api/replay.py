@@ -71,7 +71,13 @@ def replay(
     out: A folder for the data. By default, one under the study's.
 
     >>> import simstudy
-    >>> len(simstudy.replay("results/means", "dgp.n=20", replicate=3).sample.data)
+    >>> design = dict(
+    ...     dgp=lambda rng, n=9: simstudy.Sample(rng.normal(size=n), truth={"mean": 0}),
+    ...     estimators={"average": lambda x: {"mean": x.mean()}},
+    ...     replicates=20,
+    ... )
+    >>> study = simstudy.run(**design, sweep={"dgp.n": [10, 20]})
+    >>> len(simstudy.replay(study, "dgp.n=20", replicate=3).sample.data)
     20
     """
     replicate = conform("replicate", replicate, Count)

@@ -42,7 +42,12 @@ def make_report(
     tell: `print` shows the tables.
 
     >>> import simstudy
-    >>> summary = simstudy.make_report("results/means", measures=["bias", "mae"], figures="none")
+    >>> design = dict(
+    ...     dgp=lambda rng, n=9: simstudy.Sample(rng.normal(size=n), truth={"mean": 0}),
+    ...     estimators={"average": lambda x: {"mean": x.mean()}},
+    ...     replicates=20,
+    ... )
+    >>> summary = simstudy.make_report(simstudy.run(**design), measures=["mae"], out="results/report")
     >>> "mae_mcse" in summary
     True
     """

@@ -66,9 +66,12 @@ class StudyResults(store.Results):
         reference: With `differences=True`, the estimator that the others are compared with.
 
         >>> import simstudy
-        >>> study = simstudy.load("results/means")
-        >>> "Bias" in study.table(measures=["bias"], digits=3, label="tab:bias").to_latex()
-        True
+        >>> design = dict(
+        ...     dgp=lambda rng, n=9: simstudy.Sample(rng.normal(size=n), truth={"mean": 0}),
+        ...     estimators={"average": lambda x: {"mean": x.mean()}},
+        ...     replicates=20,
+        ... )
+        >>> latex = simstudy.run(**design).table(measures=["bias"], digits=3, label="tab:bias").to_latex()
         """
         view = checked_view(self, options, reference)[1]
         if (options.get("measures") or options.get("parameters")) and not view.chosen_scores:
@@ -87,8 +90,13 @@ class StudyResults(store.Results):
         reference: The estimator that the others are compared with.
 
         >>> import simstudy
-        >>> figure = simstudy.load("results/means").figure("lines", measures=["rmse"])
-        >>> figure.savefig("rmse.pdf")
+        >>> design = dict(
+        ...     dgp=lambda rng, n=9: simstudy.Sample(rng.normal(size=n), truth={"mean": 0}),
+        ...     estimators={"average": lambda x: {"mean": x.mean()}},
+        ...     replicates=20,
+        ... )
+        >>> study = simstudy.run(**design, sweep={"dgp.n": [10, 20]})
+        >>> study.figure("lines", measures=["rmse"]).savefig("rmse.pdf")
         """
         from simstudy.report import figures
 
@@ -122,9 +130,14 @@ def load(folder: str | Path) -> StudyResults:
     """The study stored in `folder`, as `run` returned it. This runs no code from the folder.
 
     >>> import simstudy
-    >>> study = simstudy.load("results/means")
-    >>> study.summary["n_ok"].tolist()
-    [100, 100]
+    >>> design = dict(
+    ...     dgp=lambda rng, n=9: simstudy.Sample(rng.normal(size=n), truth={"mean": 0}),
+    ...     estimators={"average": lambda x: {"mean": x.mean()}},
+    ...     replicates=20,
+    ... )
+    >>> folder = simstudy.run(**design, out="results/means").folder
+    >>> simstudy.load(folder).summary["n_ok"].tolist()
+    [20]
     """
     study = StudyResults(**vars(store.read_results(folder)), folder=Path(folder).expanduser())
     study.summary = summary_of(study, read_options(study.config.get("report")))

@@ -30,7 +30,7 @@ from simstudy.study.runner import Study
 def run(
     scenario: str | Path | None = None, *overrides: str, progress: bool = True, **keys: Setting
 ) -> StudyResults:
-    """Run a study and return its `estimates`, `summary` and `diagnostics` as data frames.
+    """Run a study. The result has `estimates`, `summary`, `scores` and `diagnostics`, `table` and `figure`.
 
     A keyword that is given overrides the scenario's key. Generators, estimators, scores and measures may be
     functions. Files are written only if `out` is given.
@@ -45,7 +45,6 @@ def run(
     ...     estimators={"average": lambda x: {"mean": Estimate(x.mean(), se=len(x) ** -0.5)}},
     ...     sweep={"dgp.n": [20, 50]},
     ...     replicates=100,
-    ...     out="results/means",
     ... )
     >>> study.summary["n_ok"].tolist()
     [100, 100]

@@ -21,7 +21,7 @@ COMMANDS = {
     "summarise": "measure and report estimates that were made elsewhere",
     "fit": "fit estimators to a real cohort's files",
     "example": "write a simulated cohort to try `fit` on",
-    "list": "show the scenarios, generators and estimators, with their settings",
+    "list": "show the built-in scenarios, methods and measures, with their settings",
 }
 _HYDRA_FLAGS = {
     **dict.fromkeys(("--config-name", "-cn"), "scenario"),

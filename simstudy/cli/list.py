@@ -1,4 +1,4 @@
-"""usage: simstudy list [scenarios | generators | estimators | NAME ...]
+"""usage: simstudy list [scenarios | generators | estimators | scores | measures | NAME ...]
 
 Shows what is built in, with each setting's default. A name shows that one in full, with the valid values.
 """
@@ -11,11 +11,13 @@ from simstudy.contract import InputError, suggest
 from simstudy.plan import as_text
 from simstudy.resources import shipped
 
-_GROUPS = {"generators": "dgp", "estimators": "estimators"}
+_GROUPS = {"generators": "dgp", "estimators": "estimators", "scores": "scores", "measures": "measures"}
 _USE = {
     "scenarios": "scenario=NAME",
     "generators": "dgp.SETTING=VALUE",
     "estimators": "estimators.NAME.SETTING=VALUE",
+    "scores": "scores=[NAME]",
+    "measures": "measures=[NAME], beside the standard ones",
 }
 
 
@@ -38,7 +40,7 @@ def main(arguments: list[str]) -> None:
             print(f"Scenario {word}\n\n{names['scenarios'][word].read_text(encoding='utf-8')}")
         for kind, group in _GROUPS.items():
             if word in names[kind]:
-                _print_in_full(group, word)
+                _print_in_full(kind, group, word)
     if not arguments:
         print("`simstudy list NAME` shows one in full.")
 
@@ -65,10 +67,10 @@ def _print_briefly(name: str, paragraphs: list[str]) -> None:
         margin = " " * 25
 
 
-def _print_in_full(group: str, name: str) -> None:
+def _print_in_full(kind: str, group: str, name: str) -> None:
     entry = describe_builtin(group, name)
-    prefix = "dgp" if group == "dgp" else f"estimators.{name}"
-    print(f"{'Generator' if group == 'dgp' else 'Estimator'} {name}\n\n{entry.documentation}\n")
+    prefix = "dgp" if group == "dgp" else f"{group}.{name}"
+    print(f"{kind.capitalize().removesuffix('s')} {name}\n\n{entry.documentation}\n")
     for setting, value in entry.defaults.items():
         print(f"  {f'{prefix}.{setting}={_typed(value)}':<44}  {entry.allowed[setting]}")
     print()

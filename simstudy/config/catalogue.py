@@ -1,4 +1,4 @@
-"""The built-in scenarios, generators and estimators, described from their files and signatures."""
+"""The built-in scenarios and plug-ins, described from their files and signatures."""
 
 import inspect
 from pathlib import Path
@@ -9,7 +9,7 @@ from simstudy.config.plugins import Resolver
 from simstudy.config.settings import annotation_of
 from simstudy.contract import Settings
 from simstudy.kinds import describe
-from simstudy.plan import SUPPLIED, parameters
+from simstudy.plan import SUPPLIED, SUPPLIED_TO_SCORES, parameters
 from simstudy.resources import shipped
 
 
@@ -25,7 +25,9 @@ def describe_scenario(path: Path) -> str:
 
 def describe_builtin(group: str, name: str) -> Entry:
     function, given = Resolver().find(group, {"name": name})
-    hidden = (*SUPPLIED, "level", "inference") if group == "estimators" else ()
+    hidden: tuple[str, ...] = (*SUPPLIED, "level", "inference") if group == "estimators" else ()
+    if group == "scores":
+        hidden = (next(iter(parameters(function))), *SUPPLIED_TO_SCORES)
     defaults = {
         setting: given.get(
             setting, "(required)" if parameter.default is parameter.empty else parameter.default

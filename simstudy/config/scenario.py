@@ -97,6 +97,8 @@ class Scenario:
                 | {"description": own.get("description", opening_comment(path))}
             )
         self._update(content)
+        if path is not None and own.get("out", "") is None and (path.parent / "chunks" / path.name).exists():
+            self.config["out"] = str(path.parent)  # a stored study, whose absolute `out` was not kept
         for key in dropped:
             self._forget(key)
             if key == f"estimators.{self.config['reference']}":

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from simstudy import store
+from simstudy.api.keywords import STUDY_KEYS, taking
 from simstudy.api.report import Tell, make_report
 from simstudy.api.run import checked_plan, run_plan
 from simstudy.config.overrides import split_argument
@@ -27,6 +28,8 @@ _VISIT_COUNTS = ("4", "7", "10")
 FULL_SIZE = 1000
 #: The default `out` of the whole reproduction, which the project commits, and that of any other.
 _WHOLE, _PARTIAL = Path("results"), Path("results/partial")
+#: Keys that would change the papers' designs.
+_DESIGN = ("dgp", "estimators", "sweep", "conditions", "level", "scenario", "out")
 #: Keys that say how to run a study, and change none of its tables.
 _HOW_TO_RUN = (
     "out",
@@ -51,6 +54,7 @@ class Planned(NamedTuple):
         return all(plan.config["replicates"] >= FULL_SIZE for plan in self.plans.values())
 
 
+@taking(STUDY_KEYS, but=_DESIGN)
 def reproduce(
     *overrides: str,
     tables: Choice = None,
@@ -64,9 +68,16 @@ def reproduce(
 ) -> pd.DataFrame:
     """Write Tables 1, 2, 4, 5 and 6 and comparison.csv in `out`, and return the comparison.
 
-    `tables`, `scenarios`, `n_measurements` and `estimators` choose a part. `overrides` and `keys` are study
-    keys, as for `run`. `tell=print` shows the tables and the verdict. By default `out` is results for the
-    whole reproduction as it stands, and results/partial for any other.
+    overrides: A study's keys, as on the command line.
+    tables, scenarios, n_measurements, estimators: These choose a part.
+    out: By default results for the whole reproduction as it stands, and results/partial for any other.
+    progress: Whether to show a progress bar.
+    tell: `print` shows the tables and the verdict.
+
+    >>> import simstudy
+    >>> cells = simstudy.reproduce(tables=1, n_measurements=4, estimators="naive", replicates=5, jobs=1)
+    >>> set(cells["estimator"])
+    {'naive'}
     """
     planned = plan_tables(overrides, keys, tables, scenarios, n_measurements, estimators, out)
     return run_tables(planned, progress, tell).cells
@@ -153,7 +164,7 @@ def _plans(
 
 def _refuse_other_designs(keys: Sequence[str]) -> None:
     for key in keys:
-        if key.partition(".")[0] in ("dgp", "estimators", "sweep", "conditions", "level", "scenario", "out"):
+        if key.partition(".")[0] in _DESIGN:
             raise InputError(f"reproduce keeps the papers' designs, so it takes no {key}. Use simstudy run.")
 
 
