@@ -9,6 +9,7 @@ import pandas as pd
 from simstudy import outputs
 from simstudy.ambulatory.monitor_export import monitor_export
 from simstudy.contract import Settings
+from simstudy.dgp.joint import joint
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
 from simstudy.dgp.settings import Subjects
@@ -23,11 +24,12 @@ def example(
     n_subjects: Subjects = 1500,
     seed: Seed = 1,
 ) -> dict[str, pd.DataFrame]:
-    """Four tables, written to `out` as CSV files if it is given.
+    """Six tables, written to `out` as CSV files if it is given.
 
     `visits` and `subjects` are a cohort with blood pressures. `lipids` is another, as one long table.
-    `ambulatory` is a trial's 24-hour recordings, as a monitor exports them. `n_subjects` is the size of the
-    two cohorts, and `seed` fixes the draws.
+    `ambulatory` is a trial's 24-hour recordings, as a monitor exports them. `competing_visits` and
+    `competing_subjects` are a cohort with delayed entry and two causes. `n_subjects` is the size of the
+    three cohorts, and `seed` fixes the draws.
 
     >>> import simstudy
     >>> len(simstudy.example(n_subjects=200)["subjects"])
@@ -60,11 +62,28 @@ def example(
     }
     places = {"year": 3, "age": 0, "sbp": 1} | dict.fromkeys(lipids.markers, 3)
     tables = {name: table.rename(columns=COLUMNS).round(places) for name, table in tables.items()}
-    for name in ("subjects", "lipids"):  # rounded up, so that no visit comes after it
-        tables[name]["years"] = np.ceil(tables[name]["years"] * 1000) / 1000
     tables["ambulatory"] = monitor_export(rng)
+    tables |= _competing(rng, n_subjects)
+    for name in ("subjects", "lipids", "competing_subjects"):  # rounded up, so that no visit comes after it
+        tables[name]["years"] = np.ceil(tables[name]["years"] * 1000) / 1000
     if out is not None:
         with outputs.writing(Path(out).expanduser(), "example", refuse=True) as stage:
             for name, table in tables.items():
                 table.to_csv(stage / f"{name}.csv", index=False)
     return tables
+
+
+def _competing(rng: np.random.Generator, n_subjects: int) -> dict[str, pd.DataFrame]:
+    """Time is years since a diagnosis, and subjects join up to five years after it."""
+    cohort = joint(
+        rng, n_subjects=n_subjects, markers=["sbp"], entry=[0, 5], causes={"cvd": 1, "other": 2}, gap_sd=0.2,
+        covariates={"smoker": {"levels": [0, 1], "shares": [0.7, 0.3]}}, association=["value", "variability"],
+        beta={"Intercept": 130, "time": 0.6}, tau_0=14, tau_1=0.8, sigma=8, hazard="smoker",
+        alpha_value={"cvd": 0.03, "other": 0}, alpha_sigma={"cvd": 0.08, "other": 0},
+        gamma={"cvd": {"smoker": 0.7}, "other": {"smoker": 0.4}}, event_rate={"cvd": 0.25, "other": 0.15},
+    ).data  # fmt: skip
+    visits = cohort.visits.rename(columns=COLUMNS).round({"sbp": 1})
+    subjects = cohort.subjects.rename(columns=COLUMNS | {"event": "status"})
+    for table, name in ((visits, "year"), (subjects, "entry")):  # rounded down, to stay before the end
+        table[name] = np.floor(table[name] * 1000) / 1000
+    return {"competing_visits": visits, "competing_subjects": subjects}

@@ -1,13 +1,12 @@
 """Fit estimators to a real cohort, and write a scenario that is like it."""
 
-import inspect
 import os
 import time
 from collections.abc import Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,18 +15,35 @@ from simstudy import global_state
 from simstudy.api import fit_folder
 from simstudy.api.fit_options import sort_options
 from simstudy.config.plugins import require_label
-from simstudy.contract import Fit, InputError, Settings, as_fit, describe_failure
+from simstudy.contract import Fit, InputError, Setting, Settings, as_fit, describe_failure
 from simstudy.data.cohort import Cohort
 from simstudy.family import Attempt, Family, Request
 from simstudy.kinds import Seed, Share, conform
 from simstudy.plan import Plugin, plain
 from simstudy.reading.assemble import Assembled
 from simstudy.reading.files import Source
+from simstudy.reading.layout import Code, Unit
 from simstudy.report.files import write_csv
 from simstudy.report.formats import to_terminal
 from simstudy.report.table import Table
 from simstudy.shared_work import Account, is_one_off
 
+Columns: TypeAlias = str | Sequence[str] | None
+Formulas: TypeAlias = str | int | Sequence[str] | Mapping[str, str | int | Sequence[str]] | None
+
+#: The arguments that `fit` uses itself. It hands the others to a family or to the estimators.
+_OWN = (
+    "visits",
+    "subjects",
+    "estimators",
+    "out",
+    "level",
+    "inference",
+    "device",
+    "seed",
+    "scenario_from",
+    "figures",
+)
 SCENARIO_HEADING = (
     "# A cohort like the fitted one. It holds estimates and summaries, and no subject's own data.\n"
 )
@@ -35,7 +51,7 @@ SCENARIO_HEADING = (
 
 @dataclass(repr=False)
 class CohortFit:
-    """What `fit` gives. Printing it shows the notes and the tables of estimates."""
+    """What `fit` gives. Printing it shows the notes and the main tables."""
 
     estimates: pd.DataFrame  # fit.csv
     models: pd.DataFrame  # models.csv
@@ -48,11 +64,10 @@ class CohortFit:
     tables: dict[str, Table] = field(default_factory=dict)
     #: With `scenario_from`. None if that fit failed or gives no scenario, and the last note then says why.
     scenario: Settings | None = None
+    printed: Sequence[Table] = ()
 
     def __repr__(self) -> str:
-        shown = (
-            to_terminal(table) for name, table in self.tables.items() if name not in ("cohort", "survival")
-        )
+        shown = map(to_terminal, self.printed)
         return "\n\n".join(filter(None, ["\n".join(self.notes), *shown]))
 
 
@@ -60,29 +75,113 @@ def fit(
     visits: Source,
     subjects: Source | None = None,
     *,
+    markers: Columns = None,
+    id: str | None = None,
+    time: str | None = None,
+    event_time: Columns = None,
+    event: Columns = None,
+    event_value: Code | Sequence[Code] | None = None,
+    causes: Mapping[str, Code | Sequence[Code]] | None = None,
+    entry: str | float | None = None,
+    origin: str | None = None,
+    relative: Columns = None,
+    time_unit: Unit | None = None,
+    event_time_unit: Unit | None = None,
+    date_format: str | None = None,
     estimators: Sequence[object] | Mapping[str, object] | str | None = None,
-    out: str | os.PathLike[str] | None = None,
+    mean: Formulas = None,
+    random: Formulas = None,
+    scale: Formulas = None,
+    hazard: Formulas = None,
     level: float = 0.95,
     inference: str | Mapping[str, object] = "ml",
     device: str = "cpu",
     seed: int = 1,
+    encoding: str | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    missing: Code | Sequence[object] | Mapping[str, object] | None = None,
+    confirmed: Columns = None,
+    time_varying: Columns = None,
+    after_event: Literal["refuse", "drop", "keep"] | None = None,
+    no_follow_up: Literal["refuse", "drop"] | None = None,
+    unmatched: Literal["refuse", "drop"] | None = None,
+    duplicates: Literal["refuse", "drop", "keep"] | None = None,
+    valid_range: Sequence[float] | None = None,
+    limits: Mapping[str, Sequence[float]] | None = None,
+    night: Sequence[float] | None = None,
+    normal: str | None = None,
+    show: Code | Sequence[Code] | None = None,
+    simulated: bool | None = None,
+    out: str | os.PathLike[str] | None = None,
     scenario_from: str | None = None,
     figures: bool = True,
-    **options: object,
+    **settings: Setting,
 ) -> CohortFit:
-    """Fit estimators to a visits table and a subjects table, or to one long table. Each is a path or a frame.
+    """Fit estimators to a cohort. One that fails has a row that says so, and does not stop the others.
 
-        fit(visits, subjects, id="id", time="year", markers=["sbp"], event_time="years", event="cvd")
+    visits: The measurements, or one long table that holds everything: a path or a data frame.
+    subjects: The table with a row for each subject.
+    markers: The measured columns, or transforms such as "log(sbp)". Required.
+    id: The subject's column. Default: "id".
+    time: The column of the visit's time or date. Default: "time".
+    event_time: The column of the end of follow-up, or one for each marker. Default: "event_time".
+    event: The column of what ended it, or one for each marker. Default: "event".
+    event_value: The event's codes or labels, unless they are 0/1, TRUE/FALSE or yes/no.
+    causes: Each competing cause's name, and its codes or labels in `event`.
+    entry: When subjects come under risk: a column, "first_visit" or one number. Default: at time 0.
+    origin: The column that holds time 0, such as a date of birth, or "first_visit".
+    relative: Those of the `time` and `event_time` columns that count from entry.
+    time_unit: The unit that dates are turned into. Default: "years".
+    event_time_unit: The follow-up's unit, if it is a number in another unit than `time_unit`.
+    date_format: Such as "%d/%m/%Y", unless dates are year-month-day.
 
-    `estimators` is a list of names or functions, or a mapping from labels to settings. `options` name the
-    columns, give the formulas and resolve untidy data; docs/fit.md lists them. Nothing is written without
-    `out`. An estimator that fails has a row that says so, and does not stop the others.
+    estimators: A list of names or functions, or a mapping from labels to settings.
+    mean: The formula of a marker's mean. Some estimators take formulas as mappings by marker or cause.
+    random: That of the random effects. Default: the visit time. 1 is the intercept alone.
+    scale: That of log sigma.
+    hazard: That of the event's hazard.
+    level: The intervals' confidence level.
+    inference: "ml", or a way to sample the posterior.
+    device: "cpu" or "gpu".
+    seed: For posterior sampling.
+    settings: Any other is set on every estimator that has it, as in `association=["value", "slope"]`.
+
+    encoding: The text files' encoding. Default: UTF-8.
+    decimal: The decimal mark, where a file does not show it.
+    missing: More values that mean missing: a list, or a list for each column.
+    confirmed: Columns whose odd values are real, and are not to be refused.
+    time_varying: Covariates that change between visits, whose first value is the baseline.
+    after_event: What to do with measurements after the end of follow-up. These four refuse by default.
+    no_follow_up: What to do with subjects whose follow-up ends by their entry.
+    unmatched: What to do with visits whose id is not among the subjects.
+    duplicates: What to do with repeated rows.
+
+    valid_range: For 24-hour recordings, as are the next five: the lowest and highest usable reading.
+    limits: Each marker's limits by day and by night.
+    night: The hours at which the night starts and ends.
+    normal: The column that marks the subjects of the normal band, or "all".
+    show: The ids whose curves are drawn.
+    simulated: Whether to stamp the output as simulated.
+
+    out: The folder to write. Without it, nothing is written.
+    scenario_from: An estimator's label, to make a scenario for cohorts like this one.
+    figures: Whether to draw the figures.
+
+    >>> import simstudy
+    >>> tables = simstudy.example()
+    >>> result = simstudy.fit(
+    ...     tables["competing_visits"], tables["competing_subjects"], markers=["sbp"],
+    ...     time="year", entry="entry", event_time="years", event="status", causes={"cvd": 1, "other": 2},
+    ...     hazard="smoker",
+    ... )
+    >>> result.estimates.parameter[:2].tolist()
+    ['alpha_0[cvd]', 'alpha_sigma[cvd]']
     """
+    options = {key: value for key, value in locals().items() if key not in (*_OWN, "settings")} | settings
     level = conform("level", level, Share)
     seed = conform("seed", seed, Seed)
     figures = conform("figures", figures, bool)
-    named = inspect.signature(fit).parameters.keys() - {"options"}
-    chosen = sort_options(estimators, options, level, inference, sorted(named))
+    chosen = sort_options(estimators, options, level, inference, _OWN)
     if conform("device", device, Literal["cpu", "gpu"]) == "gpu":
         chosen.notes.extend(_require_gpu(chosen.estimators))
     if scenario_from is not None:
@@ -116,6 +215,7 @@ def fit(
         if attempt.label == scenario_from:
             _add_scenario(result, family, data, attempt)
     result.tables = family.report(data, attempts, result.notes, folder)
+    result.printed = family.printed(result.tables)
     return result
 
 

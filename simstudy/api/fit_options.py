@@ -6,7 +6,7 @@ from typing import NamedTuple, cast, get_type_hints
 
 from simstudy.config.files import read_yaml
 from simstudy.config.plugins import as_entries, resolve_estimators
-from simstudy.contract import InputError
+from simstudy.contract import InputError, Setting, Settings
 from simstudy.family import FORMULAS, READING, Family
 from simstudy.kinds import Kind, as_list, conform, refuse_unknown, take_options
 from simstudy.plan import Plugin
@@ -53,9 +53,10 @@ def sort_options(
     own = take_options(rest, _keys(family))
     reading = take_options(rest, READING)
     # An estimator's default formula names simulated columns, so each is set even if not given.
-    shared = dict.fromkeys(FORMULAS, "") | {
-        key: _formula(key, value) if key in FORMULAS else value for key, value in rest.items()
-    }
+    # That of `random` is the visit time, which any cohort has.
+    shared: Settings = {key: "" for key in FORMULAS if key != "random"}
+    shared |= {key: _formula(key, value) if key in FORMULAS else value for key, value in rest.items()}
+    entries = {label: _completed(entry, shared, own) for label, entry in entries.items()}
     plugins = resolve_estimators(entries, shared, level, inference)
     for label, plugin in plugins.items():
         if plugin.takes("latent"):
@@ -75,6 +76,25 @@ def _keys(family: type[Family]) -> dict[str, Kind]:
     return get_type_hints(family.Options, include_extras=True)
 
 
-def _formula(key: str, value: object) -> str:
-    """A list of terms is their sum."""
-    return " + ".join(conform(key, as_list(value), Sequence[str]))
+def _formula(key: str, value: Setting) -> str | Settings:
+    """A list of terms is their sum. A mapping has a formula for each marker or cause."""
+    if isinstance(value, Mapping):
+        return {name: _formula(f"{key}.{name}", own) for name, own in value.items()}
+    terms = ["1" if term == 1 else term for term in as_list(value)]
+    return " + ".join(conform(key, terms, Sequence[str]))
+
+
+def _completed(entry: Settings, shared: Settings, options: Settings) -> Settings:
+    """Where an estimator's setting names only some markers or causes, the rest keep the shared setting."""
+    entry = dict(entry)
+    for key, own in entry.items():
+        common = shared.get(key)
+        if not common or not isinstance(own, Mapping):
+            continue
+        for kind in ("markers", "causes"):
+            names = entry.get(kind) or options.get(kind, ())
+            names = list(names) if isinstance(names, Mapping) else as_list(names)
+            if own.keys() <= set(names):
+                is_by_name = isinstance(common, Mapping) and not common.keys().isdisjoint(names)
+                entry[key] = (common if is_by_name else dict.fromkeys(names, common)) | dict(own)
+    return entry

@@ -1,7 +1,8 @@
 """usage: simstudy example [out=example] [n_subjects=1500] [seed=1]
 
 Write simulated cohorts to try `simstudy fit` on: visits.csv and subjects.csv, with blood pressures;
-lipids.csv, one long table with three markers; and ambulatory.csv, a trial's 24-hour recordings.
+competing_visits.csv and competing_subjects.csv, with delayed entry and two causes; lipids.csv, one long
+table with three markers; and ambulatory.csv, a trial's 24-hour recordings.
 """
 
 import shlex

@@ -5,6 +5,9 @@ Files may be CSV or other delimited text, Excel (book.xlsx#Sheet), Parquet, Stat
 
   simstudy fit 'estimators=[naive,lmm2,jm2]' visits=visits.csv subjects=subjects.csv id=id time=year \\
       'markers=[sbp]' event_time=years event=cvd mean=age hazard=age+sex out=results/cohort
+  simstudy fit 'estimators=[joint]' visits=visits.csv subjects=subjects.csv time=year 'markers=[sbp]' \\
+      entry=entry event_time=years event=status 'causes={cvd:1,other:2}' \\
+      mean=year random=year hazard=smoker 'association=[value,variability]' out=results/joint
 
 columns
   id, time             the subject, and the time or date of a visit
@@ -12,15 +15,22 @@ columns
   event_time, event    the end of follow-up, and whether it was an event; for start/stop rows,
                        time=start event_time=stop
   event_value          the code or label of the event, unless they are 0/1, TRUE/FALSE or yes/no
-  origin               the column of entry dates or times, or first_visit (default: 0, or the first date)
-  relative             those of time and event_time that already count from the origin
+  causes               competing causes, and their codes or labels in event: 'causes={cvd:1,other:2}'
+  entry                when subjects come under risk: a column, first_visit or a number (default: 0)
+  origin               the column that holds time 0, such as a date of entry or birth, or first_visit
+                       (default: 0, or the first date)
+  relative             those of time and event_time that count from entry
   time_unit            days, weeks, months or years (the default), for dates
   event_time_unit      the follow-up's unit, if it is a number in another unit than time_unit
   date_format          such as %d/%m/%Y, unless dates are year-month-day
 
 models
   estimators           default: [naive,lmm2,jm2] for one marker, [separate,full] for several
-  mean, scale, hazard  formulas, such as 'age + sex + log(bmi)'
+  mean, scale, hazard  formulas, such as 'age + sex + log(bmi)'; a hazard may have strata(site)
+  random               the random effects of joint and two_stage (default: the visit time; 1 for none but
+                       the intercept)
+  association          their links: value (the default), slope, area, variability, effects
+  mean.MARKER=..., 'hazard={CAUSE:...}'   any of these five for one marker or cause
   SETTING=...          any other setting, for every estimator that has it (see `simstudy list`)
   estimators.LABEL.SETTING=...   a setting of one estimator
   level, inference, seed         default: 0.95, ml (or nuts), 1
@@ -44,21 +54,58 @@ output
 keys for poly_lmm.
 """
 
+import re
+
 from simstudy.api.fit import fit
-from simstudy.config.overrides import Reader, parse_names, parse_options, parse_text, split_argument
+from simstudy.config.overrides import Reader, parse_names, parse_options, parse_text, split_argument, unquoted
 from simstudy.contract import InputError, Settings
+from simstudy.family import FORMULAS
+from simstudy.reading.cells import NUMBER
 
 _PATHS = ("visits", "subjects", "out")
 _LISTS = ("markers", "event_value", "time_varying", "confirmed", "relative")
-_TEXTS = ("encoding", "decimal", "date_format", "scenario_from", "_target_", "mean", "scale", "hazard")
+_TEXTS = ("encoding", "decimal", "date_format", "scenario_from", "_target_")
 _COLUMNS = ("id", "time", "event_time", "event", "origin", "marker", "normal", "group", "period")
 _LEVELS = ("show", "control", "first_period", "only_period")
+
+
+def _text_or_mapping(text: str) -> object:
+    """`{cvd:age+sex,other:1}`, whose names and values may be anything that a file or a formula holds."""
+    if not (text.startswith("{") and text.endswith("}")):
+        return parse_text(text)
+    mapping = {}
+    for part in parse_names(text[1:-1]):
+        name, colon, value = (own.strip() for own in part.partition(":"))
+        if not colon or unquoted(name) in mapping:
+            raise InputError(f"cannot read {text}: give each name once, as in {{cvd:1,other:2}}.")
+        mapping[unquoted(name)] = _text_or_mapping(value)
+    return mapping
+
+
+def _links(text: str) -> object:
+    return _text_or_mapping(text) if text.startswith("{") else parse_names(text)
+
+
+def _column_or_number(text: str) -> object:
+    return float(text) if re.match(NUMBER, text) else parse_text(text)
+
+
 #: None of these is in Hydra's grammar. They may also be an estimator's settings, under `estimators.LABEL`.
 _READERS: dict[str, Reader] = {
-    pattern: parse_text
-    for key in (*_PATHS, *_LISTS, *_TEXTS, *_COLUMNS, *_LEVELS)
-    for pattern in (key, f"*.{key}")
-} | dict.fromkeys(_LISTS, parse_names)
+    **{
+        pattern: _links if key == "association" else _text_or_mapping
+        for key in (*FORMULAS, "association")
+        for pattern in (key, f"{key}.*", f"estimators.*.{key}", f"estimators.*.{key}.*")
+    },
+    **dict.fromkeys(("causes", "causes.*"), _text_or_mapping),
+    **dict.fromkeys(("entry", "estimators.*.entry"), _column_or_number),
+    **{
+        pattern: parse_text
+        for key in (*_PATHS, *_LISTS, *_TEXTS, *_COLUMNS, *_LEVELS)
+        for pattern in (key, f"*.{key}")
+    },
+    **dict.fromkeys(_LISTS, parse_names),
+}
 
 
 def main(arguments: list[str]) -> None:

@@ -22,7 +22,10 @@ def characteristics(cohort: Cohort, names: Names, factors: Collection[str], note
     first_row = np.cumsum(counts) - counts
     headings: list[Words | tuple[Words, Words]] = ["Variable"]
     groups: list[tuple[np.ndarray, np.ndarray | None]] = []  # subjects, and the rows of one visit of theirs
-    for title, who in (("Event", event), ("No event", ~event)):
+    with_event = {name: cohort.outcome()[1] == code for name, code in cohort.causes.items()} or {
+        "Event": event
+    }
+    for title, who in (*with_event.items(), ("No event", ~event)):
         if who.any():
             headings.append((title, "All"))
             groups.append((np.flatnonzero(who), None))
@@ -32,7 +35,8 @@ def characteristics(cohort: Cohort, names: Names, factors: Collection[str], note
             groups.append((seen, first_row[seen] + number))
 
     rows: list[Sequence[Cell] | Section] = [["Subjects", *(Number(len(who), 0) for who, _ in groups)]]
-    for label, column in (("Follow-up", follow_up), ("Visits", counts)):
+    entry = {"Time of entry": cohort.subject_columns["entry"]} if "entry" in cohort.subject_columns else {}
+    for label, column in (entry | {"Follow-up": follow_up, "Visits": counts}).items():
         rows += _rows(label, column, [who if visits is None else None for who, visits in groups], False)
     for name, column in cohort.subject_columns.items():
         if name not in own_columns(cohort.markers) and name not in cohort.visit_columns:
@@ -57,9 +61,9 @@ def characteristics(cohort: Cohort, names: Names, factors: Collection[str], note
 
 
 def any_event(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
-    """Each subject's longest follow-up, and whether they had an event of any marker."""
+    """Each subject's longest follow-up since entry, and whether they had an event of any marker or cause."""
     times, events = zip(*map(cohort.outcome, cohort.markers), strict=True)
-    return np.max(times, axis=0), np.any(events, axis=0)
+    return np.max(times, axis=0) - cohort.subject_columns.get("entry", 0), np.any(events, axis=0)
 
 
 def _is_factor(column: Column, name: str, factors: Collection[str]) -> bool:

@@ -1,21 +1,24 @@
 """The papers' pictures of a cohort. Each draws a bounded number of points, whatever the cohort's size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from simstudy.cohort_report.contrasts import Contrast
 from simstudy.cohort_report.description import any_event
 from simstudy.cohort_report.fits import Model
-from simstudy.cohort_report.survival import FITTED_EVERY, Check
+from simstudy.cohort_report.ratios import axis_ends, ratios_of
+from simstudy.cohort_report.survival import Curve, Curves
 from simstudy.data.cohort import Cohort
 from simstudy.reading.layout import Names
 from simstudy.report.files import file_name
 from simstudy.report.page import Picture
-from simstudy.report.style import GREY, PALETTE, WIDTH, figure
+from simstudy.report.style import GREY, PALETTE, WIDTH, Look, figure, series
 from simstudy.report.text import text
 
 PROFILES = 100
@@ -23,6 +26,8 @@ PROFILE_POINTS = 200
 SCATTERED = 3000
 TIME_BINS = 12
 MODELS_COMPARED = 4
+FOREST_LINE, FOREST_MOST = 0.15, 60  # inches for each estimate, and for all
+RATIO_TICKS = (0.05, 0.1, 0.2, 0.33, 0.5, 0.67, 0.8, 1, 1.25, 1.5, 2, 3, 5, 10, 20)
 GROUPS = (("No event", False, PALETTE[0]), ("Event", True, PALETTE[1]))
 
 
@@ -32,14 +37,25 @@ class CohortFigures:
         self.event = any_event(cohort)[1]
         self.pictures: dict[str, Picture] = {}
 
-    def draw(self, models: Sequence[Model], checks: Sequence[Check]) -> list[Picture]:
+    def draw(self, models: Sequence[Model], rows: Sequence[Contrast], curves: Curves) -> dict[str, Picture]:
+        """The pictures by name. Each method keeps one colour in all."""
+        looks = {model.label: series(number) for number, model in enumerate(models)}
+        if rows:
+            self._forest(rows, looks)
+        self._curves("survival", "Kaplan-Meier", "Share with no event", curves.survival, looks)
+        if curves.incidence:
+            self._curves(
+                "cumulative_incidence", "Aalen-Johansen", "Cumulative incidence", curves.incidence, looks
+            )
         if np.ptp(self.cohort.visit_columns["time"]):
             self._profiles()
             self._trajectories()
         by_marker: dict[str, list[Model]] = {}
         for model in models:
             if {"level", "sigma"} <= set(model.fit.subjects) or "measure" in model.settings:
-                by_marker.setdefault(model.settings.get("marker") or self.cohort.markers[0], []).append(model)
+                level = model.survival.parameters.get("level")
+                marker = level.marker if level else model.settings.get("marker") or self.cohort.markers[0]
+                by_marker.setdefault(marker, []).append(model)
         for marker, own in by_marker.items():
             suffix = f"_{self.names.user(marker)}" if len(by_marker) > 1 else ""
             mean, sd = self._naive(marker)
@@ -48,8 +64,7 @@ class CohortFigures:
                 self._level_and_variability(marker, mean, sd, suffix)
                 if mixed := [model for model in own if "mean" in model.settings]:
                     self._shrinkage(marker, mean, sd, mixed[:MODELS_COMPARED], suffix)
-        self._survival(checks)
-        return list(self.pictures.values())
+        return self.pictures
 
     @contextmanager
     def _panels(self, name: str, caption: str, count: int, columns: int = 2) -> Iterator[list[Axes]]:
@@ -167,23 +182,67 @@ class CohortFigures:
                 left.set(xlabel="Subject's mean", ylabel=f"Level from {label}{', recentred' * adjusted}")
                 right.set(xlabel="Subject's SD", ylabel=f"Variability from {label}")
 
-    def _survival(self, checks: Sequence[Check]) -> None:
-        caption = (
-            "The Kaplan-Meier curve with its interval, and each model's survival averaged over subjects."
-        )
-        with self._panels("survival", caption, len(checks)) as panels:
-            for axes, check in zip(panels, checks, strict=True):
+    def _forest(self, rows: Sequence[Contrast], looks: Mapping[str, Look]) -> None:
+        lines = sum(len(row.members) + 0.7 for row in rows) + len({row.outcome for row in rows})
+        with figure(self.folder / "forest", min(1 + FOREST_LINE * lines, FOREST_MOST)) as drawing:
+            axes = drawing.add_subplot()
+            handles, labels, ends, height = {}, {}, [], 0.0
+            for outcome, group in groupby(rows, lambda row: row.outcome):
+                if outcome:
+                    place = axes.get_yaxis_transform()
+                    axes.text(
+                        -0.015, height, text(outcome).figure, transform=place, ha="right", weight="bold"
+                    )
+                    height += 1
+                for row in group:
+                    labels[height + (len(row.members) - 1) / 2] = text(f"{row.label} ({row.step.per})").figure
+                    for model, (ratio, *limits) in ratios_of(row):
+                        axes.plot(limits, [height] * 2, color=looks[model.label]["color"])
+                        (handles[model.label],) = axes.plot(ratio, height, **looks[model.label])
+                        ends += [ratio, *limits]
+                        height += 1
+                    axes.axhline(height - 0.15, color="#DDDDDD", linewidth=0.5)
+                    height += 0.7
+            low, high = axis_ends(ends)
+            ticks = [tick for tick in RATIO_TICKS if low <= tick <= high]
+            if high / low > 20:  # too many to read
+                ticks = [tick for tick in ticks if f"{tick:g}".strip("0.") in ("1", "2", "5")]
+            axes.axvline(1, color=GREY, linewidth=0.8)
+            axes.set(
+                xscale="log", xlim=(low / 1.03, high * 1.03), ylim=(height - 0.7, -1), xlabel="Hazard ratio"
+            )
+            axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+            axes.set_yticks(list(labels), list(labels.values()))
+            axes.minorticks_off()
+            axes.tick_params(axis="y", length=0)
+            names = [text(label).figure for label in handles]
+            drawing.legend(list(handles.values()), names, loc="outside upper center", ncols=5)
+        caption = "Hazard ratios for one SD or level, with their intervals, on a log scale."
+        self.pictures["forest"] = Picture(self.folder / "forest.png", caption)
+
+    def _curves(
+        self, name: str, method: str, quantity: str, curves: Sequence[Curve], looks: Mapping[str, Look]
+    ) -> None:
+        caption = f"The {method} curve with its interval, and each model's, averaged over subjects."
+        with self._panels(name, caption, len(curves)) as panels:
+            for axes, curve in zip(panels, curves, strict=True):
                 axes.fill_between(
-                    check.times, check.lower, check.upper, step="post", color="#DDDDDD", linewidth=0
+                    curve.times, curve.lower, curve.upper, step="post", color="#DDDDDD", linewidth=0
                 )
-                lines = axes.step(check.times, check.survival, where="post", color="black")
-                for number, curves in enumerate(check.fitted.values()):
-                    colour, dashes = PALETTE[number % 6], ("--", "-.", ":")[number % 3]
-                    lines += axes.plot(check.times[::FITTED_EVERY], curves.T, dashes, color=colour)[:1]
-                axes.set(xlabel="Time", ylabel="Share with no event", title=text(check.title).figure)
-                axes.legend(
-                    lines, ["Kaplan-Meier", *(text(label).figure for label in check.fitted)], loc="best"
-                )
+                lines = axes.step(curve.times, curve.observed, where="post", color="black")
+                for number, (label, fitted) in enumerate(curve.fitted.items()):
+                    dashes = ("--", "-.", ":")[number % 3]
+                    lines += axes.plot(
+                        curve.times[curve.coarse], fitted.T, dashes, color=looks[label]["color"]
+                    )[:1]
+                ticks = [f"{curve.times[tick]:g}\n({_short(curve.at_risk[tick])})" for tick in curve.ticks]
+                axes.set_xticks(curve.times[curve.ticks], ticks, fontsize=7.5)
+                axes.set(xlabel="Time (number at risk)", ylabel=quantity, title=text(curve.title).figure)
+                axes.legend(lines, [method, *(text(label).figure for label in curve.fitted)], loc="best")
+
+
+def _short(number: int) -> str:
+    return f"{number:,}" if number < 10_000 else f"{number / 1000:.0f}k"
 
 
 def _sample(eligible: np.ndarray, size: int) -> np.ndarray:

@@ -6,18 +6,33 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, Fit, Settings, as_fit
+from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import terms_of
-from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Parameter, ProportionalHazards, Role
+from simstudy.joint.parameters import (
+    AREA,
+    INTERCEPT,
+    SIGMA,
+    SLOPE,
+    TIME,
+    VALUE,
+    Parameter,
+    ProportionalHazards,
+    Role,
+)
 from simstudy.joint.results import SurvivalFit
 from simstudy.reading.layout import Names
 
 #: The headings of one marker's associations, in order, by their terms.
 ASSOCIATIONS = {
+    VALUE: "Current value",
+    SLOPE: "Current slope",
+    AREA: "Area so far",
     INTERCEPT: "Usual level",
     SIGMA: "Variability",
     "cv": "Coefficient of variation",
@@ -28,6 +43,16 @@ ASSOCIATIONS = {
 }
 _NUMBERS = ("estimate", "se", "lower", "upper")
 _RATIOS = {"hazard_ratio": "estimate", "hazard_ratio_lower": "lower", "hazard_ratio_upper": "upper"}
+_PER_SD = ("hazard_ratio_per_sd", "hazard_ratio_per_sd_lower", "hazard_ratio_per_sd_upper")
+_VAST_SE, _TINY_SE = 3, 1e-4  # of a log hazard ratio for one unit
+
+
+class Step(NamedTuple):
+    """The difference in a term that a hazard ratio is for."""
+
+    size: float
+    per: str  # in a table: `SD 14.2`, or `level`
+    meaning: str = ""  # what the SD is, if this is one
 
 
 @dataclass(frozen=True)
@@ -60,6 +85,15 @@ class Model:
     def having(self, role: Role) -> list[Parameter]:
         return [parameter for parameter in self.survival.estimated.values() if parameter.role is role]
 
+    def outcome_of(self, parameter: Parameter, cohort: Cohort) -> tuple[str, str]:
+        """A hazard parameter's competing cause, and its marker where each has a hazard of its own."""
+        causes = self.settings.get("causes")
+        causes = causes if causes and isinstance(causes, Mapping) else cohort.causes
+        lone = next(iter(causes)) if len(causes) == 1 else ""
+        known = {f"{cause}:{marker}": (cause, marker) for cause in causes for marker in cohort.markers}
+        known |= {marker: (lone, marker) for marker in ("", *cohort.markers)}
+        return known.get(parameter.cause, (parameter.cause, ""))
+
     def in_users_names(self, names: Names, level: float) -> Model:
         model = replace(self, level=level, names=names)
         return replace(model, fit=model.survival.renamed(names.term)) if model.survival.parameters else model
@@ -88,8 +122,22 @@ def hazard_ratio(log_ratio: Estimate | None, step: float = 1.0) -> dict[str, flo
     return {column: math.exp(value) if abs(value) < 700 else math.nan for column, value in logs.items()}
 
 
-def estimates_frame(models: Sequence[Model]) -> pd.DataFrame:
-    """fit.csv. A failed fit has one row, with no parameter."""
+def power_of_ten(parameter: Parameter, logs: Sequence[Estimate | None]) -> float:
+    """One unit; or a power of ten, where that would give a vast ratio or one that rounds to 1."""
+    se = min((own.se for own in logs if own and own.se and own.se > 0), default=1)
+    vast = se > _VAST_SE and parameter.role is Role.ASSOCIATION  # a slope per day, say
+    return 10.0 ** math.floor(-math.log10(se) - 0.5) if vast or se < _TINY_SE else 1
+
+
+def _per_sd(log_ratio: Estimate | None, step: Step | None) -> dict[str, float | str]:
+    """A level's ratio stays as it is, with no SD."""
+    step = step or Step(math.nan, "")
+    ratios = dict(zip(_PER_SD, hazard_ratio(log_ratio, step.size).values(), strict=True))
+    return {"sd": step.size if step.meaning else math.nan, **ratios, "per": step.meaning or step.per}
+
+
+def estimates_frame(models: Sequence[Model], steps: Mapping[tuple[str, str], Step]) -> pd.DataFrame:
+    """fit.csv. A failed fit has one row, with no parameter. `steps` are by label and parameter."""
     rows = []
     for model in models:
         ratios = model.log_hazard_ratios
@@ -98,6 +146,7 @@ def estimates_frame(models: Sequence[Model]) -> pd.DataFrame:
             rest = {"status": model.status, "p_value": own.p_value, **hazard_ratio(ratios.get(name))}
             rows.append(
                 {"estimator": model.label, "parameter": name, **numbers, **rest, "message": model.message}
+                | _per_sd(ratios.get(name), steps.get((model.label, name)))
             )
     return pd.DataFrame(rows)
 

@@ -1,17 +1,21 @@
-"""A cohort's whole report: its description, the fits, their checks and the figures."""
+"""A cohort's whole report: the hazard ratios, the fits, their checks, the cohort and the figures."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from simstudy.cohort_report.contrasts import contrasts
 from simstudy.cohort_report.description import characteristics
 from simstudy.cohort_report.fits import Model
-from simstudy.cohort_report.survival import survival_checks, survival_table
+from simstudy.cohort_report.ratios import ratio_table, with_forest
+from simstudy.cohort_report.survival import curve_tables, survival_curves
 from simstudy.cohort_report.tables import fit_tables
 from simstudy.data.wording import count
 from simstudy.reading.assemble import Assembled
 from simstudy.report.files import write_tables
-from simstudy.report.page import write_page
+from simstudy.report.page import Block, Folded, Picture, write_page
 from simstudy.report.table import Table
+
+RATIOS = "hazard_ratios_per_sd"
 
 
 def report_cohort(
@@ -27,23 +31,49 @@ def report_cohort(
     cohort, names = data.cohort, data.names
     dropped = data.dropped["reason"].value_counts()
     left_out = [f"{count(size, 'subject')} with {reason} left out." for reason, size in dropped.items()]
-    checks = survival_checks(cohort, models, names, level)
-    markers = [names.user(marker) for marker in cohort.markers]
-    fits = fit_tables(models, markers, "event" in cohort.subject_columns, level)
-    described, survival = characteristics(cohort, names, factors, left_out), survival_table(checks, level)
-    tables = {"cohort": described, **fits, "survival": survival}
+    rows, curves = contrasts(cohort, models), survival_curves(cohort, models, names, level)
+    tables = {}
+    if rows:
+        with_ratios = [model for model in models if model.log_hazard_ratios]
+        tables[RATIOS] = ratio_table(rows, with_ratios, "event" in cohort.subject_columns, level)
+    tables["cohort"] = characteristics(cohort, names, factors, left_out)
+    tables |= fit_tables(models, cohort, level) | curve_tables(curves, level)
     if folder is None:
         return tables
     write_tables(tables, folder)
-    pictures = []
+    pictures: dict[str, Picture] = {}
     if figures:
-        from simstudy.cohort_report.figures import CohortFigures
+        from simstudy.cohort_report.figures import CohortFigures  # matplotlib is slow to import
 
-        pictures = CohortFigures(cohort, names, folder / "figures").draw(models, checks)
-    sections: dict[str, list] = {
-        "Cohort": [*notes, described],
-        "Estimates": [*fits.values(), survival],
-        "Figures": pictures,
-    }
-    write_page(folder / "report.html", "Fits to a cohort", sections)
+        pictures = CohortFigures(cohort, names, folder / "figures").draw(models, rows, curves)
+    write_page(folder / "report.html", "Fits to a cohort", _sections(tables, pictures, notes))
     return tables
+
+
+def _sections(
+    tables: Mapping[str, Table], pictures: Mapping[str, Picture], notes: Sequence[str]
+) -> dict[str, list[Block]]:
+    """The page. A table that is not named here is only in the files; such a picture comes last."""
+    unplaced = dict(pictures)
+
+    def named(*names: str) -> list[Block]:
+        return [block for name in names for block in (tables.get(name), unplaced.pop(name, None))]
+
+    every_parameter = named("estimates")
+    if RATIOS in tables:
+        every_parameter = [*named("other_estimates"), Folded("Every parameter", every_parameter)]
+    return {
+        "Hazard ratios": named(RATIOS, "forest"),
+        "Fits": [*named("models"), *every_parameter],
+        "Fitted and observed risks": named("cumulative_incidence", "survival"),
+        "Cohort": [*notes, *named("cohort")],
+        "Figures": list(unplaced.values()),
+    }
+
+
+def printed(tables: Mapping[str, Table]) -> list[Table]:
+    """What the terminal shows: the hazard ratios, any method that has none, and how each fit went."""
+    if RATIOS not in tables:
+        return [tables[name] for name in ("estimates", "models") if name in tables]
+    rest = [tables[name] for name in ("other_estimates", "models") if name in tables]
+    return [with_forest(tables[RATIOS]), *rest]

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from simstudy.cohort_report.fits import ASSOCIATIONS, Model, hazard_ratio
+from simstudy.cohort_report.fits import ASSOCIATIONS, Model, hazard_ratio, power_of_ten
 from simstudy.contract import Estimate
+from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables
-from simstudy.joint.parameters import INTERCEPT, TIME, Parameter, Role
+from simstudy.family import formulas_in
+from simstudy.joint.parameters import INTERCEPT, SURVIVAL_ROLES, TIME, Parameter, Role
 from simstudy.reading.layout import Names
 from simstudy.report.files import file_name
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
@@ -25,9 +27,9 @@ _MARKER_ROWS = {
     Role.ASSOCIATION: ("Survival", "Association with"),
     Role.CORRELATION: ("Correlation", ""),
 }
-_VAST_SE, _TINY_SE = 3, 1e-4  # of a log hazard ratio for one unit
 _SHARED = "All markers"
 _INFERENCE = {"ml": "maximum likelihood", "nuts": "NUTS (posterior means, SDs and credible intervals)"}
+_POSTERIOR = "the posterior (means, SDs and credible intervals)"
 
 
 class _HazardTerm(NamedTuple):
@@ -36,11 +38,10 @@ class _HazardTerm(NamedTuple):
     heading: Words
 
 
-def fit_tables(
-    models: Sequence[Model], markers: Sequence[str], one_event: bool, level: float
-) -> dict[str, Table]:
+def fit_tables(models: Sequence[Model], cohort: Cohort, level: float) -> dict[str, Table]:
     """Every table of estimates that applies to these models, by file name."""
     fitted = [model for model in models if model.status == "ok"]
+    one_event = "event" in cohort.subject_columns
     tables: dict[str, Table] = {}
     if one_marker := [
         m for m in fitted if m.having(Role.ASSOCIATION) and not m.survival.notation.accelerated
@@ -48,14 +49,16 @@ def fit_tables(
         tables["log_hazard_ratios"] = _log_hazard_ratios(one_marker)
     for model in fitted:
         if model.survival.notation.accelerated and model.having(Role.EFFECT_SD):
-            notes = _theta_notes([model]) if one_event else []
-            tables[file_name(f"markers_{model.label}", tables)] = _by_marker(model, markers, notes)
+            notes = marker_notes([model]) if one_event else []
+            tables[file_name(f"markers_{model.label}", tables)] = _by_marker(model, cohort, notes)
     if with_ratios := [model for model in fitted if model.log_hazard_ratios]:
-        notes = _theta_notes(with_ratios) if one_event else []
+        notes = marker_notes(with_ratios) if one_event else []
         tables["hazard_ratios"] = _hazard_ratios(with_ratios, level, notes)
     if fitted:
         tables["estimates"] = _estimates(fitted, "standard errors", ("se",))
         tables["intervals"] = _estimates(fitted, f"{level * 100:g}% intervals", ("lower", "upper"))
+    if with_ratios and (others := [model for model in fitted if not model.log_hazard_ratios]):
+        tables["other_estimates"] = _estimates(others, "standard errors", ("se",))
     return tables | {"models": _models(models)}
 
 
@@ -69,16 +72,17 @@ def _log_hazard_ratios(models: Sequence[Model]) -> Table:
         if len(set(kinds) - {"Naive"}) > 1:
             rows.append(Section(kind))
         rows += [[m.label, *(_cell(m.log_hazard_ratios.get(n), places[n]) for n in names)] for m in group]
-    caption = f"Log hazard ratios, with standard errors in parentheses.{_fitted_by(models)}"
+    caption = f"Log hazard ratios, with standard errors in parentheses.{fitted_by(models)}"
     return Table(
-        caption, ["Method", *(term.heading for term in names.values())], rows, _adjustment_note(models)
+        caption, ["Method", *(term.heading for term in names.values())], rows, adjustment_notes(models)
     )
 
 
-def _adjustment_note(models: Sequence[Model]) -> list[str]:
+def adjustment_notes(models: Sequence[Model]) -> list[str]:
     def is_adjusted(model: Model) -> bool:
         in_mean = {parameter.term for parameter in model.having(Role.MEAN)}
-        return any(parameter.term in in_mean for parameter in model.having(Role.COVARIATE))
+        has_level = any(parameter.term == INTERCEPT for parameter in model.having(Role.ASSOCIATION))
+        return has_level and any(parameter.term in in_mean for parameter in model.having(Role.COVARIATE))
 
     adjusted = [model.label for model in models if is_adjusted(model)]
     note = f"In {', '.join(adjusted)}, a covariate of the mean includes its effect through the level."
@@ -88,7 +92,8 @@ def _adjustment_note(models: Sequence[Model]) -> list[str]:
 def _kind(model: Model) -> str:
     if "mean" not in model.settings:
         return "Naive"
-    adjusted = "Adjusted" if set(variables(str(model.settings["mean"]))) - {"time"} else "Unadjusted"
+    in_mean = {name for formula in formulas_in(model.settings["mean"]) for name in variables(formula)}
+    adjusted = "Adjusted" if in_mean - {TIME} else "Unadjusted"
     has_slope = any(parameter.term == TIME for parameter in model.having(Role.EFFECT_SD))
     return f"{adjusted} mixed model{' with slope' if has_slope else ''}"
 
@@ -104,7 +109,7 @@ def _hazard_terms(models: Sequence[Model]) -> dict[str, _HazardTerm]:
             heading: Words = symbol(name)
             if not model.survival.notation.accelerated:
                 if not is_association:
-                    heading = model.names.term(parameter.term)
+                    heading = model.names.term(", ".join(filter(None, [parameter.cause, parameter.term])))
                 elif parameter.term in ASSOCIATIONS:
                     rank = list(ASSOCIATIONS).index(parameter.term)
                     heading = f"{ASSOCIATIONS[parameter.term]} " + symbol(name)
@@ -116,7 +121,7 @@ def _hazard_ratios(models: Sequence[Model], level: float, theta_notes: Sequence[
     rows = []
     for name, term in _hazard_terms(models).items():
         logs = [model.log_hazard_ratios.get(name) for model in models]
-        step = _step(term.parameter, logs)
+        step = power_of_ten(term.parameter, logs)
         ratios = [list(hazard_ratio(own, step).values()) for own in logs]
         widths = [upper - lower for _, lower, upper in ratios if 0 < upper - lower < math.inf]
         places = max(2, decimals_for(min(widths, default=1), 2))
@@ -129,26 +134,25 @@ def _hazard_ratios(models: Sequence[Model], level: float, theta_notes: Sequence[
     if any(model.survival.notation.accelerated for model in models):
         notes.append("θ and ξ act on the time to the event, so their ratios are exp(−α × coefficient).")
         notes += theta_notes
-    caption = f"Hazard ratios, with {level * 100:g}% intervals in parentheses.{_fitted_by(models)}"
+    caption = f"Hazard ratios, with {level * 100:g}% intervals in parentheses.{fitted_by(models)}"
     return Table(caption, ["Term", *(model.label for model in models)], rows, notes, brackets="limit")
 
 
-def _step(parameter: Parameter, logs: Sequence[Estimate | None]) -> float:
-    """One unit; or a power of ten, where that would give a vast ratio or one that rounds to 1."""
-    se = min((own.se for own in logs if own and own.se and own.se > 0), default=1)
-    vast = se > _VAST_SE and parameter.role is Role.ASSOCIATION  # a slope per day, say
-    return 10.0 ** math.floor(-math.log10(se) - 0.5) if vast or se < _TINY_SE else 1
-
-
-def _theta_notes(models: Sequence[Model]) -> list[str]:
+def marker_notes(models: Sequence[Model]) -> list[str]:
     """Where markers share an event: whose associations are not adjusted for all the other markers."""
     notes = []
     for model in models:
-        seen = [len(cause.links) for fitted in model.survival.models for cause in fitted.model.causes]
-        if len(seen) > 1 and max(seen) > 1:
-            notes.append(f"In {model.label}, θ is adjusted for one other marker at a time, not for all.")
-        elif len(model.having(Role.LOG_RATE)) > 1:
-            notes.append(f"In {model.label}, θ is not adjusted for the other markers.")
+        markers = {parameter.marker for parameter in model.having(Role.ASSOCIATION)}
+        causes = [cause for fitted in model.survival.models for cause in fitted.model.causes]
+        if not causes and not model.survival.notation.accelerated:  # one Cox regression on them all
+            continue
+        together = max((len({link.marker for link in cause.links}) for cause in causes), default=1)
+        if 1 < together < len(markers) and len(model.survival.models) > 1:
+            notes.append(
+                f"In {model.label}, an association is adjusted for one other marker at a time, not for all."
+            )
+        elif together == 1 < len(markers):
+            notes.append(f"In {model.label}, an association is not adjusted for the other markers.")
     return notes
 
 
@@ -157,7 +161,7 @@ def _estimates(models: Sequence[Model], what: str, in_brackets: tuple[str, ...])
     for name in _parameters(models):
         estimates = [model.fit.estimates.get(name) for model in models]
         rows.append([symbol(name), *(_cell(own, _decimals(estimates), in_brackets) for own in estimates)])
-    caption = f"Estimates, with {what} in parentheses.{_fitted_by(models)}"
+    caption = f"Estimates, with {what} in parentheses.{fitted_by(models)}"
     columns = ["Parameter", *(model.label for model in models)]
     return Table(caption, columns, rows, brackets="SE" if in_brackets == ("se",) else "limit")
 
@@ -178,28 +182,32 @@ def _parameters(models: Sequence[Model]) -> list[str]:
     return sorted(symbol_of, key=lambda name: symbols.index(symbol_of[name]))
 
 
-def _by_marker(model: Model, markers: Sequence[str], theta_notes: Sequence[str]) -> Table:
+def _by_marker(model: Model, cohort: Cohort, theta_notes: Sequence[str]) -> Table:
     """A column for each marker, as in the Jackson Heart Study paper's Tables 2 and 3."""
     fit = model.survival
-    grid: dict[tuple[Role, str, str], dict[str, Estimate]] = {}
+    grid: dict[tuple[str, Role, str, str], dict[str, Estimate]] = {}
     for name, parameter in fit.estimated.items():
-        column, effect = _place(parameter, model.names)
-        grid.setdefault((parameter.role, effect, fit.notation.symbol(parameter)), {})[column] = fit.estimates[
-            name
-        ]
+        cause, owner = model.outcome_of(parameter, cohort)
+        column, effect = _place(parameter._replace(cause=owner), model.names)
+        section = _MARKER_ROWS[parameter.role][0]
+        if cause and parameter.role in SURVIVAL_ROLES:
+            section += f": {cause}"
+        key = section, parameter.role, effect, fit.notation.symbol(parameter)
+        grid.setdefault(key, {})[column] = fit.estimates[name]
+    markers = map(model.names.user, cohort.markers)
     columns = [column for column in (*markers, _SHARED) if any(column in row for row in grid.values())]
-    keys = sorted(grid, key=lambda key: list(_MARKER_ROWS).index(key[0]))
+    keys = sorted(grid, key=lambda key: list(_MARKER_ROWS).index(key[1]))
     rows: list[Sequence[Cell] | Section] = []
-    for section, group in groupby(keys, lambda key: _MARKER_ROWS[key[0]][0]):
+    for section in dict.fromkeys(key[0] for key in keys):
         rows.append(Section(section))
-        for role, effect, letter in group:
-            row = [grid[role, effect, letter].get(column) for column in columns]
+        for _, role, effect, letter in (key for key in keys if key[0] == section):
+            row = [grid[section, role, effect, letter].get(column) for column in columns]
             rows.append([effect, symbol(letter), *(_cell(own, _decimals([own])) for own in row)])
     notes = ["Survival coefficients act on the log of the time to the event: a positive one delays it."]
     notes += theta_notes
     if test := model.fit.estimates.get("associations"):
         notes.append(f"Joint Wald test of all associations: {_p_text(test)}.")
-    caption = f"Estimates from {model.label}, with standard errors in parentheses.{_fitted_by([model])}"
+    caption = f"Estimates from {model.label}, with standard errors in parentheses.{fitted_by([model])}"
     return Table(caption, ["Effect", "Parameter", *columns], rows, notes, stub=2)
 
 
@@ -244,11 +252,11 @@ def _models(models: Sequence[Model]) -> Table:
     )
 
 
-def _fitted_by(models: Sequence[Model]) -> str:
+def fitted_by(models: Sequence[Model]) -> str:
     labels: dict[str, list[str]] = {}
     for model in models:
         if isinstance(inference := model.settings.get("inference"), Mapping):
-            labels.setdefault(_INFERENCE[inference["name"]], []).append(model.label)
+            labels.setdefault(_INFERENCE.get(inference["name"], _POSTERIOR), []).append(model.label)
     if [len(own) for own in labels.values()] == [len(models)]:
         return f" Inference is by {next(iter(labels))}."
     return "".join(f" {', '.join(own)}: {how}." for how, own in labels.items())

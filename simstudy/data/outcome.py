@@ -1,4 +1,4 @@
-"""What became of each subject, and the Kaplan-Meier curve of it."""
+"""What became of each subject, and the Kaplan-Meier and Aalen-Johansen curves of it."""
 
 from statistics import NormalDist
 from typing import NamedTuple
@@ -40,29 +40,58 @@ class Outcome(NamedTuple):
 
 
 class KaplanMeier:
-    """The chance of no event of any cause.
+    """The chance of no event of any cause, and Aalen and Johansen's chance of each.
 
-    A test pins this to lifelines, whose import alone takes longer than this does on a million subjects.
+    Tests pin these to lifelines, whose import alone takes longer than they do on a million subjects.
     """
 
     def __init__(self, outcome: Outcome) -> None:
+        self._outcome = outcome
         self._times = np.sort(outcome.time)
+        self._entries = np.sort(outcome.entry) if outcome.is_delayed else None
         self._steps, self._events = np.unique(outcome.time[outcome.cause > 0], return_counts=True)
+        self._at_steps = self.at_risk(self._steps).astype(float)
+        #: Before the first step, and after each.
+        self._survival = np.append(1.0, np.cumprod(1 - self._events / self._at_steps))
+        survivors = self._at_steps - self._events
+        self._greenwood = self._events / self._at_steps / np.where(survivors > 0, survivors, np.inf)
 
     def at_risk(self, times: np.ndarray) -> np.ndarray:
-        return len(self._times) - np.searchsorted(self._times, times)
+        """A subject is at risk after their entry, up to and including their own time."""
+        entered = len(self._times) if self._entries is None else np.searchsorted(self._entries, times)
+        return entered - np.searchsorted(self._times, times)
 
     def survival(self, times: np.ndarray) -> np.ndarray:
-        after_each_step = np.cumprod(1 - self._events / self.at_risk(self._steps))
-        return np.append(1.0, after_each_step)[np.searchsorted(self._steps, times, side="right")]
+        return self._survival[np.searchsorted(self._steps, times, side="right")]
 
     def limits(self, times: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """The interval on the log-log scale, by Greenwood's formula."""
+        """The interval of `survival`, by Greenwood's formula."""
         survival = self.survival(times)
-        at_risk = self.at_risk(self._steps)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            after_each_step = np.cumsum(self._events / at_risk / (at_risk - self._events))
-            variance = np.append(0.0, after_each_step)[np.searchsorted(self._steps, times, side="right")]
-            se = np.nan_to_num(np.sqrt(variance) / np.log(survival))
-        power = np.exp(NormalDist().inv_cdf((1 + level) / 2) * se)
-        return survival ** (1 / power), survival**power
+        return _log_log_limits(survival, survival**2 * self._summed(self._greenwood, times), level)
+
+    def incidence(self, code: int, times: np.ndarray, level: float) -> tuple[np.ndarray, ...]:
+        """The chance of this cause by these times, and its limits by the delta method."""
+        places = np.searchsorted(self._steps, self._outcome.time[self._outcome.cause == code])
+        hazard = np.bincount(places, minlength=len(self._steps)) / self._at_steps
+        before = self._survival[:-1]
+        jumps = before * hazard
+        so_far, chance = np.cumsum(jumps), self._summed(jumps, times)
+        # Each step adds g·(chance − so_far)² − 2·c·(chance − so_far) + own, which is expanded in `chance`.
+        g, c, own = self._greenwood, jumps / self._at_steps, before * jumps * (1 - hazard) / self._at_steps
+        variance = (
+            chance**2 * self._summed(g, times)
+            - 2 * chance * self._summed(g * so_far + c, times)
+            + self._summed(g * so_far**2 + 2 * c * so_far + own, times)
+        )
+        return chance, *_log_log_limits(chance, np.maximum(variance, 0), level)
+
+    def _summed(self, by_step: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return np.append(0.0, np.cumsum(by_step))[np.searchsorted(self._steps, times, side="right")]
+
+
+def _log_log_limits(chance: np.ndarray, variance: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+    is_inside = (chance > 0) & (chance < 1)
+    inside = np.where(is_inside, chance, 0.5)
+    se = is_inside * np.sqrt(variance) / (inside * -np.log(inside))
+    power = np.exp(NormalDist().inv_cdf((1 + level) / 2) * se)
+    return chance**power, chance ** (1 / power)

@@ -3,9 +3,15 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from simstudy.cohort_report.contrasts import contrasts
 from simstudy.cohort_report.fits import Model
-from simstudy.cohort_report.page import report_cohort
+from simstudy.cohort_report.page import printed, report_cohort
+from simstudy.contract import InputError
+from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import declared_factors
+from simstudy.data.outcome import Outcome
 from simstudy.data.wording import count
 from simstudy.families.frames import as_model, frames_of
 from simstudy.family import Attempt, Family, Frames, Request
@@ -22,11 +28,16 @@ class Survival(Family):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.layout = self.Options(**request.options)  # type: ignore[arg-type]
-        if label := request.scenario_from:
+        for label, plugin in request.estimators.items():
+            if plugin.is_built_in and isinstance(plugin.settings.get("entry"), str):
+                raise InputError(
+                    f"estimators.{label}.entry must be a number. Name the column for all the estimators with "
+                    "entry=COLUMN; one of them may then ignore it, with its own entry=0."
+                )
+        if source := request.scenario_from:
             from simstudy.dgp.from_fit import check_source  # slow to import
 
-            plugin = request.estimators[label]
-            check_source(request.builtins[label], plugin.all_settings)
+            check_source(request.builtins[source], request.estimators[source].all_settings)
 
     @staticmethod
     def default_estimators(n_markers: int) -> list[str]:
@@ -37,19 +48,15 @@ class Survival(Family):
         settings = [plugin.all_settings for plugin in request.estimators.values()]
         needs_time = request.scenario_from is not None or any(map(_needs_time, settings))
         data = assemble(visits, subjects, self.layout, self.formulas(), request.reading, needs_time)
-        self.rename_columns(data.names.inward)
-        cohort = data.cohort
-        with_own_event = cohort.markers[:1] if "event" in cohort.subject_columns else cohort.markers
-        sizes = [
-            count(cohort.n_subjects, "subject"),
-            count(len(cohort.visit_subject), "visit"),
-            count(sum(cohort.outcome(marker)[1].sum() for marker in with_own_event), "event"),
-        ]
-        data.notes.insert(0, f"The cohort has {', '.join(sizes)}.")
+        self.rename_columns(data.names.inward, self.layout.markers)
+        data.notes.insert(0, _size(data.cohort))
         return data
 
     def frames(self, data: Assembled, attempts: Sequence[Attempt]) -> Frames:
-        return frames_of(self._in_users_names(data, attempts), data, self.layout.id)
+        models = self._in_users_names(data, attempts)
+        rows = contrasts(data.cohort, models)
+        steps = {(model.label, name): row.step for row in rows for model, name in row.members}
+        return frames_of(models, data, self.layout.id, steps)
 
     def report(
         self, data: Assembled, attempts: Sequence[Attempt], notes: list[str], folder: Path | None
@@ -59,6 +66,9 @@ class Survival(Family):
         }
         models = self._in_users_names(data, attempts)
         return report_cohort(data, models, factors, notes, self.request.level, folder, self.request.figures)
+
+    def printed(self, tables: Mapping[str, Table]) -> list[Table]:
+        return printed(tables)
 
     def scenario(self, data: Assembled, attempt: Attempt) -> tuple[dict[str, object], list[str]]:
         from simstudy.dgp.from_fit import scenario_from_fit
@@ -70,6 +80,20 @@ class Survival(Family):
         return [
             as_model(own, self.request).in_users_names(data.names, self.request.level) for own in attempts
         ]
+
+
+def _size(cohort: Cohort) -> str:
+    """The first note: how many subjects, visits and events there are, and any late entry."""
+    with_own_event = cohort.markers[:1] if "event" in cohort.subject_columns else cohort.markers
+    outcomes = [Outcome.of(cohort, marker) for marker in with_own_event]
+    events = count(sum(int(np.count_nonzero(own.cause)) for own in outcomes), "event")
+    if by_cause := [f"{name}: {(outcomes[0].cause == code).sum():,}" for name, code in cohort.causes.items()]:
+        events += f" ({', '.join(by_cause)})"
+    subjects, visits = count(cohort.n_subjects, "subject"), count(len(cohort.visit_subject), "visit")
+    note = f"The cohort has {subjects}, {visits}, {events}."
+    if outcomes[0].is_delayed:
+        return f"{note} Subjects enter at times from {outcomes[0].start:g} to {np.max(outcomes[0].entry):g}."
+    return f"{note} Risk starts at time {outcomes[0].start:g}." if outcomes[0].start else note
 
 
 def _needs_time(settings: Mapping[str, object]) -> bool:

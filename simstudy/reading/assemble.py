@@ -10,16 +10,22 @@ import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
-from simstudy.data.wording import count, first_few
+from simstudy.data.wording import as_typed, count, first_few
 from simstudy.reading import columns
+from simstudy.reading.causes import cause_codes, cohort_codes
 from simstudy.reading.columns import Column
 from simstudy.reading.files import Reading, Source
 from simstudy.reading.layout import Layout, Names, free_names, names_and_levels
 from simstudy.reading.markers import read_marker
 from simstudy.reading.repeats import without_carried, without_copies
-from simstudy.reading.roles import Roles, all_of
+from simstudy.reading.roles import BY_VISIT, Roles, all_of
 from simstudy.reading.tables import take
-from simstudy.reading.time_checks import check_clock, check_ends_are_not_ages, check_origin
+from simstudy.reading.time_checks import (
+    check_clock,
+    check_ends_are_not_ages,
+    check_origin,
+    check_visits_share_the_clock,
+)
 from simstudy.reading.timeline import read_times
 
 
@@ -41,7 +47,7 @@ def assemble(
 ) -> Assembled:
     """Read the columns that `formulas` use, and check them.
 
-    `formulas` lists those of each role. Only a `mean` may read covariates that change between visits.
+    `formulas` lists those of each role. Only `mean` and `random` may read time-varying covariates.
     Without `needs_time` the table need have no visit times, and they are then all 0.
     """
     return _Assembly(Roles(visits, subjects, layout, formulas, reading or {}, needs_time)).finish()
@@ -72,6 +78,7 @@ class _Assembly:
         if self.roles.timed:
             check_origin(self.tables, self.timeline)
         self._drop_incomplete()
+        self._check_entry()
         all_of([self._check_follow_up, self._check_late_visits])
         all_of([partial(self._check_not_empty, name) for name in (*self.layout.markers, *self.layout.event)])
         self._check_clock()
@@ -92,13 +99,15 @@ class _Assembly:
 
     def _read_event(self, name: str) -> None:
         convert = partial(columns.event_indicator, event_values=self.layout.event_value)
+        if self.layout.causes:
+            convert = partial(cause_codes, causes=self.layout.causes, confirmed=self.layout.confirms(name))
         intervals = self.timeline.intervals.get(self.layout.event_time[self.layout.event.index(name)])
         if intervals and name not in self.tables.subjects:
             event = intervals.outcome(name, self.tables.per_visit(name, convert))
         else:
             event = self.tables.per_subject(name, convert)
         self.events[name] = event
-        if np.isnan(event).any() and (event == 1).any() and not (event == 0).any():
+        if np.isnan(event).any() and (event > 0).any() and not (event == 0).any():
             raise InputError(
                 f"column {name} holds only events, and is empty for id {self.tables.who(np.isnan(event))}. "
                 "Give the censored subjects a 0 there. If missing= has 0, give it for one column, as in "
@@ -126,9 +135,9 @@ class _Assembly:
             changes = differs.any()
         else:
             changes = tables.collapse(column)[1].any()
-            if not changes or (self.roles.covariates[name] != "mean" and not declared):
+            if not changes or (self.roles.covariates[name] not in BY_VISIT and not declared):
                 self.baseline[name] = tables.per_subject(name, convert, remedy)
-            elif self.roles.covariates[name] != "mean":
+            elif self.roles.covariates[name] not in BY_VISIT:
                 self.baseline[name] = take(column, tables.first_rows(self.time))
         if changes and name in self.roles.in_mean:
             self.varying[name] = column
@@ -156,6 +165,13 @@ class _Assembly:
     def _drop_incomplete(self) -> None:
         if self.layout.origin and self.timeline.origin is not None:
             self._drop_subjects(np.isnan(self.timeline.origin), f"missing {self.layout.origin}")
+        if (entry := self.layout.entry_column) and (
+            unknown := np.isnan(self.timeline.entry) & self.kept
+        ).any():
+            if not (self.kept & ~unknown).any():
+                raise InputError(f"column {entry} has no values.")
+            self._drop_subjects(unknown, f"missing {entry}")
+            self.notes[-1] += " To keep them, give the time from which each was at risk."
         for name, column in (*self.ends.items(), *self.events.items(), *self.baseline.items()):
             if pd.isna(column).all():
                 raise InputError(f"column {name} has no values.")
@@ -166,14 +182,25 @@ class _Assembly:
             if absent := (np.isnan(values) & self.kept[self.tables.subject]).sum():
                 self.notes.append(f"{name} is missing in {count(absent, 'row')}.")
 
+    def _check_entry(self) -> None:
+        if (early := (self.timeline.entry < 0) & self.kept).any():
+            raise InputError(
+                f"column {self.layout.entry} is before time 0 for id {self.tables.who(early)}. Correct it, "
+                "or count times from something earlier, such as birth, with origin=COLUMN."
+            )
+
     def _check_follow_up(self) -> None:
         for name, end in self.ends.items():
-            none = (end <= 0) & self.kept
+            none = (end <= self.timeline.entry) & self.kept
             if none.any() and self.layout.no_follow_up == "refuse":
                 self.used &= ~none[self.tables.subject]  # or their visits would be refused as late too
+                since, hint = "", ""
+                if self.layout.entry:
+                    since = f" after entry={as_typed(self.layout.entry)}"
+                    hint = f" If {name} counts from entry, set 'relative=[{name}]'."
                 raise InputError(
-                    f"column {name} gives zero or negative follow-up for id {self.tables.who(none)}. "
-                    "Correct it, or set no_follow_up=drop to leave those subjects out."
+                    f"column {name} gives zero or negative follow-up{since} for id {self.tables.who(none)}. "
+                    f"Correct it, or set no_follow_up=drop to leave those subjects out.{hint}"
                 )
             self._drop_subjects(none, "zero or negative follow-up")
 
@@ -205,9 +232,13 @@ class _Assembly:
             raise InputError(f"column {name} has no measurements that can be used. {' '.join(self.notes)}")
         if name in self.events and not self.events[name][self.kept].any():
             raise InputError(f"column {name} has no events. If another value marks one, set event_value.")
+        for cause, code in cohort_codes(self.layout.causes).items() if name in self.events else ():
+            if not (self.events[name][self.kept] == code).any():
+                raise InputError(f"no subject who is kept has the cause {cause}. Take it out of causes.")
 
     def _check_clock(self) -> None:
         if self.roles.timed:
+            check_visits_share_the_clock(self.tables, self.timeline, self.kept)
             self.notes += check_clock(self.tables, self.timeline, self.kept, self.events)
         for (name, end), (entry, age) in itertools.product(self.ends.items(), self.baseline.items()):
             if isinstance(age, np.ndarray):
@@ -245,6 +276,8 @@ class _Assembly:
         markers = [renamed.get(name, name) for name in layout.markers]
         ids = self.tables.ids[kept]
         per_subject = {"id": ids.to_numpy(np.int64 if ids.dtype.kind == "i" else object)}
+        if self.timeline.entry[kept].any():
+            per_subject["entry"] = self.timeline.entry[kept]
         suffixes = [""] if len(layout.event) == 1 else [f"_{marker}" for marker in markers]
         for suffix, end, event in zip(suffixes, layout.event_time, layout.event, strict=True):
             per_subject[f"event_time{suffix}"] = self.ends[end][kept]
@@ -257,7 +290,8 @@ class _Assembly:
         per_visit |= {
             renamed.get(name, name): _pick(own, rows) for name, own in (self.markers | self.varying).items()
         }
-        return Cohort(per_subject, per_visit, (np.cumsum(kept) - 1)[self.tables.subject[rows]], markers)
+        subject = (np.cumsum(kept) - 1)[self.tables.subject[rows]]
+        return Cohort(per_subject, per_visit, subject, markers, cohort_codes(layout.causes))
 
     def _describe(self, cohort: Cohort, renamed: Mapping[str, str]) -> None:
         """Note what the fit can use, but the user may not expect."""
@@ -277,7 +311,7 @@ class _Assembly:
                 self.notes.append(f"{name} is a factor with levels {levels}; the first is the reference.")
             elif not isinstance(column, pd.Categorical) and "plain" in kinds:
                 self.notes += columns.labels_among_numbers(self.tables.column(name))
-        for name, event in self.events.items() if self.layout.event_value else ():
+        for name, event in self.events.items() if self.layout.event_value or self.layout.causes else ():
             if (censored := (event == 0) & self.kept).any():
                 self.notes.append(columns.censored_codes(self._final_values(name)[censored]))
 

@@ -121,29 +121,47 @@ def _with_label(code: object, labels: Mapping[object, str]) -> str:
     return f"{as_typed(code)} ({labels[code]})" if code in labels else as_typed(code).strip()
 
 
+class EventValues:
+    """The distinct values of an event column: their `codes` and their labels' `names`, in lower case."""
+
+    def __init__(self, column: pd.Series) -> None:
+        self._places, distinct = pd.factorize(column)
+        labels = cells.labels(column)
+        self.codes = pd.Series([as_typed(code).strip().casefold() for code in distinct], dtype=object)
+        self.names = pd.Series([labels.get(code, "").strip().casefold() for code in distinct], dtype=object)
+        #: For a message.
+        self.found = first_few(sorted(_with_label(code, labels) for code in distinct), 8)
+
+    def matching(self, wanted: Sequence[object]) -> np.ndarray:
+        """Which have one of these codes or labels."""
+        given = {as_typed(value).strip().casefold() for value in wanted}
+        return (self.codes.isin(given) | self.names.isin(given - {"", *self.codes})).to_numpy()
+
+    def by_row(self, numbers: np.ndarray | pd.Series) -> np.ndarray:
+        """From a number for each distinct value to one for each row, with NaN where that is empty."""
+        return np.append(numbers, np.nan)[self._places]
+
+
 def event_indicator(column: pd.Series, ids: pd.Series, event_values: Sequence[object]) -> np.ndarray:
     """1 for an event, 0 for censoring and NaN if unknown. `event_values` are codes or labels."""
-    places, distinct = pd.factorize(column)
-    labels = cells.labels(column)
-    codes = pd.Series([as_typed(code).strip().casefold() for code in distinct], dtype=object)
-    names = pd.Series([labels.get(code, "").strip().casefold() for code in distinct], dtype=object)
-    found = first_few(sorted(_with_label(code, labels) for code in distinct), 8)
+    distinct, labels = EventValues(column), cells.labels(column)
+    codes, names, found = distinct.codes, distinct.names, distinct.found
     if event_values:
-        given = {as_typed(value).casefold() for value in event_values}
-        is_event = codes.isin(given) | names.isin(given - set(codes))
+        is_event = distinct.matching(event_values)
         if not is_event.any():
             raise InputError(
                 f"event_value is {first_few(event_values)}, but column {column.name} holds only {found}."
             )
-        return np.append(is_event, np.nan)[places]
+        return distinct.by_row(is_event)
 
     values = names if names.isin(_likeliest_coding(names)).all() else codes  # as in 1 = yes, 2 = no
     censored, event = _likeliest_coding(values)
     if (is_odd := ~values.isin([censored, event])).any():
-        whose = first_few(ids[np.append(is_odd, False)[places]])
+        whose = first_few(ids[distinct.by_row(is_odd) == 1])
         raise InputError(
             f"column {column.name} holds {found} (id {whose}), not just 0/1, TRUE/FALSE or yes/no. Say which "
-            "value is the event with event_value=VALUE; the others then count as censored."
+            "value is the event with event_value=VALUE; the others then count as censored. Or name "
+            "competing causes, as in 'causes={cvd:1,other:2}'."
         )
     is_labelled_so = NO_EVENT.search(labels.get(1, "")) and not NO_EVENT.search(labels.get(0, ""))
     if is_labelled_so or str(column.name).casefold() in NO_EVENT_COLUMNS:
@@ -151,7 +169,7 @@ def event_indicator(column: pd.Series, ids: pd.Series, event_values: Sequence[ob
             f"column {column.name} holds {found}, so {event} may not be the event. Say which is, with "
             f"event_value={censored} or event_value={event}."
         )
-    return np.append(values == event, np.nan)[places]
+    return distinct.by_row(values == event)
 
 
 def _likeliest_coding(values: pd.Series) -> tuple[str, str]:

@@ -42,7 +42,7 @@ class Intervals:
         overall, changes = self.tables.collapse(event)
         if not changes.any():
             return overall
-        early = (event == 1) & (self.start < self.start[self.last][self.tables.subject])
+        early = (event > 0) & (self.start < self.start[self.last][self.tables.subject])
         if early.any():
             raise InputError(
                 f"column {name} has an event before the last row of id {self.tables.whose(early)}. The "

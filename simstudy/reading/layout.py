@@ -4,15 +4,17 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
-from simstudy.contract import InputError
+from simstudy.contract import Between, InputError
 from simstudy.data.cohort import Cohort
+from simstudy.data.cohort_checks import checked_causes
 from simstudy.reading.header import is_among
 
 Unit = Literal["days", "weeks", "months", "years"]
 DAYS: dict[Unit, float] = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
-FIRST_VISIT = "first_visit"  # an origin that needs no column
+FIRST_VISIT = "first_visit"  # an origin or entry that needs no column
+Code = str | bool | float
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Layout:
     event_time: Sequence[str] = ("event_time",)
     event: Sequence[str] = ("event",)
     event_value: Sequence[object] = ()
+    #: Each competing cause's name, and its codes or labels in `event`.
+    causes: Mapping[str, Code | Sequence[Code]] = field(default_factory=dict)
+    entry: str | Annotated[float, Between(0)] | None = None
     origin: str | None = None
     relative: Sequence[str] = ()
     time_unit: Unit | None = None
@@ -46,11 +51,26 @@ class Layout:
         if self.event_time_unit and not self.time_unit:
             raise InputError("event_time_unit needs the visit times' unit too, as in time_unit=years.")
         for name in self.relative:
-            if not self.origin or not is_among(name, [self.time, *self.event_time]):
+            if not (self.origin or self.entry) or not is_among(name, [self.time, *self.event_time]):
                 raise InputError(
                     f"relative has {name}. It lists those of {self.time} and {', '.join(self.event_time)} "
-                    "from which origin= is not to be subtracted."
+                    "that count from entry, and needs origin= or entry=."
                 )
+        if self.causes:
+            self._check_causes()
+
+    def _check_causes(self) -> None:
+        checked_causes({name: number for number, name in enumerate(self.causes, 1)})
+        if self.event_value:
+            raise InputError("causes and event_value both say which codes are events. Leave one out.")
+        if len(self.event) > 1:
+            raise InputError("causes needs one event column, whose codes tell the causes apart.")
+        for name in self.causes.keys() & set(self.markers):
+            raise InputError(f"{name} is a marker and a cause. Give the cause another name.")
+
+    @property
+    def entry_column(self) -> str | None:
+        return self.entry if isinstance(self.entry, str) else None
 
     def confirms(self, *names: str) -> bool:
         """Whether the user vouches for one of these columns, however odd it looks."""
@@ -62,7 +82,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Names:
-    """A cohort calls its visit time `time`, and keeps `id`, `event` and `event_time` for itself.
+    """A cohort calls its visit time `time`, and keeps `id`, `entry`, `event` and `event_time` for itself.
 
     So the user's time column is renamed on the way in, as is any other of theirs that has one of those names.
     Results get the user's names back.
@@ -91,7 +111,7 @@ class Names:
 def own_columns(markers: Sequence[str]) -> set[str]:
     """The names that a cohort keeps for itself."""
     ends = ("", *(f"_{marker}" for marker in markers))
-    return {"id", "time", *(stem + end for stem in ("event", "event_time") for end in ends)}
+    return {"id", "time", "entry", *(stem + end for stem in ("event", "event_time") for end in ends)}
 
 
 def free_names(columns: Sequence[str], markers: Sequence[str]) -> dict[str, str]:

@@ -13,6 +13,9 @@ from simstudy.reading.header import is_among, name_key
 from simstudy.reading.layout import FIRST_VISIT, Layout
 from simstudy.reading.tables import Tables
 
+#: The formulas that may read the visit's time, and covariates that change between visits.
+BY_VISIT = ("mean", "random")
+
 
 class Roles:
     """The `tables`, with the columns that these formulas need. `formulas` lists those of each role."""
@@ -28,11 +31,12 @@ class Roles:
     ) -> None:
         self.layout = layout
         self._uses = [use for own in formulas.values() for formula in own for use in uses(formula)]
-        self.in_mean = [name for formula in formulas.get("mean", ()) for name in variables(formula)]
-        roles = dict.fromkeys(self.in_mean, "mean")
-        for role in (role for role in formulas if role != "mean"):
+        roles = {name: role for role in BY_VISIT for own in formulas.get(role, ()) for name in variables(own)}
+        self.in_mean = list(roles)
+        for role in (role for role in formulas if role not in BY_VISIT):
             roles |= {name: role for formula in formulas[role] for name in variables(formula)}
-        per_subject = [*layout.event_time, *layout.event, *filter(None, [layout.origin]), *roles]
+        starts = filter(None, [layout.origin, layout.entry_column])
+        per_subject = [*layout.event_time, *layout.event, *starts, *roles]
         self.tables = Tables(visits, subjects, layout, self.in_mean, per_subject, reading)
         #: How formulas spell the visit time. `time` is one way, unless another column has that name.
         self.time_names = [
@@ -40,7 +44,7 @@ class Roles:
             for name in roles
             if name_key(name) == name_key(layout.time) or (name == "time" and name not in self.tables)
         ]
-        #: Each covariate's role, which is `mean` only if it has no other.
+        #: Each covariate's role, which is one of `BY_VISIT` only if it has no other.
         self.covariates = {name: role for name, role in roles.items() if name not in self.time_names}
         asks_for_time = bool(self.time_names or layout.time_varying) or layout.time != "time"
         #: Whether the visits' times are read.
@@ -59,7 +63,7 @@ class Roles:
     def _check_role(self, name: str, role: str) -> None:
         layout = self.layout
         if name in self.time_names:
-            if role != "mean":
+            if role not in BY_VISIT:
                 raise InputError(f"{role} takes baseline covariates, and {name} is the time of a visit.")
             return
         barred = {"id": [layout.id], "follow-up time": layout.event_time, "event": layout.event}
@@ -80,6 +84,7 @@ class Roles:
             "event_time": layout.event_time,
             "event": layout.event,
             "origin": [layout.origin] if layout.origin not in (None, FIRST_VISIT) else [],
+            "entry": [layout.entry_column] if layout.entry_column not in (None, FIRST_VISIT) else [],
         }
         all_of(partial(tables.require, name, f"{key}=") for key, names in named.items() for name in names)
         if self.timed and layout.time not in tables.visits:
@@ -87,6 +92,11 @@ class Roles:
                 f"the visits have no column {layout.time!r}. Name their time column with time=COLUMN."
             )
         outcomes = [*dict.fromkeys(layout.event_time), *dict.fromkeys(layout.event)]
+        if layout.entry_column and is_among(layout.entry_column, [layout.id, *layout.markers, *outcomes]):
+            raise InputError(
+                f"entry={layout.entry} names a column that has another role. Name that of the times from "
+                "which subjects are at risk."
+            )
         in_visits = [layout.id, *layout.markers, *[layout.time] * self.timed]
         in_visits += [name for name in outcomes if name not in tables.subjects]
         for names in (in_visits, [layout.id, *outcomes]):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from simstudy.contract import InputError
+from simstudy.data.wording import as_typed
 from simstudy.reading.intervals import ROUNDING
 from simstudy.reading.layout import DAYS, FIRST_VISIT, Layout
 from simstudy.reading.tables import Tables
@@ -52,6 +53,24 @@ def check_origin(tables: Tables, timeline: Timeline) -> None:
         _check_visits_fit_without_origin(tables, timeline, origin)
 
 
+def check_visits_share_the_clock(tables: Tables, timeline: Timeline, kept: np.ndarray) -> None:
+    """Refuse visits that count from entry, where the entry is an age or a calendar time."""
+    layout, last = tables.layout, tables.highest(timeline.time)
+    seen = kept & ~np.isnan(last)
+    if not layout.entry or layout.confirms(layout.time) or not seen.any():
+        return
+    last, entry = last[seen], timeline.entry[seen]
+    stay = np.fmax.reduce(list(timeline.ends.values()))[seen] - entry
+    is_long_before = np.mean(last < entry) >= NEARLY_ALL and np.median(last) < np.median(entry) / 2
+    starts_before = np.median(tables.lowest(timeline.time)[seen] - entry) < 0
+    if is_long_before or (starts_before and _is_cut_short(last, stay)):
+        raise InputError(
+            f"column {layout.time} seems to count from each subject's entry, and not on the scale of "
+            f"entry={as_typed(layout.entry)}: most visits begin before it. Set 'relative=[{layout.time}]' if "
+            f"it does, or 'confirmed=[{layout.time}]' if the visits came that long before entry."
+        )
+
+
 def _check_visits_fit_without_origin(tables: Tables, timeline: Timeline, origin: np.ndarray) -> None:
     """A small origin leaves some visits after entry, but as they were given they stop at the follow-up."""
     layout, first = tables.layout, tables.lowest(timeline.time)
@@ -71,8 +90,10 @@ def _check_visits_fit_without_origin(tables: Tables, timeline: Timeline, origin:
 
 def check_ends_are_not_ages(layout: Layout, name: str, end: np.ndarray, entry: str, age: np.ndarray) -> None:
     """Refuse follow-up that starts at the covariate `entry`, as an age at exit does at the age at entry."""
-    if layout.confirms(name, layout.time):
+    if layout.confirms(name, layout.time) or layout.entry_column:
         return
+    start = float(layout.entry or 0)
+    age, end = age - start, end - start
     share = age / end
     closest = share.max()
     if (
@@ -81,9 +102,10 @@ def check_ends_are_not_ages(layout: Layout, name: str, end: np.ndarray, entry: s
         and _is_cut_short(age, end * closest)
     ):
         raise InputError(
-            f"subjects are taken to be at risk from time 0, but nobody's {name} comes before their {entry}, "
-            f"which is typically {np.median(share):.0%} of it. If both are ages, count from entry with "
-            f"origin={entry}. If follow-up did start at 0, set 'confirmed=[{name}]'."
+            f"subjects are taken to be at risk from time {start:g}, but nobody's {name} comes before their "
+            f"{entry}, which is typically {np.median(share):.0%} of it. If both are ages, set entry={entry}, "
+            f"or count from entry with origin={entry}. If follow-up did start at {start:g}, set "
+            f"'confirmed=[{name}]'."
         )
 
 
@@ -99,13 +121,16 @@ def check_clock(
     for name, end in timeline.ends.items():
         if not layout.confirms(name, layout.time):
             _check_units(layout, name, last[seen], end[seen])
+    evidence = f"first visits are at {first[seen].min():.4g} to {first[seen].max():.4g}"
+    start = timeline.entry  # from here on, times count from it
+    first, last = np.where(np.isclose(first, start, rtol=ROUNDING, atol=0), 0, first - start), last - start
     if layout.confirms(layout.time) or not (first[seen] > 0).any():
         return []
     if timeline.intervals and np.ptp(first[seen]) > 0:
-        raise _late_entry(layout, f"id {tables.who(seen & (first > 0))} have no row from 0")
+        raise _late_entry(layout, f"id {tables.who(seen & (first > 0))} have no row from {_start(layout)}")
 
-    entry, end = first[seen], timeline.ends[layout.event_time[0]]
-    event_times = end[kept & (events[layout.event[0]] == 1)]
+    entry, end = first[seen], timeline.ends[layout.event_time[0]] - start
+    event_times = end[kept & (events[layout.event[0]] > 0)]
     if np.median(entry) <= 0 or np.sum(event_times < entry.min()) > EARLY_EVENTS * len(event_times):
         return []
     rows = np.bincount(tables.subject, minlength=len(seen))
@@ -113,21 +138,26 @@ def check_clock(
     is_off_schedule = len(gaps) > 0 and np.median(entry) > UNSEEN_GAPS * np.median(gaps)
     is_staggered = np.ptp(np.quantile(entry, [0.1, 0.9])) > STAGGERED * np.median(end[seen] - entry)
     unseen = np.median(entry / end[seen])
-    evidence = f"first visits are at {entry.min():.4g} to {entry.max():.4g}"
     if (unseen > MUCH_UNSEEN and is_off_schedule and is_staggered) or (
         unseen > MOSTLY_UNSEEN and (is_off_schedule or is_staggered)
     ):
         raise _late_entry(layout, f"{evidence}, after {unseen:.0%} of a typical subject's follow-up")
     if is_off_schedule or unseen > MUCH_UNSEEN:
-        return [f"In {layout.time}, {evidence}, and subjects are taken to be at risk from 0."]
+        return [f"In {layout.time}, {evidence}, and subjects are taken to be at risk from {_start(layout)}."]
     return []
 
 
+def _start(layout: Layout) -> str:
+    return as_typed(layout.entry or 0)
+
+
 def _late_entry(layout: Layout, evidence: str) -> InputError:
+    start = layout.entry_column or f"{layout.time} {_start(layout)}"
     return InputError(
-        f"subjects are taken to be at risk from {layout.time} 0, but {evidence}. If times are ages or "
-        f"calendar times, count them from entry with origin=COLUMN or origin={FIRST_VISIT}, and put the age "
-        f"at entry in the hazard. If follow-up did start at 0, set 'confirmed=[{layout.time}]'."
+        f"subjects are taken to be at risk from {start}, but {evidence}. If times are ages or calendar "
+        f"times, say when each subject came under observation with entry=COLUMN or entry={FIRST_VISIT}. Or "
+        f"count times from then, with origin=COLUMN or origin={FIRST_VISIT}. If follow-up did start at "
+        f"{_start(layout)}, set 'confirmed=[{layout.time}]'."
     )
 
 

@@ -11,6 +11,7 @@ from simstudy.contract import InputError
 from simstudy.reading import columns
 from simstudy.reading.codes import refuse_codes_among_times
 from simstudy.reading.columns import TimeKind
+from simstudy.reading.header import is_among
 from simstudy.reading.intervals import Intervals
 from simstudy.reading.layout import DAYS, FIRST_VISIT, Layout
 from simstudy.reading.tables import Tables
@@ -21,6 +22,7 @@ class Timeline(NamedTuple):
     ends: dict[str, np.ndarray]  # by column, each subject's follow-up
     intervals: dict[str, Intervals]  # for those of the columns that end start/stop rows
     origin: np.ndarray | None  # as it was read
+    entry: np.ndarray  # each subject's, which is 0 unless it was given
     all_numbers: bool  # no column holds dates or durations
 
 
@@ -53,13 +55,21 @@ def read_times(tables: Tables, timed: bool) -> Timeline:
         remedy = ", or for start/stop rows name the start with time=COLUMN"
         ends[name] = tables.per_subject(name, partial(read, "event_time"), remedy)
 
-    origin = None
-    if layout.origin == FIRST_VISIT and FIRST_VISIT not in tables:
+    def read_start(setting: str, name: str) -> np.ndarray:
+        """The origin or the entry. The visits' own time column stands for its first value."""
+        is_time = is_among(name, [layout.time]) and name not in tables.subjects
+        if not is_time and (name != FIRST_VISIT or name in tables):
+            return tables.per_subject(name, partial(read, setting))
         if not timed:
-            raise InputError(f"origin={FIRST_VISIT} needs the visits' times. Name them with time=COLUMN.")
-        origin, kinds["origin", FIRST_VISIT] = tables.lowest(time), kinds["time", layout.time]
-    elif layout.origin:
-        origin = tables.per_subject(layout.origin, partial(read, "origin"))
+            raise InputError(f"{setting}={name} needs the visits' times. Name them with time=COLUMN.")
+        kinds[setting, name] = kinds["time", layout.time]
+        return tables.lowest(time)
+
+    origin = read_start("origin", layout.origin) if layout.origin else None
+    if isinstance(layout.entry, str):
+        entry = read_start("entry", layout.entry)
+    else:
+        entry = np.full(len(tables.ids), layout.entry or 0.0)
     _check_kinds(kinds, layout)
     origin_kind = kinds["origin", layout.origin] if layout.origin else "date"
     if origin is None and "date" in kinds.values():
@@ -71,13 +81,17 @@ def read_times(tables: Tables, timed: bool) -> Timeline:
         kind, unit = kinds[setting, name], DAYS[layout.time_unit or "years"]
         if setting == "event_time" and kind == "number" and layout.event_time_unit:
             values = values * DAYS[layout.event_time_unit] / unit
-        if origin is not None and kind == origin_kind and not layout.is_relative(name):
+        is_relative = setting != "entry" and layout.is_relative(name)
+        if origin is not None and kind == origin_kind and not is_relative:
             values = values - origin[subjects]  # before the division, so that ties stay exact
-        return values if kind == "number" else values / unit
+        values = values if kind == "number" else values / unit
+        return values + entry[subjects] if is_relative else values
 
+    if layout.entry_column:
+        entry = elapsed("entry", layout.entry_column, entry, slice(None))
     ends = {name: elapsed("event_time", name, end, slice(None)) for name, end in ends.items()}
     time = elapsed("time", layout.time, time, tables.subject) if timed else time
-    return Timeline(time, ends, intervals, origin, all_numbers)
+    return Timeline(time, ends, intervals, origin, entry, all_numbers)
 
 
 def _notes(layout: Layout, all_numbers: bool, has_origin: bool) -> list[str]:
@@ -106,7 +120,12 @@ def _check_kinds(kinds: Mapping[tuple[str, str], TimeKind], layout: Layout) -> N
     plain = [name for (_, name), kind in kinds.items() if kind == "number"]
     start = ("origin", layout.origin) if layout.origin else ("time", layout.time)
     if dated and kinds.get(start) != "date":
-        raise InputError(f"column {dated[0]} holds dates. Name the column of entry dates with origin=COLUMN.")
+        raise InputError(
+            f"column {dated[0]} holds dates. Name the column of dates at time 0, such as those of entry or "
+            "birth, with origin=COLUMN."
+        )
+    if layout.is_relative(layout.time) and {("entry", FIRST_VISIT), ("entry", layout.time)} & kinds.keys():
+        raise InputError(f"{layout.time} counts from entry, so it cannot give it. Set entry=COLUMN.")
     if wrong := list(filter(layout.is_relative, dated)):
         raise InputError(f"column {wrong[0]} holds dates, which need their origin. Take it out of relative.")
     if plain and len(plain) < len(kinds) and layout.time_unit is None:

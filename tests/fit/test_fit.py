@@ -14,7 +14,6 @@ import pytest
 import simstudy
 from simstudy import Estimate, Fit, FitError, InputError
 from simstudy.cli import main
-from simstudy.data.outcome import KaplanMeier, Outcome
 
 COLUMNS = {"time": "year", "markers": ["sbp"], "event_time": "years", "event": "cvd"}
 TYPED = ["time=year", "markers=[sbp]", "event_time=years", "event=cvd"]
@@ -196,21 +195,6 @@ def test_the_description_counts_by_event_and_visit(tables):
     )
 
 
-def test_kaplan_meier_is_that_of_lifelines():
-    from lifelines import KaplanMeierFitter
-
-    rng = np.random.default_rng(1)
-    time, event = np.ceil(rng.exponential(5, 200)), rng.random(200) < 0.6
-    at = np.array([0, 0.5, 1, 2.5, 7, time.max()])
-    theirs = KaplanMeierFitter(alpha=0.1).fit(time, event, timeline=at)
-    curve = KaplanMeier(Outcome(0, time, event))
-    ours, at_risk = [curve.survival(at), *curve.limits(at, 0.9)], curve.at_risk(at)
-    np.testing.assert_allclose(
-        np.transpose(ours), theirs.survival_function_.join(theirs.confidence_interval_)
-    )
-    assert at_risk.tolist() == [(time >= own).sum() for own in at]
-
-
 @pytest.mark.parametrize("options", [{}, pytest.param({"separation": 7}, marks=pytest.mark.slow)])
 def test_fitted_survival_lies_within_the_kaplan_meier_interval(tables, options):
     formulas = {"mean": "age + year", "hazard": "age + sex"}
@@ -288,7 +272,7 @@ def test_users_text_stays_text(tables, tmp_path):
     )  # fmt: skip
     assert not re.search(r"<i>\\|<b>{", (tmp_path / "report.html").read_text(encoding="utf-8"))
     assert pd.read_csv(tmp_path / "subject_estimates.csv").id.str.startswith("'=").all()
-    assert len(list((tmp_path / "figures").glob("*.pdf"))) == 6
+    assert len(list((tmp_path / "figures").glob("*.pdf"))) == 7
     compile_tables(tmp_path)
 
 
