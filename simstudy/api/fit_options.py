@@ -5,7 +5,8 @@ from pkgutil import resolve_name
 from typing import NamedTuple, cast, get_type_hints
 
 from simstudy.config.files import read_yaml
-from simstudy.config.plugins import as_entries, resolve_estimators
+from simstudy.config.plugins import Resolver, as_entries, resolve_estimators
+from simstudy.config.settings import takes_text
 from simstudy.contract import InputError, Setting, Settings
 from simstudy.family import FORMULAS, READING, Family
 from simstudy.kinds import Kind, as_list, conform, refuse_unknown, take_options
@@ -57,6 +58,7 @@ def sort_options(
     shared: Settings = {key: "" for key in FORMULAS if key != "random"}
     shared |= {key: _formula(key, value) if key in FORMULAS else value for key, value in rest.items()}
     entries = {label: _completed(entry, shared, own) for label, entry in entries.items()}
+    _check_takes_mappings(entries, shared)
     plugins = resolve_estimators(entries, shared, level, inference)
     for label, plugin in plugins.items():
         if plugin.takes("latent"):
@@ -64,7 +66,7 @@ def sort_options(
     unused = [key for key in rest if not any(plugin.takes(key) for plugin in plugins.values())]
     known = [*named, *_keys(family), *READING, *FORMULAS]
     known += [name for plugin in plugins.values() for name in plugin.defaults]
-    refuse_unknown("an option", unused, known)
+    refuse_unknown("an option, or a setting of these estimators", unused, known)
     notes = [
         f"No estimator here has a {key} formula, so {key}= is not used." for key in unused if shared[key]
     ]
@@ -82,6 +84,16 @@ def _formula(key: str, value: Setting) -> str | Settings:
         return {name: _formula(f"{key}.{name}", own) for name, own in value.items()}
     terms = ["1" if term == 1 else term for term in as_list(value)]
     return " + ".join(conform(key, terms, Sequence[str]))
+
+
+def _check_takes_mappings(entries: Mapping[str, Settings], shared: Settings) -> None:
+    for key in (key for key in FORMULAS if isinstance(shared.get(key), Mapping)):
+        for label, entry in entries.items():
+            if key not in entry and takes_text(Resolver().find("estimators", entry, label)[0], key):
+                raise InputError(
+                    f"{label} takes one {key} formula for all markers and causes. Give it its own, with "
+                    f"estimators.{label}.{key}=FORMULA."
+                )
 
 
 def _completed(entry: Settings, shared: Settings, options: Settings) -> Settings:

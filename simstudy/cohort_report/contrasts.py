@@ -70,8 +70,8 @@ def _row(cohort: Cohort, model: Model, parameter: Parameter) -> tuple[str, Param
 def _label(parameter: Parameter, model: Model) -> str:
     marker, term = model.names.user(parameter.marker), model.names.term(parameter.term)
     if parameter.role is Role.COVARIATE:
-        return f"{term}, in the model of {marker}" if marker else term
-    return f"{marker}: {ASSOCIATIONS.get(parameter.term, '').lower() or f'effect on {term}'}"
+        return f"{term} ({marker} model)" if marker else term
+    return f"{marker} {ASSOCIATIONS.get(parameter.term, '').lower() or f'effect on {term}'}"
 
 
 def _step(cohort: Cohort, parameter: Parameter, members: Sequence[tuple[Model, str]]) -> Step:
@@ -103,11 +103,11 @@ def _by_a_model(cohort: Cohort, parameter: Parameter, models: Iterable[Model]) -
     for model, fitted in sorted(sources, key=lambda source: not source[1].model.causes):
         fit = model.survival
         values = {own: float(fit.estimates[name].estimate or 0) for name, own in fit.estimated.items()}
-        meaning = f"the SD between subjects by the model of {model.label}"
+        meaning = f"SD between subjects, by the model of {model.label}"
         if timed_link(parameter.marker, parameter.term):
-            meaning += f" at time {time:g}, the median time of an event"
+            meaning += f", at time {time:g} (the median time of an event)"
         elif parameter.term == INTERCEPT and Parameter(Role.EFFECT_SD, parameter.marker, term=TIME) in values:
-            meaning += " at time 0"
+            meaning += ", at time 0"
         if step := _one_sd(between_subjects(fitted, values, parameter, time), meaning):
             return step
     return None
@@ -119,11 +119,11 @@ def _as_observed(cohort: Cohort, parameter: Parameter, models: Iterable[Model]) 
         fit = model.survival
         for name, own in fit.parameters.items():
             if own == parameter._replace(role=Role.SUBJECT) and name in fit.subjects:
-                meaning = f"the SD of the subjects' own values in {model.label}, measurement error included"
+                meaning = f"SD of the subjects' own values in {model.label}, measurement error included"
                 return _one_sd(float(np.nanstd(fit.subjects[name], ddof=1)), meaning)
         if fit.summaries and not fit.models:
             sd = float(np.nanstd(cohort.visit_columns[parameter.marker], ddof=1))
-            return _one_sd(sd, "the SD of all the measurements, measurement error included")
+            return _one_sd(sd, "SD of all the measurements, measurement error included")
     return None
 
 
@@ -142,7 +142,7 @@ def _of_term(design: Design, term: str) -> Step | None:
     pieces = [piece.name for piece in design.pieces[place]]
     if len(pieces) > 1 and set(pieces) <= set(design.names):
         steps = [step for piece in pieces if (step := _of_term(design, piece))]
-        meaning = "the product of its terms' steps" if any(step.meaning for step in steps) else ""
+        meaning = "product of the SDs and levels of its parts" if any(step.meaning for step in steps) else ""
         return Step(math.prod(step.size for step in steps), " × ".join(step.per for step in steps), meaning)
     column = design.matrix[place]
     low, high = float(column.min()), float(column.max())
@@ -150,4 +150,4 @@ def _of_term(design: Design, term: str) -> Step | None:
         return Step(
             high - low, "level" if (low, high) == (0, 1) else f"{as_typed(high)} against {as_typed(low)}"
         )
-    return _one_sd(float(column.std(ddof=1)), "the SD among the cohort's subjects")
+    return _one_sd(float(column.std(ddof=1)), "SD among the cohort's subjects")

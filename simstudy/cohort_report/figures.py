@@ -195,7 +195,9 @@ class CohortFigures:
                     )
                     height += 1
                 for row in group:
-                    labels[height + (len(row.members) - 1) / 2] = text(f"{row.label} ({row.step.per})").figure
+                    labels[height + (len(row.members) - 1) / 2] = text(
+                        f"{row.label}, per {row.step.per}"
+                    ).figure
                     for model, (ratio, *limits) in ratios_of(row):
                         axes.plot(limits, [height] * 2, color=looks[model.label]["color"])
                         (handles[model.label],) = axes.plot(ratio, height, **looks[model.label])

@@ -38,9 +38,12 @@ def ratio_table(
     by_meaning: dict[str, dict[str, None]] = {}
     for contrast in contrasts:
         by_meaning.setdefault(contrast.step.meaning, {})[contrast.label] = None
-    notes = [f"{'; '.join(labels)}: per {meaning}." for meaning, labels in by_meaning.items() if meaning]
+    notes = [f"For {', '.join(labels)}: {meaning}." for meaning, labels in by_meaning.items() if meaning]
     if any(contrast.step.per == "level" for contrast in contrasts):
         notes.append("A level is set against its factor's reference, and 1 against 0.")
+    for model in models:
+        if model.survival.notation.accelerated and not model.survival.models:
+            notes.append(f"In {model.label}, the first measurement stands for the usual level.")
     notes += adjustment_notes(models)
     if one_event:
         notes += marker_notes(models)

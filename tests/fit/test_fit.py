@@ -209,6 +209,8 @@ def test_fitted_survival_lies_within_the_kaplan_meier_interval(tables, options):
     ("arguments", "message"),
     [
         (["hazzard=age"], "Did you mean hazard"),
+        (["hazard={cvd:age}"], "estimators.naive.hazard=FORMULA"),
+        (["estimators.naive.entry=age"], "entry=COLUMN"),
         (["estimators.naive.measure=mad"], "measure must be one of"),
         (["estimators=[true_values]"], "only a simulation"),
         (["estimators=[naive,poly_lmm]"], "apart from"),

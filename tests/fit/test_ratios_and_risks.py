@@ -124,7 +124,7 @@ def test_methods_share_a_row_and_each_ratio_is_printed_once(tables):
     estimators = ["naive", "baseline_weibull", "separate", "jm2", fails]
     result = simstudy.fit(*tables, estimators=estimators, hazard="smoker", **COLUMNS)
     table = result.tables["hazard_ratios_per_sd"]
-    assert [row[0] for row in table.body if row[0]] == ["sbp: usual level", "sbp: variability", "smoker"] * 2
+    assert [row[0] for row in table.body if row[0]] == ["sbp usual level", "sbp variability", "smoker"] * 2
     levels = result.estimates[result.estimates.parameter.str.match("alpha_0|theta")]
     assert levels.sd.tolist() == [result.fits["separate"]["d[sbp]"].estimate] * 8
     assert [row[3].value for row in table.body[:4]] == levels.hazard_ratio_per_sd[::2].tolist()
