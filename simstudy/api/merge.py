@@ -21,7 +21,6 @@ from simstudy.plan import LABEL, Plugin, plain
 from simstudy.report.options import read_options
 from simstudy.report.study import write_report
 from simstudy.report.view import summary_of
-from simstudy.resources import shipped
 from simstudy.sources import STORED_CODE
 from simstudy.study.progress import tell
 from simstudy.study.stored import filled_in, key_column
@@ -74,9 +73,7 @@ def merge(
         results = StudyResults(estimates, keys, recipe.config_in(folder), provenance, *frames, folder=folder)
         _copy_chunks(parts, folder)
         store.write_latest_recipe(folder, recipe)
-        results = with_measures(
-            results, _measures(parts, recipe.config, folder, conform("trust", trust, bool))
-        )
+        results = with_measures(results, _measures(recipe.config, folder, conform("trust", trust, bool)))
         results.summary = summary_of(results, read_options(results.config["report"]))
         view = results.view()
         cells = list(dict.fromkeys(cell for part in parts for cell in part.record["cells"]))
@@ -106,10 +103,9 @@ class _Joined:
                 self._numbers[-1].append(numbers[name])
 
         rows = self._stacked("estimates")
-        fits = rows[rows["status"] != "omitted"].drop_duplicates([*_FIT, "_part"])
-        is_spoilt = ~fits["status"].isin(
-            ["ok", "failed"]
-        )  # such as a time-out, which another part may not have met
+        fits = rows.drop_duplicates([*_FIT, "_part"])
+        # Another part may not have met the same time-out, say.
+        is_spoilt = ~fits["status"].isin(["ok", "omitted", "failed"])
         self._chosen = fits.iloc[np.argsort(is_spoilt, kind="stable")].drop_duplicates(_FIT)[[*_FIT, "_part"]]
         self.repeated = len(fits) - len(self._chosen)
         last = fits.groupby("_seed", sort=False)["replicate"].max()
@@ -203,10 +199,9 @@ def _copy_chunks(parts: Sequence[Part], folder: Path) -> None:
                 chunks.add(kept, inputs=store.notes_on(table).get("inputs", {}))
 
 
-def _measures(parts: Sequence[Part], config: Settings, folder: Path, trust: bool) -> dict[str, Plugin]:
+def _measures(config: Settings, folder: Path, trust: bool) -> dict[str, Plugin]:
     """The study's own measures. Those that are not built in are the folders' code, and run only on trust."""
-    labels = dict.fromkeys(label for part in parts for label in part.results.own_measures.functions)
-    entries = {label: {} for label in labels if label in shipped("conf", "measures")} | config["measures"]
+    entries = config["measures"]
     if not trust and (own := [label for label, entry in entries.items() if "_target_" in entry]):
         tell(f"Left out {', '.join(own)}, as that runs the folders' code. To allow it, add trust=true.")
         entries = {label: entry for label, entry in entries.items() if label not in own}

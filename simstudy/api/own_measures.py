@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from simstudy.config.plugins import Resolver
 from simstudy.contract import InputError, Settings
 from simstudy.measures import MEASURES, TOTAL_MSE, group_index
 from simstudy.measures.own import Function, default_resamples
@@ -31,12 +32,21 @@ def refuse_taken(labels: Iterable[str], keys: Iterable[str]) -> None:
 
 
 def with_measures(results: Study, plugins: Mapping[str, Plugin]) -> Study:
-    if not plugins:
-        return results
+    """The results with these measures too. Any stored built-in gets its function back."""
     refuse_taken(plugins, results.keys)
-    cells = group_index(results.estimates, [*results.keys, "estimator", "parameter"]).max() + 1
-    resamples = results.config.get("resamples") or default_resamples(int(cells))
-    functions: dict[str, Function] = {
-        label: partial(one.function, **one.settings) for label, one in plugins.items()
-    }
-    return replace(results, own_measures=results.own_measures.with_functions(functions, resamples))
+    resamples = results.config.get("resamples")
+    if plugins and resamples is None:
+        cells = group_index(results.estimates, [*results.keys, "estimator", "parameter"]).max() + 1
+        resamples = default_resamples(int(cells))
+    own = results.own_measures.with_functions(
+        {label: _bound(one) for label, one in plugins.items()}, resamples
+    )
+    for label in [label for label, function in own.functions.items() if function is None]:
+        entry = results.config.get("measures", {}).get(label)
+        if entry is not None and not entry.keys() & {"_target_", "depends_on"}:
+            own.functions[label] = _bound(Resolver().measure(label, entry))
+    return replace(results, own_measures=own)
+
+
+def _bound(plugin: Plugin) -> Function:
+    return partial(plugin.function, **plugin.settings)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +48,7 @@ class Replay:
     sample: Sample
     estimates: pd.DataFrame
     files: list[Path]
+    scores: pd.DataFrame  # `estimator`, the score's `label`, `score` and `value`
 
 
 @taking({key: STUDY_KEYS[key] for key in ("dgp", "seed", "level", "inference", "plugin_folder")})
@@ -62,7 +63,7 @@ def replay(
 ) -> Replay:
     """Rebuild a replicate's data, write them as CSV, and run the estimators on them, where a debugger works.
 
-    This imports the study's plug-ins. An estimator's exception is not caught.
+    This imports the study's plug-ins. An estimator's or a score's exception is not caught.
 
     study: A study's folder, or what `run` or `load` returned.
     overrides: Such as "dgp.n=20". A swept key chooses the condition, and any other changes a setting.
@@ -114,11 +115,15 @@ def replay(
         sample = redraw(layout, stream, replicate)
         # In a folder that the user chose, data.csv may be what the generator reads, so it must stay.
         files = [] if target is None else _write_sample(sample, target, refuse=out is not None)
-        rows = [(label, *row) for label in labels for row in _fit(cells[label], sample, replicate, plan)]
+        fits = {label: _fit(cells[label], sample, replicate, plan.config["level"]) for label in labels}
+    rows = [(label, *row) for label, (own, _) in fits.items() for row in own]
+    scores = [(label, *row) for label, (_, own) in fits.items() for row in own]
     estimates = pd.DataFrame(rows, columns=_COLUMNS)
     if folder is not None and is_from_script and record.get("cells"):
         _compare_with_stored(estimates, folder, shown)
-    return Replay(sample, estimates, files)
+    return Replay(
+        sample, estimates, files, pd.DataFrame(scores, columns=["estimator", "label", "score", "value"])
+    )
 
 
 def _compare_with_stored(estimates: pd.DataFrame, folder: Path, replicate: int) -> None:
@@ -178,13 +183,20 @@ def _choices(key: str, conditions: list[tuple[int, Condition]]) -> str:
     return f"{key}={' or '.join(values[:20])}{' ...' if values[20:] else ''}"
 
 
-def _fit(cell: Cell, sample: Sample, replicate: int, plan: Plan) -> list[tuple]:
+def _fit(cell: Cell, sample: Sample, replicate: int, level: float) -> tuple[list[tuple], list[tuple]]:
+    """The rows of its estimates, and those of its scores."""
     try:
         result = cell.fit(sample, replicate)
-        rows = as_rows(result, plan.config["level"], sample.truth, cell.estimator.truth)
+        rows = as_rows(result, level, sample.truth, cell.estimator.truth)
     except FitError as error:
-        return [("", *[np.nan] * 6, *describe_failure(error))]
-    return [(*row, "ok", "; ".join(remarks_on(result))) for row in rows]
+        return [("", *[np.nan] * 6, *describe_failure(error))], []
+    scores = []
+    for scorer in cell.scorers:
+        with suppress(FitError):
+            scores += [
+                (scorer.label, *pair) for pair in scorer.judge(result, sample, replicate, level).items()
+            ]
+    return [(*row, "ok", "; ".join(remarks_on(result))) for row in rows], scores
 
 
 def _write_sample(sample: Sample, folder: Path, refuse: bool) -> list[Path]:

@@ -15,6 +15,7 @@ from simstudy.contract import InputError, Setting, Settings
 from simstudy.kinds import Count, as_list, conform, refuse_unknown
 from simstudy.plan import Plan
 from simstudy.report import formats, latex
+from simstudy.report.checks import check
 from simstudy.report.layout import difference_tables, performance_tables
 from simstudy.report.options import FIGURES, read_options
 from simstudy.report.table import Table
@@ -77,6 +78,10 @@ class StudyResults(store.Results):
         if (options.get("measures") or options.get("parameters")) and not view.chosen_scores:
             view.scores = None
         tables = difference_tables(view) if options.get("differences") else performance_tables(view)
+        if not tables:
+            raise InputError(
+                f"there are no paired differences: no other estimator shares a fit with {view.reference}."
+            )
         return Tables(tables, view.options.page_width)
 
     @taking(REPORT_OPTIONS, but=("title", "figures", "split", "sections", "rows", "columns", "page_width"))
@@ -167,7 +172,7 @@ def checked_view(
     )
     summary = summary_of(results, chosen)
     view = View(results, summary, chosen)
-    view.check(read_options(options))
+    check(view, read_options(options))
     return summary, view
 
 

@@ -12,8 +12,9 @@ from simstudy.api.own_measures import builtin_measures, refuse_taken, with_measu
 from simstudy.api.precision import check_precision, replicates_needed
 from simstudy.api.results import StudyResults
 from simstudy.config.conditions import make_plan
+from simstudy.config.plugins import as_entries
 from simstudy.config.scenario import Scenario
-from simstudy.contract import Setting
+from simstudy.contract import InputError, Setting
 from simstudy.kinds import refuse_unknown
 from simstudy.measures import MEASURES, TOTAL_MSE
 from simstudy.plan import Plan, plain
@@ -53,11 +54,16 @@ def run(
 
 
 def checked_plan(scenario: Scenario) -> Plan:
+    if standard := [name for name in as_entries(scenario.config["measures"]) if name in MEASURES]:
+        raise InputError(
+            f"a measure cannot be named {standard[0]}, which every study has. "
+            "To choose the measures that are shown, use report.measures."
+        )
     plan = make_plan(scenario)
     config, shown = plan.config, read_options(plan.config["report"]).measures or ()
     refuse_taken(plan.measures, plan.keys)
     for label, entry in builtin_measures([*shown, config["precision"]["measure"]], but=plan.measures).items():
-        plan.measures[label] = scenario.resolver.measure(label, entry)
+        config["measures"][label], plan.measures[label] = entry, scenario.resolver.measure(label, entry)
     if not config["scores"]:  # whose names are known only once they have run
         known = [*MEASURES, TOTAL_MSE, *plan.measures, *shipped("conf", "measures")]
         refuse_unknown("a measure", shown, [*known, *COUNTS])
@@ -92,12 +98,10 @@ def study_folder(config: Mapping[str, Setting]) -> Iterator[Path]:
 def complete(study: Study, folder: Path, replicates: list[int]) -> StudyResults:
     config, keys = study.recipe.config_in(folder), study.plan.keys
     estimates, diagnostics, scores = study.complete(folder, replicates)
-    unnamed = (
-        f"study-{digest([cell.id for cell in study.layout.cells])[:6]}"
-        if study.config["out"] is None
-        else None
-    )
-    provenance = store.provenance(study.config["out"], config["scenario"] or unnamed)
+    name, out = config["scenario"], study.config["out"]
+    if out is None:  # then no folder's name tells it from other studies
+        name = f"{name or 'study'}-{digest([cell.id for cell in study.layout.cells])[:6]}"
+    provenance = store.provenance(out, name)
     results = StudyResults(estimates, keys, config, provenance, diagnostics, scores, plan=study.plan)
     results = with_measures(results, study.plan.measures)
     results.summary = summary_of(results, read_options(config["report"]))

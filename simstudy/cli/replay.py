@@ -24,5 +24,7 @@ def main(arguments: list[str]) -> None:
     if "replicate" not in options:
         raise InputError("name a folder and a replicate, as in: simstudy replay results/rho replicate=99")
     options.setdefault("estimators", options.pop("estimator", None))
-    estimates = replay(folder, *overrides, **options).estimates
-    print(estimates.to_string(index=False, na_rep=""))
+    replayed = replay(folder, *overrides, **options)
+    print(replayed.estimates.to_string(index=False, na_rep=""))
+    if len(replayed.scores):
+        print(f"\n{replayed.scores.to_string(index=False)}")

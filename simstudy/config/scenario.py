@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from operator import getitem
@@ -73,6 +74,8 @@ class Scenario:
         """Read the scenario. Those of the `typed` overrides that choose from a config group are used up."""
         if config_dir and not config_dir.is_dir():
             raise InputError(f"the config_dir {config_dir} is not a folder.")
+        if config_dir and os.getcwd() not in sys.path:  # Hydra's users keep their modules above their conf/
+            sys.path.append(os.getcwd())
         path = None if source is None else _find(str(source), config_dir)
         is_own = path is not None and not path.is_relative_to(resource("scenarios").resolve())
         folders = list(dict.fromkeys(filter(None, [path.parent if path and is_own else None, config_dir])))

@@ -184,10 +184,10 @@ def _own_values(
 def scores_as_estimates(scores: pd.DataFrame, estimates: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """Scores as estimates with no truth. A fit has a row for each score that its estimator ever has."""
     cell = [*keys, "estimator"]
-    kept = estimates.loc[
-        estimates["status"] != "omitted", [*cell, "replicate", "status", "message", "seconds"]
-    ]
-    fits = kept.drop_duplicates([*cell, "replicate"])
+    fits = estimates[[*cell, "replicate", "status", "message", "seconds"]].drop_duplicates(
+        [*cell, "replicate"]
+    )
+    fits = fits.replace({"status": {"omitted": "ok"}})
     rows = fits.merge(scores[[*cell, "score"]].drop_duplicates()).merge(scores, "left")
     left_out = (rows["status"] == "ok") & rows["value"].isna()
     rows.loc[left_out, "status"] = "omitted"

@@ -45,10 +45,11 @@ class OwnMeasures:
         rows = [(*key, values) for key, values in self.known.items()]
         return pd.DataFrame(rows, columns=["measure", "rows", "values"])
 
-    def with_functions(self, functions: dict[str, Function], resamples: int) -> OwnMeasures:
+    def with_functions(self, functions: dict[str, Function], resamples: int | None) -> OwnMeasures:
         """These as well. They replace any with the same labels."""
         known = {key: values for key, values in self.known.items() if key[0] not in functions}
-        return OwnMeasures(self.functions | functions, self.resamples if known else resamples, known)
+        count = self.resamples if known or resamples is None else resamples
+        return OwnMeasures(self.functions | functions, count, known)
 
     def evaluate(self, rows: pd.DataFrame, cells: Cells, keys: Sequence[str]) -> dict[str, np.ndarray]:
         """For each measure, an array with a row for each cell: its value, and then its resamples'."""

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy import measures
+from simstudy.report.checks import lacking_note
 from simstudy.report.files import file_name
 from simstudy.report.findings import flags
 from simstudy.report.options import COUNTS, PLACES
@@ -219,6 +220,10 @@ def _decimals(view: View, rows: pd.DataFrame, name: str) -> dict[str, int]:
             is_lost = needed > common and not np.median(mcse[own]) >= 0.5 * 10.0**-common
             if is_lost or np.median(mcse[own]) > 10.0 ** (_MOST_MCSE_DIGITS - common):
                 decimals[method] = needed
+    if name in ("model_se", "mean_se") and rows["sd"].notna().any():  # it is read against the empirical SD
+        for method, like_sd in _decimals(view, rows, "sd").items():
+            fewest = decimals_for(np.nan_to_num(values[methods == method]).max(), _WIDTH_DIGITS - 1)
+            decimals[method] = min(decimals[method], max(like_sd, fewest))
     return decimals
 
 
@@ -326,6 +331,8 @@ class _Builder(NamedTuple):
         where["estimator"] += [str(view.reference)] * self.paired
         marks = "".join({entry.number.mark for entry in entries})
         sentences.append("† " * ("†" in marks) + view.failure_note(where))
+        if shown & view.results.own_measures.lacking:
+            sentences.append(lacking_note(view))
         if "‡" in marks:
             where["parameter"] = [entry.at["parameter"] for entry in entries if "‡" in entry.number.mark]
             sentences.append("‡ " + view.interval_note(where))

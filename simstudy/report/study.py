@@ -13,6 +13,7 @@ import pandas as pd
 from simstudy import outputs
 from simstudy.contract import Setting
 from simstudy.report import design, findings
+from simstudy.report.checks import lacking_note
 from simstudy.report.files import write_csv, write_tables
 from simstudy.report.layout import difference_tables, latex_label, performance_tables
 from simstudy.report.options import read_options
@@ -65,7 +66,7 @@ def _write_view(view: View, folder: Path, captions: Mapping[str, str]) -> None:
             *pictures[:1],
             *findings.findings(view),
             view.failure_note() + " " + view.interval_note(),
-            view.lacking_note() or None,
+            lacking_note(view) or None,
         ],
         "Design": design.design(view),
         "Tables": _folded(list(tables.values())),

@@ -1,5 +1,6 @@
 """The table that a command prints."""
 
+from simstudy.report.checks import lacking_note, passed_over
 from simstudy.report.findings import commonest_reason
 from simstudy.report.formats import to_terminal
 from simstudy.report.layout import performance_tables
@@ -31,4 +32,4 @@ def view_text(view: View) -> str:
             blocks.append(
                 (view.label("estimator", method) + f" {verb} {times}" + commonest_reason(fits)).plain
             )
-    return "\n\n".join([*blocks, *view.passed_over(), *filter(None, [view.lacking_note()])])
+    return "\n\n".join([*blocks, *passed_over(view), *filter(None, [lacking_note(view)])])

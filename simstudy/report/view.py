@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy import measures
-from simstudy.contract import InputError, Setting, suggest
-from simstudy.kinds import refuse_unknown
+from simstudy.contract import InputError, Setting
 from simstudy.measures.groups import matching
 from simstudy.plan import LABEL
 from simstudy.report.options import COUNTS, Options, setting_text
@@ -152,12 +151,12 @@ class View:
     @cached_property
     def scores(self) -> "View | None":
         """The study's scores, as the parameters of a view of their means."""
-        if not self.score_names:
+        if not self._score_summary["estimator"].isin(self.values["estimator"]).any():
             return None
         results = self.results
         rows = measures.scores_as_estimates(results.scores, results.estimates, self.keys)
         options = replace(self.options, measures=["mean"], parameters=self.chosen_scores, groups={})
-        with suppress(InputError):  # none of the chosen estimators has any
+        with suppress(InputError):  # there are none in the chosen conditions
             scored = Results(rows, self.keys, results.config, results.provenance)
             return View(scored, self._score_summary, options, of_scores=True)
         return None
@@ -343,55 +342,6 @@ class View:
             if some
         ]
         return join("; ", parts) + "."
-
-    def lacking_note(self) -> str:
-        """Word of the user's measures that would have to be computed afresh."""
-        if not (lacking := sorted(self.results.own_measures.lacking)):
-            return ""
-        return (
-            f"Some entries of {', '.join(lacking)} are empty: they are of other fits than the stored values, "
-            f"and a report runs no stored code. "
-            f"Name the function, as measures.{lacking[0]}._target_=MODULE.FUNCTION."
-        )
-
-    def passed_over(self) -> list[str]:
-        """A sentence for each name in the options that selects or places nothing in this study."""
-        return [
-            f"The report's options name {name}, which this study lacks. {suggest(name, valid)}".strip()
-            for _, names, valid in self._named(self.options)
-            for name in names
-            if name not in valid
-        ]
-
-    def _named(self, options: Options) -> Iterator[tuple[str, Iterable[str], Sequence[str]]]:
-        """Each kind of name that selects or places: what it is, those given, and those that exist."""
-        yield "a swept key", [*options.conditions, *filter(None, [options.x])], self.keys
-        yield "a dimension of the tables", options.placed, [*self.dimensions, "measure"]
-        for name, values in options.choices.items():
-            if name in self.available and name != "parameter":
-                yield f"among this study's values of {name}", values, self.available[name]
-        parameters = [*self.available["parameter"], *self.score_names]
-        patterns = [
-            *(options.parameters or ()),
-            *(p for group in options.groups.values() for p in group.parameters),
-        ]
-        unmatched = [pattern for pattern in patterns if not matching([pattern], parameters)]
-        yield "among this study's values of parameter", unmatched, parameters
-        named = [*(options.measures or ()), *(options.digits if isinstance(options.digits, Mapping) else ())]
-        unmatched = [name for name in named if not matching([name], self.score_names)]
-        yield "a measure", unmatched, [*self.measures, *self.score_names]
-
-    def check(self, asked: Options) -> None:
-        """Refuse options that name something this study lacks."""
-        for named in self._named(asked):
-            refuse_unknown(*named)
-        names = [*self.keys, *HEADINGS, *self.measures, *self.score_names]
-        for name, values in self.available.items():
-            names += [*values, *(f"{name}.{value}" for value in values)]
-        refuse_unknown("a name that can be labelled", asked.labels, names)
-        refuse_unknown("a name that can be labelled", asked.latex, [*names, "caption"])
-        if self.reference is None and (asked.differences or "relative_precision" in (asked.measures or ())):
-            raise InputError("Comparing estimators needs a reference. Name one with reference=NAME.")
 
 
 def _among(frame: pd.DataFrame, where: Mapping[str, Sequence[str]] | None) -> pd.DataFrame:

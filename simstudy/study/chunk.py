@@ -113,6 +113,7 @@ class _Run:
         cells = list(enumerate(self.chunk.cells))[:: -1 if self.chunk.backwards else 1]
         together = [(i, cell) for i, cell in cells if batch and hasattr(cell.estimator.function, "batch")]
         singly = [(i, cell, self._limit(cell.estimator)) for i, cell in cells if (i, cell) not in together]
+        self._batched = {index for index, _ in together}
         samples, limit = {}, self._limit(self.chunk.generator)
         for replicate in self.chunk.replicates:
             self.beacon[REPLICATE] = replicate
@@ -211,6 +212,8 @@ class _Run:
             return self._fail(index, replicate, self._judge(result, [index], seconds))
         try:
             rows = as_rows(result, self.chunk.level, sample.truth, self.chunk.cells[index].estimator.truth)
+            status = "ok" if rows else "omitted"  # as when nothing is selected, and so a vector is empty
+            rows = rows or [NOTHING]
             estimates = len(rows)
             if isinstance(result, Fit):
                 rows += _diagnostics(result.diagnostics, result.log_likelihood)
@@ -220,12 +223,14 @@ class _Run:
         for scorer in self.chunk.cells[index].scorers:
             remarks += self._score(scorer, index, replicate, sample, result)
         message = "; ".join(dict.fromkeys(remarks))[:MAX_MESSAGE] if remarks else ""
-        self.fits.append((index, replicate, "ok", message, seconds, estimates, len(rows)))
+        self.fits.append((index, replicate, status, message, seconds, estimates, len(rows)))
         self.rows += rows
 
     def _score(self, scorer: Scorer, index: int, replicate: int, sample: Sample, result: object) -> list[str]:
         """Record a score's numbers, and return its remarks. A score that fails leaves the fit usable."""
-        began = self._begin(index, self._score_limits[id(scorer)], scorer.owner)
+        # A batch is given no verdicts, so a score that kills its worker there must send it one fit at a time.
+        place = BATCH if index in self._batched else index
+        began = self._begin(place, self._score_limits[id(scorer)], scorer.owner)
         try:
             numbers = scorer.judge(result, sample, replicate, self.chunk.level)
             self.scores += [Scored(index, replicate, scorer.label, *pair) for pair in numbers.items()]

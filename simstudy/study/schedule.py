@@ -44,7 +44,7 @@ def reusable(rows: pd.DataFrame, layout: Layout, timeout: float | None) -> pd.Da
             ~pd.MultiIndex.from_frame(fits[["cell", "replicate"]]).isin(pd.MultiIndex.from_frame(unscored))
         ]
     label = pd.factorize(pd.Series([cell.label for cell in layout.cells]))[0][fits["cell"].cat.codes]
-    worked = np.isin(label, np.unique(label[fits["status"].isin(["ok", "failed"])]))
+    worked = np.isin(label, np.unique(label[fits["status"].isin(["ok", "omitted", "failed"])]))
     cut_short = (fits["status"] == "timeout") & (fits["seconds"] < (timeout or math.inf))
     return fits[worked & ~cut_short & ~fits["status"].isin(["error", "crashed"])]
 

@@ -200,9 +200,8 @@ def _fill_in(frame: pd.DataFrame) -> pd.DataFrame:
 
 def filled_in(estimates: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """Several runs' estimates, in order of their fits, with the rows that `tidy` would give them together."""
-    rows = estimates[estimates["status"] != "omitted"]
-    repeated = (rows["status"] != "ok") & rows.duplicated([*keys, "estimator", "replicate"])
-    rows = rows[~repeated].reset_index(drop=True)
+    repeated = (estimates["status"] != "ok") & estimates.duplicated([*keys, "estimator", "replicate"])
+    rows = estimates[~repeated].reset_index(drop=True)
     carried = ["parameter", "truth", "status"]
     links = rows[["replicate", *carried]].assign(row=rows.index, use=group_index(rows, [*keys, "estimator"]))
     links = _fill_in(links)

@@ -38,7 +38,7 @@ class Watch:
         fits = (outcome.fits[name] for name in ("cell", "replicate", "status", "message"))
         for index, replicate, status, message in zip(*fits, strict=True):
             cell = gap.cells[index]
-            if status in ("ok", "failed"):
+            if status in ("ok", "omitted", "failed"):
                 self._waiting.pop(cell.label, None)
             elif cell.label in self._waiting:
                 where = f"replicate={replicate} {gap.stream.condition}".strip()

@@ -201,3 +201,32 @@ def test_fifty_coefficients_make_one_table_and_are_pooled(tmp_path):
     ]
     with pytest.raises(InputError, match=r"gamma\[\*\] is not among"):
         study.table(parameters="gamma[*]")
+
+
+def test_a_report_on_other_fits_says_which_measures_it_cannot_give(project):
+    project.define(SCORES + "\ndef picky(data):\n    return {'mean': np.sqrt(data[0])}\nimport numpy as np")
+    own = ("measures.mad._target_=my_study.mad", "report.measures=[mad,mae]", "resamples=5", "jobs=1")
+    study = project.run("estimators.picky._target_=my_study.picky", "scores.a._target_=my_study.judge", *own)
+    shown = simstudy.load(project.out).table(
+        measures=["mad", "mae"], converged_only=True, estimators=["mean", "picky"]
+    )
+    assert "Some entries of mad are empty" in repr(shown)
+    assert "are empty" not in repr(study.table(converged_only=True))
+    replayed = simstudy.replay(project.out, "dgp.n=5", replicate=2, estimators="mean").scores
+    stored = study.scores.query("`dgp.n` == 5 and replicate == 2 and estimator == 'mean'")
+    assert replayed["value"].tolist() == stored["value"].tolist()
+
+
+def test_a_fit_that_selects_nothing_is_still_scored(project):
+    estimators = {"some": lambda data: {"b": pd.Series(data[:2])[data[:2] > 0]}}
+    keys = {
+        "estimators": estimators,
+        "scores": {"size": lambda fit, sample: len(fit["b"].estimate)},
+        "jobs": 1,
+    }
+    study = project.run("dgp.n=5", **keys)
+    assert (study.scores["value"] == 0).any() and len(study.scores) == len(study.estimates) / 2 == 30
+    merged = simstudy.merge(study, study, out=project.folder / "all")
+    for summary in (study.summary.set_index("parameter"), merged.summary.set_index("parameter")):
+        assert summary.loc["size", "n_ok"] == 30
+        assert 30 * summary.loc["size", "mean"] == pytest.approx(summary.loc[["b[0]", "b[1]"], "n_ok"].sum())
