@@ -36,7 +36,7 @@ def contrasts(cohort: Cohort, models: Sequence[Model]) -> list[Contrast]:
         for name in model.log_hazard_ratios:
             rows.setdefault(_row(cohort, model, model.survival.parameters[name]), []).append((model, name))
     outcomes = list(dict.fromkeys([*cohort.causes, *(outcome for outcome, _ in rows)]))
-    markers, terms = ["", *cohort.markers], list(ASSOCIATIONS)
+    markers, terms = ["", *cohort.markers, *(own.marker for _, own in rows)], list(ASSOCIATIONS)
 
     def rank(row: tuple[str, Parameter]) -> tuple[int, bool, int, int]:
         outcome, own = row
@@ -102,7 +102,9 @@ def _by_a_model(cohort: Cohort, parameter: Parameter, models: Iterable[Model]) -
     time = float(f"{np.median(outcome.time[outcome.cause > 0]):.4g}")
     for model, fitted in sorted(sources, key=lambda source: not source[1].model.causes):
         fit = model.survival
-        values = {own: float(fit.estimates[name].estimate or 0) for name, own in fit.estimated.items()}
+        values = fitted.values() | {
+            own: float(fit.estimates[name].estimate or 0) for name, own in fit.estimated.items()
+        }
         meaning = f"SD between subjects, by the model of {model.label}"
         if timed_link(parameter.marker, parameter.term):
             meaning += f", at time {time:g} (the median time of an event)"
@@ -121,7 +123,7 @@ def _as_observed(cohort: Cohort, parameter: Parameter, models: Iterable[Model]) 
             if own == parameter._replace(role=Role.SUBJECT) and name in fit.subjects:
                 meaning = f"SD of the subjects' own values in {model.label}, measurement error included"
                 return _one_sd(float(np.nanstd(fit.subjects[name], ddof=1)), meaning)
-        if fit.summaries and not fit.models:
+        if fit.summaries and not fit.models and parameter.marker in cohort.markers:
             sd = float(np.nanstd(cohort.visit_columns[parameter.marker], ddof=1))
             return _one_sd(sd, "SD of all the measurements, measurement error included")
     return None

@@ -8,7 +8,7 @@ import numpy as np
 from simstudy.cohort_report.contrasts import contrasts
 from simstudy.cohort_report.fits import Model
 from simstudy.cohort_report.page import printed, report_cohort
-from simstudy.contract import InputError
+from simstudy.contract import InputError, Settings
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import declared_factors
 from simstudy.data.outcome import Outcome
@@ -16,6 +16,7 @@ from simstudy.data.wording import count
 from simstudy.families.frames import as_model, frames_of
 from simstudy.family import Attempt, Family, Frames, Request
 from simstudy.reading.assemble import Assembled, assemble
+from simstudy.reading.causes import cohort_codes
 from simstudy.reading.files import Source
 from simstudy.reading.layout import Layout
 from simstudy.report.table import Table
@@ -29,11 +30,8 @@ class Survival(Family):
         super().__init__(request)
         self.layout = self.Options(**request.options)  # type: ignore[arg-type]
         for label, plugin in request.estimators.items():
-            if plugin.is_built_in and isinstance(plugin.settings.get("entry"), str):
-                raise InputError(
-                    f"estimators.{label}.entry must be a number. Name the column for all the estimators with "
-                    "entry=COLUMN; one of them may then ignore it, with its own entry=0."
-                )
+            if plugin.is_built_in:
+                _check_own_outcome(label, plugin.settings, self.layout)
         if source := request.scenario_from:
             from simstudy.dgp.from_fit import check_source  # slow to import
 
@@ -80,6 +78,19 @@ class Survival(Family):
         return [
             as_model(own, self.request).in_users_names(data.names, self.request.level) for own in attempts
         ]
+
+
+def _check_own_outcome(label: str, settings: Settings, layout: Layout) -> None:
+    """An estimator's own `entry` and `causes` act on the cohort, in which the file's are already recoded."""
+    if isinstance(settings.get("entry"), str):
+        raise InputError(
+            f"estimators.{label}.entry must be a number. Name the column for all the estimators with "
+            "entry=COLUMN; one of them may then ignore it, with its own entry=0."
+        )
+    codes = cohort_codes(layout.causes)
+    if codes and not (settings.get("causes") or {}).items() <= codes.items():
+        listed = ",".join(f"{name}:{code}" for name, code in codes.items())
+        raise InputError(f"estimators.{label}.causes must be a part of {{{listed}}}, with those numbers.")
 
 
 def _size(cohort: Cohort) -> str:

@@ -27,6 +27,8 @@ def cause_codes(
 ) -> np.ndarray:
     """Each row's code in the cohort: 0 for a value that no cause has, and NaN if it is unknown."""
     values = EventValues(column)
+    if values.codes.empty:
+        raise InputError(f"column {column.name} has no values.")
     codes = np.zeros(len(values.codes))
     for name, code in cohort_codes(causes).items():
         for given in as_list(causes[name]):

@@ -121,6 +121,14 @@ def test_refusals_name_the_cause_and_the_remedy(table, layout, message):
         on_ages(table, **layout)
 
 
+def test_one_estimator_may_ignore_a_cause_but_not_take_another_for_it():
+    options = {"entry": "joined", "causes": {"other": [2], "cvd": 1}}
+    alone = estimates(AGES, estimators={"naive": {"causes": {"cvd": 2}}}, **options)
+    assert alone["alpha_0"] == pytest.approx(estimates(AGES, **options)["alpha_0[cvd]"])
+    with pytest.raises(InputError, match=r"a part of {other:1,cvd:2}"):
+        estimates(AGES, estimators={"naive": {"causes": {"cvd": 1}}}, **options)
+
+
 def test_formulas_and_associations_by_marker_and_cause(tmp_path):
     """`entry` is a marker here, and `time` is the follow-up, so both have other names within the cohort."""
     table = SINCE_ENTRY.rename(columns={"time": "year", "event_time": "time"})

@@ -287,7 +287,7 @@ def compile_tables(folder):
     assert "Overfull" not in log.stdout
 
 
-def test_the_guide_runs(tmp_path, monkeypatch):
+def test_the_guide_runs(tmp_path, monkeypatch, capsys):
     guide = (Path(__file__).parents[2] / "docs" / "fit.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", guide, re.DOTALL):
@@ -295,6 +295,8 @@ def test_the_guide_runs(tmp_path, monkeypatch):
             exec(block, {})
         for line in block.replace("\\\n", "").splitlines() if language == "sh" else ():
             main([*shlex.split(line)[1:], *(["jobs=1"] if " run " in line else [])])
+    (shown,) = re.findall(r"```text\n(.*?)```", guide, re.DOTALL)
+    assert " ".join(shown.split()) in " ".join(capsys.readouterr().out.split())
     for name in ("cohort", "lipids"):
         assert set(pd.read_csv(f"results/{name}/models.csv").status) == {"ok"}
     fitted = pd.read_csv("results/cohort/fit.csv").query("estimator == 'jm2'").set_index("parameter")
@@ -302,7 +304,7 @@ def test_the_guide_runs(tmp_path, monkeypatch):
     names = ["alpha_0", "alpha_sigma", "gamma[sex=m]"]
     np.testing.assert_allclose(study.truth[names], fitted.estimate[names], rtol=1e-3)
     np.testing.assert_allclose(study.model_se[names], fitted.se[names], rtol=0.15)
-    for name in ("cohort", "lipids"):
+    for name in ("cohort", "lipids", "competing"):
         compile_tables(f"results/{name}")
 
 
