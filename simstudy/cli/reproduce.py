@@ -8,9 +8,9 @@ replicates or more, a missed criterion is an error.
   n_measurements=4           only these rows of Tables 1 and 2: 4, 7 or 10
   estimators=[lmm2,jm2]      only these methods
   out=FOLDER                 by default results, or results/partial for a part or with other keys
-  replicates=1000  seed=1  jobs=N  inference=ml|nuts  device=cpu|gpu    and other keys of `simstudy run`
+  replicates=1000  seed=1  jobs=N  inference=ml|bayes|nuts  device=cpu|gpu  and other keys of `simstudy run`
 
-Example: simstudy reproduce tables=2 n_measurements=4 inference=nuts replicates=200 out=results/nuts
+Example: simstudy reproduce 'tables=[1,2]' inference=bayes out=results/bayes
 """
 
 from simstudy.config.overrides import parse_options, parse_text, partition, split_argument

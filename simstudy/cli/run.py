@@ -7,7 +7,7 @@ Runs a study. Running into the same `out` again computes only what is missing.
   estimators.NAME.SETTING=..  an estimator's setting, which may also be swept
   replicates=1000  seed=1  level=0.95  reference=NAME
   first_replicate=501         run `replicates` from this number on, to `simstudy merge` later
-  inference=ml|nuts  device=cpu|gpu  backend=loky|dask  backend.address=tcp://HOST:PORT
+  inference=ml|bayes|nuts  device=cpu|gpu  backend=loky|dask  backend.address=tcp://HOST:PORT
   jobs=N                      worker processes; by default, one for each core
   out=FOLDER                  by default, results/runs/SCENARIO
   'refit=[NAME]'              discard these estimators' stored fits; refit=true: all

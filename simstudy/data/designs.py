@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
+from types import CodeType
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +29,7 @@ Column: TypeAlias = "np.ndarray | pd.Categorical"
 State = dict[str, object]
 
 MAX_LEVELS = 100
+_ROW_BY_ROW = ("where", "clip", "round", "isin", "pi", "treatment")  # besides NumPy's ufuncs
 _CONSTANT = 1e-14  # a term's range beside its size
 _COLLINEAR = 1e-9  # the share of a term's variance that those before it leave
 _PART_IN_IT = 1e-4  # a standardised coefficient large enough to name
@@ -102,6 +104,23 @@ def check_terms(design: Design, role: str = "formula") -> None:
             others = ", ".join(itertools.compress(names, np.abs(weights) > _PART_IN_IT))
             raise InputError(
                 f"{names[last]} in the {role} is collinear with {others}. Leave one of them out."
+            )
+
+
+def check_harmless(formula: str) -> None:
+    """Refuse a formula, or a marker's transform, that could do anything but arithmetic on each row."""
+    for part in itertools.chain(*terms_of(formula)):
+        if part.code is None:
+            continue
+        known = {*_plain_functions(), *_transforms(), *_ROW_BY_ROW} - {"__builtins__"}
+        known |= {f"_{number}" for number in range(len(part.columns))}
+        unknown = [
+            x for x in part.code.co_names if x not in known and not isinstance(vars(np).get(x), np.ufunc)
+        ]
+        if unknown or any(isinstance(constant, CodeType) for constant in part.code.co_consts):
+            raise InputError(
+                f"a stored model cannot hold {part.label}. Make it a column of the data, or use center(), "
+                "scale() or another of the formulas' own functions."
             )
 
 

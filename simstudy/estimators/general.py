@@ -22,7 +22,7 @@ from simstudy.joint.links import Slope
 from simstudy.joint.maximum import TwoStages, maximise
 from simstudy.joint.parameters import TIME, ProportionalHazards
 from simstudy.joint.prepared import prepare
-from simstudy.joint.results import SurvivalFit
+from simstudy.joint.results import FirstStage, SurvivalFit
 from simstudy.joint.settings import (
     Association,
     BaselineName,
@@ -162,5 +162,6 @@ def two_stage(
     )
     fit = second.joined(SurvivalFit.of_model(first, first.subjects())).judged(stages.identification)
     fit.diagnostics = {**first.diagnostics, **second.diagnostics, **counts(data)}
+    fit.first_stage = FirstStage(data, model)
     fit.targets = fit.named_targets(data)
     return fit

@@ -21,7 +21,7 @@ def _check(data: Cohort, settings: Settings) -> None:
     if settings["intervals"] is not None and not np.size(settings["intervals"]):
         raise InputError("intervals is empty. Give a number, or a list of numbers to choose among.")
     if settings["criterion"] == "dic" and sampling(settings["inference"]) is None:
-        raise InputError("criterion=dic needs posterior draws. Use inference=nuts, or criterion=aic or bic.")
+        raise InputError("criterion=dic needs posterior draws. Use inference=bayes, or criterion=aic or bic.")
 
 
 @inputs.batched

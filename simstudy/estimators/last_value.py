@@ -7,16 +7,15 @@ import numpy as np
 
 from simstudy.contract import FitError, InputError, Settings, checked_by
 from simstudy.data.cohort import Cohort
-from simstudy.data.outcome import Outcome
 from simstudy.estimators import inputs
 from simstudy.estimators.inputs import Causes, Entry
 from simstudy.estimators.second_stage import all_causes, cox_fit
 from simstudy.joint.cox import cox_on, hazard_design, hazard_terms, risk_sets
-from simstudy.joint.observed import last_values
-from simstudy.joint.parameters import TIME, VALUE, Parameter, ProportionalHazards, Role
-from simstudy.joint.results import SurvivalFit
+from simstudy.joint.observed import LAST, visit_rows
+from simstudy.joint.parameters import VALUE, Parameter, ProportionalHazards, Role
+from simstudy.joint.results import FirstStage, SurvivalFit
 from simstudy.joint.settings import Formulas, formulas
-from simstudy.joint.specification import Cause
+from simstudy.joint.specification import Cause, JointModel, Marker
 from simstudy.joint.standardised import baseline_design
 
 
@@ -51,18 +50,7 @@ def last_value(
     data = inputs.with_outcome(data, entry, causes)
     names = inputs.chosen_markers(data, markers)
     notation = ProportionalHazards(names_markers=len(names) > 1)
-
-    # A row for each visit, which lasts until the next visit or the end of follow-up.
-    subject, time, values = data.visit_subject, data.visit_columns[TIME], last_values(data, names)
-    whole = Outcome.of(data).take(subject)
-    following = np.append(np.where(np.diff(subject) == 0, time[1:], np.inf), np.inf)
-    rows = Outcome(
-        np.maximum(time, whole.entry),
-        np.minimum(following, whole.time),
-        whole.cause * (following >= whole.time),
-    )
-    is_used = (rows.entry < rows.time) & ~np.isnan(values).any(axis=0)
-    subject, rows, values = subject[is_used], rows.take(is_used), values[:, is_used]
+    subject, rows, values = visit_rows(data, names)
 
     def of_cause(cause: Cause) -> SurvivalFit:
         if not rows.events(cause.code).any():
@@ -76,7 +64,9 @@ def last_value(
         )
         return cox_fit(list(terms), cox_on(sets, terms, len(subject), notation), notation)
 
-    fit = all_causes(map(of_cause, _causes(data, hazard)))
+    model = JointModel(tuple(map(Marker, names)), tuple(_causes(data, hazard)))
+    fit = all_causes(map(of_cause, model.causes))
+    fit.first_stage = FirstStage(data, model, LAST)
     used = len(np.unique(subject))
     fit.diagnostics = {**fit.diagnostics, "n_subjects": used, "n_events": int(np.count_nonzero(rows.cause))}
     if used < data.n_subjects:

@@ -15,8 +15,8 @@ from simstudy.inference.settings import Inference
 from simstudy.joint.cox import hazard_terms
 from simstudy.joint.observed import Measure, own_summaries
 from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Parameter, Role
-from simstudy.joint.results import SurvivalFit
-from simstudy.joint.specification import Cause
+from simstudy.joint.results import FirstStage, SurvivalFit
+from simstudy.joint.specification import Cause, JointModel, Marker
 from simstudy.joint.standardised import baseline_design
 
 
@@ -85,6 +85,9 @@ def naive(
     own = {association._replace(role=Role.SUBJECT): column for association, column in features.items()}
     fit = fit.joined(SurvivalFit.of(NOTATION, [], chosen.spread(own)))
     fit.targets = targets(fit, chosen) if measure == "sd" else dict.fromkeys(fit.estimates)
+    if second_stage == "cox":
+        model = JointModel((Marker(chosen.marker),), _causes(chosen, hazard))
+        fit.first_stage = FirstStage(chosen.cohort, model, measure)
     return fit
 
 
@@ -128,8 +131,14 @@ def mixed_model(
     fit = second.joined(SurvivalFit.of_model(first, chosen.spread(first.subjects())))
     if not first.is_sampled:
         fit = fit.judged(stages.identification)
+    if second_stage == "cox":
+        fit.first_stage = FirstStage(chosen.cohort, model)
     diagnostics = {**first.diagnostics, **second.diagnostics, **chosen.counts}
     return replace(fit, diagnostics=diagnostics, targets=targets(fit, chosen))
+
+
+def _causes(chosen: Selection, hazard: str) -> tuple[Cause, ...]:
+    return inputs.causes_of(chosen.cohort, Cause(hazard=hazard, outcome=chosen.marker))
 
 
 def _on_features(
@@ -139,9 +148,7 @@ def _on_features(
         own = {association._replace(cause=cause.name): column for association, column in features.items()}
         return regress(chosen, cause, hazard_terms(chosen.cohort, cause, own), method, options)
 
-    fit = all_causes(
-        map(of_cause, inputs.causes_of(chosen.cohort, Cause(hazard=hazard, outcome=chosen.marker)))
-    )
+    fit = all_causes(map(of_cause, _causes(chosen, hazard)))
     fit.diagnostics = {**fit.diagnostics, **chosen.counts}
     fit.targets = fit.named_targets(chosen.cohort)
     return fit

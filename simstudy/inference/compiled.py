@@ -59,12 +59,22 @@ def _cache_folder() -> Path | None:
 _CACHE = _cache_folder()
 
 
-def call(function: Callable[..., Result], static: tuple, *arrays: object, cost: Hashable = None) -> Result:
-    """`function(*static, *arrays)`, as NumPy arrays. Calls of unlike `cost` never share a batch."""
+def call(
+    function: Callable[..., Result],
+    static: tuple,
+    *arrays: object,
+    cost: Hashable = None,
+    single: bool = False,
+) -> Result:
+    """`function(*static, *arrays)`, as NumPy arrays. Calls of unlike `cost` never share a batch.
+
+    `single` precision is about three times as fast on a CPU. A batch has no use for it.
+    """
     if collect := batcher.get():
         return collect(function, static, arrays, cost)
-    with jax.enable_x64(True):  # a user's estimator that wraps ours may have switched it off
-        return jax.tree.map(np.asarray, executable(function, static, arrays)(*arrays))
+    with jax.enable_x64(not single):  # a user's estimator that wraps ours may have switched it off
+        results = executable(function, static, arrays)(*arrays)
+    return jax.tree.map(partial(np.asarray, dtype=float) if single else np.asarray, results)
 
 
 def signature(function: Callable, static: tuple, arrays: tuple) -> Hashable:
@@ -77,7 +87,7 @@ def executable(
     function: Callable, static: tuple, arrays: tuple, batched: bool = False
 ) -> jax.stages.Compiled:
     """The compiled function of `arrays`. If `batched`, they have a leading axis of replicates."""
-    key = (signature(function, static, arrays), batched)
+    key = (signature(function, static, arrays), batched, jax.enable_x64.value)
     if key not in _executables:
         bound = partial(function, *static)
         options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}

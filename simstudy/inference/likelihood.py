@@ -71,4 +71,7 @@ class Likelihood(Protocol):
     def probed(self) -> np.ndarray:
         """The places of the parameters whose curvature is hardest to integrate."""
 
+    def is_hopeless(self, theta: np.ndarray) -> bool:
+        """Whether a search that has climbed to here is running off to infinity."""
+
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation: ...

@@ -104,7 +104,8 @@ def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes)
         try:
             top = top or search.climb(rule, MAX_STEPS if index < CHEAP_RULES else MAX_COSTLY_STEPS)
         except FitError as error:
-            if index >= SUSPECT_RULES or finer == rules[-1]:
+            is_hopeless = likelihood.is_hopeless(coordinates.theta(search.latest))
+            if is_hopeless or index >= SUSPECT_RULES or finer == rules[-1]:
                 kind = Disagreement if isinstance(error, Stalled) else NoMaximum
                 raise kind(str(error), coordinates.theta(search.latest)) from None
             errors[rule] = np.inf
@@ -165,12 +166,15 @@ class _Search:
 
     def evaluate(self, rule: Rule, order: Order, point: np.ndarray) -> Local[Evaluation]:
         """Equation 23. At order 1 the Hessian is empty."""
-        evaluation = self.likelihood.evaluate(rule, order, self.coordinates.theta(point), self.nodes)
+        theta = self.coordinates.theta(point)
+        evaluation = self.likelihood.evaluate(rule, order, theta, self.nodes)
         value, gradient = float(evaluation.totals.value), np.asarray(evaluation.totals.gradient)
         hessian = np.zeros((0, 0))
         if not all(np.isfinite(np.asarray(part)).all() for part in evaluation.totals[: order + 1]):
             return Local(-np.inf, point * np.nan, hessian, evaluation)
         self._follow(point, value, evaluation.by_subject.nodes)
+        if self.latest is point and self.likelihood.is_hopeless(theta):
+            raise FitError("the search runs off")
         jacobian = self.coordinates.jacobian(point)
         if order == 2:
             hessian = jacobian.T @ evaluation.totals.hessian @ jacobian + self.coordinates.bending(

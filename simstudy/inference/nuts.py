@@ -3,46 +3,32 @@
 The whole sampler is one compiled function of the data, so a thousand fits compile once.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated, NamedTuple, Protocol, TypeVar
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
-from numpyro import handlers
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-from numpyro.distributions.constraints import real
 from numpyro.infer.hmc import HMCState, hmc
-from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
+from numpyro.infer.util import potential_energy
 
 from simstudy.inference.arrays import Array
 from simstudy.inference.compiled import call
 from simstudy.inference.settings import Sampling
+from simstudy.inference.unconstrained import Approximation, Arguments, Model, Sites, theta_of, unconstrained
 
-Arguments = TypeVar("Arguments", contravariant=True)
-Sites = Mapping[str, np.ndarray]
 Progress = tuple[HMCState, jax.Array]  # and the gradients spent
 
 #: Thinning and target acceptance when the first attempt fails the diagnostics.
 RETRIES = ((3, 0.85), (4, 0.9))
 POOR_METRIC = 30  # gradients for each step; with fewer, a metric from the draws is worse than the curvature's
 OLD_METRIC_SHARE = 0.1  # in a retry's metric, which keeps it positive definite
-LEAST_CURVATURE = 1e-12
 # These are in units of the posterior's SDs, as the metric gives them.
 START_SD = 0.5
 FIRST_STEP = 0.5
 MAX_TREE_DEPTH = 8
-
-
-class Model(Hashable, Protocol[Arguments]):
-    """A NumPyro model with a deterministic site `theta`, on which its likelihood depends."""
-
-    def __call__(self, arguments: Arguments, /) -> None: ...
-
-    def prior(self, arguments: Arguments, /) -> jax.Array:
-        """The model without its likelihood."""
 
 
 class Chains(NamedTuple):
@@ -64,7 +50,7 @@ def sample(
     model: Model[Arguments],
     arguments: Arguments,
     start: Sites,
-    information: np.ndarray,
+    normal: Approximation,
     watched: Callable[[np.ndarray], np.ndarray],
     settings: Sampling,
     steps: int,
@@ -72,11 +58,10 @@ def sample(
 ) -> Posterior:
     """Sample `model(arguments)`.
 
-    `start` gives its sites, and `information` is the likelihood's curvature there, in `theta`. Diagnostics
-    cover `watched(theta)`. A failed attempt is repeated more slowly.
+    `start` gives its sites. Diagnostics cover `watched(theta)`. A failed attempt is repeated more slowly.
     All attempts together take at most `steps` gradients for each draw and each step of warm-up.
     """
-    origin, root = map(np.asarray, call(_metric, (model,), arguments, start, information))
+    origin, root = np.asarray(normal.origin), np.asarray(normal.root)
     static = (model, settings.warmup, settings.draws)
     allowance = steps * (settings.warmup + settings.draws)  # for each chain
     for thinning, acceptance in ((1, settings.target_acceptance), *RETRIES):
@@ -113,33 +98,6 @@ def _diagnose(draws: np.ndarray, diverging: Array, settings: Sampling) -> tuple[
     return each, {"r_hat": r_hat, "ess": ess, "divergences": divergences}, faults
 
 
-def _unconstrained(model: Model[Arguments], arguments: Arguments, start: Sites) -> tuple[jax.Array, Callable]:
-    return ravel_pytree(unconstrain_fn(model.prior, (arguments,), {}, start))
-
-
-def _theta(model: Model[Arguments], arguments: Arguments, sites: Sites) -> jax.Array:
-    return constrain_fn(model.prior, (arguments,), {}, sites, return_deterministic=True)["theta"]
-
-
-def _metric(
-    model: Model[Arguments], arguments: Arguments, start: Sites, information: jax.Array
-) -> tuple[jax.Array, ...]:
-    """The unconstrained start, and a square root of the posterior covariance that the curvature implies."""
-    origin, unravel = _unconstrained(model, arguments, start)
-    jacobian = jax.jacfwd(lambda x: _theta(model, arguments, unravel(x)))(origin)
-    prior = jax.hessian(lambda x: potential_energy(model.prior, (arguments,), {}, unravel(x)))(origin)
-    # Where a bounded parameter nears its bound the likelihood is flat, and the posterior's scale is one.
-    sites = handlers.trace(handlers.substitute(model.prior, start)).get_trace(arguments)
-    bounded = {
-        name: jnp.full_like(x, getattr(sites[name]["fn"].support, "base_constraint", None) is not real)
-        for name, x in unravel(origin).items()
-    }
-    precision = jacobian.T @ information @ jacobian + prior + jnp.diag(ravel_pytree(bounded)[0])
-    scale = 1 / jnp.sqrt(jnp.abs(jnp.diag(precision)))
-    curvature, directions = jnp.linalg.eigh(precision * scale * scale[:, None])
-    return origin, scale[:, None] * directions / jnp.sqrt(jnp.maximum(jnp.abs(curvature), LEAST_CURVATURE))
-
-
 def _run_chains(
     model: Model[Arguments],
     warmup: int,
@@ -153,7 +111,7 @@ def _run_chains(
     acceptance: jax.Array,
     allowance: jax.Array,
 ) -> Chains:
-    unravel = _unconstrained(model, arguments, start)[1]
+    unravel = unconstrained(model, arguments, start)[1]
 
     def potential(density: Callable, whitened: jax.Array) -> jax.Array:
         return potential_energy(density, (arguments,), {}, unravel(origin + root @ whitened))
@@ -171,7 +129,9 @@ def _run_chains(
     def describe(whitened: jax.Array, energy: jax.Array, diverging: jax.Array, spent: jax.Array) -> Chains:
         position = origin + root @ whitened
         log_likelihood = potential(model.prior, whitened) - energy
-        return Chains(_theta(model, arguments, unravel(position)), log_likelihood, diverging, spent, position)
+        return Chains(
+            theta_of(model, arguments, unravel(position)), log_likelihood, diverging, spent, position
+        )
 
     def chain(key: jax.Array) -> Chains:
         first, rest = jax.random.split(jax.random.wrap_key_data(key))

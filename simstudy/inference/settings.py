@@ -43,9 +43,9 @@ def sampling(inference: Inference) -> Sampling | None:
     given: Mapping[str, Setting] = {"name": inference} if isinstance(inference, str) else inference
     if given.get("name") == "ml":
         return None
-    if given.get("name") != "nuts":
-        raise InputError(f"inference must be ml or nuts, not {given.get('name')!r}.")
-    defaults = _defaults()
+    if given.get("name") not in ("bayes", "nuts"):
+        raise InputError(f"inference must be ml, bayes or nuts, not {given.get('name')!r}.")
+    defaults = _defaults(given["name"])
     for own, known in ((given, defaults._fields), (given.get("priors", {}), defaults.priors)):
         for key in set(own) - set(known):
             raise InputError(f"inference has no setting {key!r}. {suggest(key, known)}")
@@ -68,5 +68,5 @@ def check_inference(inference: Inference) -> None:
 
 
 @cache
-def _defaults() -> Sampling:
-    return Sampling(**yaml.safe_load(resource("conf", "inference", "nuts.yaml").read_text("utf-8")))
+def _defaults(name: str) -> Sampling:
+    return Sampling(**yaml.safe_load(resource("conf", "inference", f"{name}.yaml").read_text("utf-8")))

@@ -51,6 +51,14 @@ class Baseline(ABC):
     def knots(self, outcome: Outcome) -> Knots:
         return np.array([outcome.start])
 
+    def knot_times(self, knots: Knots) -> np.ndarray:
+        """The knots as times, which a stored model keeps."""
+        return knots
+
+    def knots_at(self, times: np.ndarray) -> Knots:
+        """The way back, as far as `terms` and `breaks` need."""
+        return times
+
     @abstractmethod
     def terms(self, knots: Knots, time: Array) -> Linear:
         """The log hazard, but for its `levels`."""

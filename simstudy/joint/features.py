@@ -26,6 +26,7 @@ GRID_TIMES = (
     32  # at which functions of time are compared: as many evenly spaced, and as many among the visits
 )
 SPANNED = 1e-7  # the share of a function's size that the earlier ones leave
+TINY = 1e-300
 LOG_SIGMA_STEP = 1e-4  # of a central difference
 
 
@@ -61,7 +62,9 @@ class Features:
         causes, rank = len(self.bases), self.size
         if causes * self.size > 1:  # of M, at associations in general position
             generic = np.sqrt(np.arange(2, len(self.on_effects) + 2)) % 1 + 1
-            rank = max(int(np.linalg.matrix_rank(np.tensordot(generic, self.on_effects, 1), rtol=SPANNED)), 1)
+            sizes = np.abs(self.on_effects).max(axis=(1, 2)) + TINY
+            m = np.tensordot(generic / sizes, self.on_effects, 1)
+            rank = max(int(np.linalg.matrix_rank(m / (np.abs(m).max(axis=0) + TINY), rtol=SPANNED)), 1)
         return Dimensions(len(self.structure.variable), min(rank, causes), max(rank - causes, 0))
 
     def of_sigma(
@@ -96,12 +99,17 @@ def columns(
     return np.concatenate(found)
 
 
-def features_of(cohort: Cohort, prepared: Prepared, typical: np.ndarray) -> Features:
-    """`typical` are the features that the sigmas give a typical subject, in the user's units."""
+def features_of(
+    cohort: Cohort, prepared: Prepared, typical: np.ndarray, grid: np.ndarray | None = None
+) -> Features:
+    """`typical` are the features that the sigmas give a typical subject, in the user's units.
+
+    The functions serve the times that the `grid` covers, or else the cohort's follow-up.
+    """
     structure, markers, _ = prepared
     causes = range(len(structure.model.causes))
     to_standard, typical = np.eye(len(typical)), typical.copy()
-    spans = [_spanned(cohort, prepared, cause) for cause in causes]
+    spans = [_spanned(cohort, prepared, cause, grid) for cause in causes]
     counts = np.max([[len(own) for own in span.basis.functions] for span in spans], axis=0).tolist()
     covariates = max(map(len, structure.terms.hazard))
     size, timed = counts[Kind.RANDOM], counts[Kind.TIMED]
@@ -163,13 +171,13 @@ def _constant_alone() -> _Spanned:
     return _Spanned(Basis((), [np.ones((1, 1)), np.zeros((0, 1)), np.zeros((0, 1))]), {})
 
 
-def _spanned(cohort: Cohort, prepared: Prepared, cause: int) -> _Spanned:
+def _spanned(cohort: Cohort, prepared: Prepared, cause: int, grid: np.ndarray | None) -> _Spanned:
     """Columns that depend on time alone share orthonormal functions. Any other is a function of its own."""
     structure = prepared.structure
     links = [own for own in structure.links if own.cause == cause and isinstance(own.link, TimedLink)]
     if not links:
         return _constant_alone()
-    grid = _grid(cohort, structure.model.causes[cause].outcome)
+    grid = _grid(cohort, structure.model.causes[cause].outcome) if grid is None else grid
     on_grid = columns(cohort, prepared, links, np.zeros(1, int), grid[:, None])[:, :, 0]
 
     # Each column's kind, and the columns of the data that it reads.

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated
 
@@ -14,11 +14,10 @@ from simstudy.inference.settings import Inference, sampling
 from simstudy.inference.wald import delta_method, information_criteria, sd_interval
 from simstudy.joint.baselines import Piecewise
 from simstudy.joint.late_weibull import Power
-from simstudy.joint.likelihood.general import General
 from simstudy.joint.parameters import SIGMA, Parameter, Role
 from simstudy.joint.predictors import in_users_units
 from simstudy.joint.problem import Problem
-from simstudy.joint.risks import cumulative_incidence
+from simstudy.joint.risks import apart, cumulative_incidence
 from simstudy.joint.search import Identification, Solution
 from simstudy.joint.specification import Cause, JointModel
 from simstudy.joint.spline import Spline
@@ -32,6 +31,7 @@ SINGULAR = "the random effects' covariance is singular at the maximum"
 class FittedModel:
     solution: Solution
     theta: np.ndarray  # the maximum, or the posterior mean
+    covariance: np.ndarray  # of theta
     effects: np.ndarray  # each subject's posterior means of b and sigma, standardised
     summary: Summary
     diagnostics: Mapping[str, float]
@@ -101,22 +101,10 @@ class FittedModel:
         )
 
     def cumulative_incidence(self, times: np.ndarray) -> Annotated[np.ndarray, "causes times"]:
-        """The chance of each cause by these times, from the earliest entry, averaged over the subjects.
-
-        Where each marker has its own event, those do not compete.
-        """
-        causes, times = self.model.causes, np.asarray(times, float)
-        if len({cause.outcome for cause in causes}) == 1:
-            return cumulative_incidence(self.problem.general, self.theta, times)
-        curves = []
-        for number in range(len(causes)):
-            alone = [
-                own if other == number else own._replace(has_events=[False] * len(own.has_events))
-                for other, own in enumerate(self.problem.causes)
-            ]
-            general = General(replace(self.problem.source, causes=alone))
-            curves.append(cumulative_incidence(general, self.theta, times)[number])
-        return np.array(curves)
+        """The chance of each cause by these times, from the earliest entry, averaged over the subjects."""
+        times = np.asarray(times, float)
+        parts = apart(self.problem.general)
+        return np.concatenate([cumulative_incidence(own, self.theta, times)[causes] for causes, own in parts])
 
 
 def infer(
@@ -128,13 +116,15 @@ def infer(
 
     from simstudy.joint.posterior import posterior  # NumPyro is slow to load
 
-    theta, effects, summary, diagnostics, ess = posterior(
+    theta, covariance, effects, summary, diagnostics, ess = posterior(
         solution, settings, level, rng or np.random.default_rng()
     )
     warnings = _remarks(solution.problem)
-    if diagnostics["divergences"]:
+    if diagnostics.get("divergences"):
         warnings.append("some draws diverged")
-    return FittedModel(solution, theta, effects, summary, criteria(solution) | diagnostics, warnings, ess)
+    return FittedModel(
+        solution, theta, covariance, effects, summary, criteria(solution) | diagnostics, warnings, ess
+    )
 
 
 def _at_maximum(solution: Solution, level: float) -> FittedModel:
@@ -167,6 +157,7 @@ def _at_maximum(solution: Solution, level: float) -> FittedModel:
     return FittedModel(
         solution,
         maximum.theta,
+        maximum.covariance,
         solution.effects,
         summary,
         criteria(solution),

@@ -58,7 +58,16 @@ def _mixed_maximum(cohort: Cohort, model: JointModel) -> Solution:
 def _joint_maximum(cohort: Cohort, model: JointModel) -> Solution:
     stages = TwoStages(cohort, with_powers(cohort, model), is_start=True)
     problem = set_up(cohort, stages.prepared, stages.features)
-    return with_weibulls(Solution(problem, search(problem, stages.joint_start(problem), stages.first)))
+    start = stages.joint_start(problem)
+    try:
+        maximum = search(problem, start, stages.first)
+    except NoMaximum:
+        if problem.kernel is problem.general:
+            raise
+        # Only the general kernel gives more nodes to those for whom a strong association makes a cliff.
+        problem = replace(problem, may_compile=False)
+        maximum = search(problem, start, stages.first)
+    return with_weibulls(Solution(problem, maximum))
 
 
 class TwoStages:
@@ -160,8 +169,7 @@ class TwoStages:
         structure, at = self.structure, self.structure.at
         theta, free = np.zeros(len(structure.parameters)), np.ones(len(structure.parameters), bool)
         first = self._first_as_start()
-        of_markers = np.r_[at.beta, at.loading, at.zeta, at.tau, at.covariance]
-        theta[of_markers], free[of_markers] = first.theta, first.free
+        theta[structure.of_markers], free[structure.of_markers] = first.theta, first.free
         if self.first and self.first.maximum.singular:
             covariance = structure.covariance(theta)
             theta = structure.with_covariance(theta, covariance + OFF_BOUNDARY * np.eye(len(covariance)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject
 
-_SPENT = 1e-11  # a term with this sum of squares left, for each visit, is spanned by the earlier ones
+_SPENT = 1e-11  # a term with this share of its sum of squares left is spanned by the earlier ones
 
 
 class Measurements(NamedTuple):
@@ -22,7 +22,7 @@ class Measurements(NamedTuple):
 
 def reduce_visits(
     marker: np.ndarray,
-    design: np.ndarray,
+    design: Sequence[np.ndarray],
     terms: int,
     random: Sequence[int],
     subject: np.ndarray,
@@ -32,10 +32,13 @@ def reduce_visits(
     products = _cross_products([marker, *design], subject, subjects)
     visits = products[1, 1]
     columns = [1 + term for term in random]
+    least = _SPENT * products[columns, columns]
     rows = []
-    for column in columns:  # a Cholesky factorisation, stopped after Z's columns
+    for column, floor in zip(
+        columns, least, strict=True
+    ):  # a Cholesky factorisation, stopped after Z's columns
         pivot = products[column, column]
-        row = products[column] / np.sqrt(np.where(pivot > _SPENT * visits, pivot, np.inf))
+        row = products[column] / np.sqrt(np.where(pivot > floor, pivot, np.inf))
         products = products - row[:, None] * row
         rows.append(row)
     rotated = np.array(rows)

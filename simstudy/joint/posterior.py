@@ -1,18 +1,21 @@
-"""A model's posterior by NUTS, from its maximum."""
+"""A model's posterior, from its maximum: by importance sampling or by NUTS."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from simstudy.contract import Estimate, FitError
-from simstudy.inference import nuts
+from simstudy.inference import importance, nuts
 from simstudy.inference.compiled import call
-from simstudy.inference.likelihood import Rule
+from simstudy.inference.likelihood import Nodes, Rule
 from simstudy.inference.settings import Sampling
+from simstudy.inference.unconstrained import approximation, priors_at
 from simstudy.inference.wald import with_ses
 from simstudy.joint.compiled.blocks import BLOCK, GROUP
 from simstudy.joint.parameters import Parameter
 from simstudy.joint.priors import Arguments, Bayesian, Priors, likelihood_data, plausible_limits
+from simstudy.joint.problem import Problem
 from simstudy.joint.search import Solution
 from simstudy.joint.summary import Summary
 from simstudy.joint.units import to_theta
@@ -25,7 +28,9 @@ AFFORDABLE_RULES = 5
 # Gradients for each draw, over all attempts. A healthy fit takes about 10.
 MOST_STEPS = 120
 LEAST_STEPS = 40
-EFFECT_DRAWS = 64  # each subject's effects are integrated exactly given a draw, so a few draws suffice
+# Subjects' effects are integrated exactly given a draw, and are the more nearly linear in it the more
+# subjects there are. So this range of draws suffices, for about this many subjects in all.
+EFFECT_DRAWS, EFFECT_SUBJECTS = (4, 64), 6000
 # A start keeps one SE from a boundary, and at least these shares of its own variance and of the largest.
 OWN_MARGIN = 1e-3
 LARGEST_MARGIN = 1e-6
@@ -34,53 +39,109 @@ INSIDE = 0.99  # of a prior's upper limit
 
 class Posterior(NamedTuple):
     theta: np.ndarray
+    covariance: np.ndarray
     effects: np.ndarray
     summary: Summary
     diagnostics: dict[str, float]
     ess: dict[Parameter, float]
 
 
+class _Draws(NamedTuple):
+    theta: Annotated[np.ndarray, "draws parameters"]
+    log_likelihood: np.ndarray
+    weights: np.ndarray  # they add up to 1
+    ess: np.ndarray  # of each reported parameter
+    diagnostics: dict[str, float]
+
+
 def posterior(solution: Solution, settings: Sampling, level: float, rng: np.random.Generator) -> Posterior:
     problem, maximum = solution
     structure = problem.structure
     correlated = structure.all_effects if structure.model.correlated else structure.effects
-    model = Bayesian(
-        structure.anonymous, problem.compiled.formula if problem.compiled else None, len(correlated)
-    )
     values, se = with_ses(problem.values, maximum.theta, maximum.covariance)
+    model = Bayesian(structure.anonymous, None, len(correlated))
     priors = _chosen(model.diffuse_priors(values, se, plausible_limits(solution)), settings)
+    arguments = Arguments(priors, problem.units.inverse(), ())
+
     start = _interior(model, values, se, priors)
-
-    inverse_units = problem.units.inverse()
-    theta = np.asarray(call(to_theta, (structure.anonymous,), inverse_units, start))
+    theta = np.asarray(to_theta(structure, arguments.inverse_units, start))
     rule, steps = _rule_and_steps(solution)
-    nodes = problem.evaluate(rule, 2, theta, maximum.evaluation.by_subject.nodes).by_subject.nodes
-    here = problem.evaluate(rule, 2, theta, nodes)
-    nodes = here.by_subject.nodes
-    information = -np.asarray(here.totals.hessian)
-    with likelihood_data(problem, rule, nodes) as data:
-        arguments = Arguments(priors, inverse_units, data)
-        chains, ess, diagnostics, faults = nuts.sample(
-            model, arguments, model.sites(start), information, problem.reported, settings, steps, rng
-        )
-    if faults:
-        raise FitError(f"NUTS did not converge: {', and '.join(faults)}", diagnostics=diagnostics)
+    nodes = maximum.evaluation.by_subject.nodes
+    if not np.array_equal(start, values):
+        nodes = problem.evaluate(rule, 2, theta, nodes).by_subject.nodes
+    (_, gradient, hessian, _), (nodes, *_) = problem.evaluate(rule, 2, theta, nodes)
+    sites = model.sites(start)
+    normal = call(approximation, (model,), arguments, sites, gradient, -np.asarray(hessian))
 
-    thetas = np.reshape(chains.theta, (-1, len(theta)))
-    mean = thetas.mean(axis=0)
-    finer = problem.rules[problem.rules.index(rule) + 1]
-    sparse = thetas[:: max(len(thetas) // EFFECT_DRAWS, 1)]
-    effects = np.mean([problem.evaluate(finer, 1, each, nodes).by_subject.effects for each in sparse], axis=0)
-    at_mean = float(problem.evaluate(rule, 2, mean, nodes).totals.value)
-    diagnostics["dic"] = 2 * at_mean - 4 * float(chains.log_likelihood.mean()) - 2 * problem.constant
+    def by_importance() -> _Draws:
+        log_likelihoods = problem.log_likelihoods(rule, nodes)
+
+        def density(points: np.ndarray) -> importance.Density:
+            log_prior, thetas = map(np.asarray, call(priors_at, (model,), arguments, sites, points))
+            with np.errstate(all="ignore"):
+                return importance.Density(
+                    log_prior, log_likelihoods(thetas), thetas, problem.reported(thetas)
+                )
+
+        found = importance.sample(
+            density, np.asarray(normal.mode), np.asarray(normal.root), settings.min_ess, rng
+        )
+        diagnostics = {
+            "by_nuts": float(not importance.is_enough(found, settings.min_ess)),
+            "ess": float(found.ess.min()),
+            "pareto_k": found.pareto_k,
+            "importance_draws": len(found.weights),
+        }
+        kept = found.weights > 0
+        return _Draws(
+            found.draws.theta[kept],
+            found.draws.log_likelihood[kept],
+            found.weights[kept],
+            found.ess,
+            diagnostics,
+        )
+
+    def by_nuts(earlier: dict[str, float]) -> _Draws:
+        whole = replace(model, formula=problem.compiled.formula if problem.compiled else None)
+        with likelihood_data(problem, rule, nodes) as data:
+            chains, ess, diagnostics, faults = nuts.sample(
+                whole, arguments._replace(data=data), sites, normal, problem.reported, settings, steps, rng
+            )
+        if faults:
+            raise FitError(
+                f"NUTS did not converge: {', and '.join(faults)}", diagnostics=earlier | diagnostics
+            )
+        thetas = np.reshape(chains.theta, (-1, len(theta)))
+        weights = np.full(len(thetas), 1 / len(thetas))
+        return _Draws(thetas, np.ravel(chains.log_likelihood), weights, ess, earlier | diagnostics)
+
+    draws = by_importance() if settings.name == "bayes" else None
+    if draws is None or draws.diagnostics["by_nuts"]:
+        draws = by_nuts(draws.diagnostics if draws else {})
+
+    mean = draws.weights @ draws.theta
+    at_mean = problem.evaluate(rule, 1, mean, nodes)
+    deviance = -2 * (draws.weights @ draws.log_likelihood + problem.constant)
+    dic = 2 * deviance + 2 * (float(at_mean.totals.value) + problem.constant)
     parameters = list(structure.reported)
     return Posterior(
         mean,
-        effects,
-        _summary(parameters, problem.reported(thetas), level),
-        diagnostics,
-        dict(zip(parameters, ess.tolist(), strict=True)),
+        np.cov(draws.theta.T, aweights=draws.weights),
+        np.asarray(at_mean.by_subject.effects) + _curvature_of_effects(problem, rule, nodes, draws),
+        _summary(parameters, problem.reported(draws.theta), draws.weights, level),
+        draws.diagnostics | {"dic": float(dic)},
+        dict(zip(parameters, draws.ess.tolist(), strict=True)),
     )
+
+
+def _curvature_of_effects(problem: Problem, rule: Rule, nodes: Nodes, draws: _Draws) -> np.ndarray:
+    """What subjects' effects gain, on average over the draws, beside those at the draws' mean."""
+    count = int(np.clip(EFFECT_SUBJECTS // problem.subjects, *EFFECT_DRAWS))
+    few = draws.theta[np.searchsorted(draws.weights.cumsum(), (np.arange(count) + 0.5) / count)]
+    at_mean, *others = (
+        problem.evaluate(rule, 1, own, nodes).by_subject.effects for own in (few.mean(axis=0), *few)
+    )
+    return np.mean(others, axis=0) - at_mean
 
 
 def _rule_and_steps(solution: Solution) -> tuple[Rule, int]:
@@ -129,11 +190,15 @@ def _interior(model: Bayesian, values: np.ndarray, se: np.ndarray, priors: Prior
     return interior
 
 
-def _summary(parameters: list[Parameter], draws: np.ndarray, level: float) -> Summary:
+def _summary(parameters: list[Parameter], draws: np.ndarray, weights: np.ndarray, level: float) -> Summary:
     """Means, SDs, equal-tailed credible intervals, and twice the smaller tail beyond zero."""
-    lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    tails = 1 - abs(2 * (draws > 0).mean(axis=0) - 1)
-    tails[[parameter.scale == "positive" for parameter in parameters]] = np.nan
-    rows = np.column_stack([draws.mean(axis=0), draws.std(axis=0, ddof=1), lower, upper, tails]).tolist()
-    estimates = {parameter: Estimate(*row) for parameter, row in zip(parameters, rows, strict=True)}
-    return Summary(parameters, estimates, np.cov(draws.T))
+    covariance = np.atleast_2d(np.cov(draws.T, aweights=weights))
+    estimates = {}
+    for parameter, own, variance in zip(parameters, draws.T, covariance.diagonal(), strict=True):
+        order = np.argsort(own)
+        below = weights[order].cumsum() - weights[order] / 2
+        lower, upper = np.interp([(1 - level) / 2, (1 + level) / 2], below, own[order]).tolist()
+        tail = min(weights @ (own > 0), weights @ (own <= 0))
+        p_value = np.nan if parameter.scale == "positive" else min(2 * float(tail), 1)
+        estimates[parameter] = Estimate(float(weights @ own), float(variance) ** 0.5, lower, upper, p_value)
+    return Summary(parameters, estimates, covariance)

@@ -1,7 +1,8 @@
 """Each marker and cause of a cohort, standardised once for every model that has it."""
 
 import math
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,8 @@ POWER_PER_SD = 3.0
 POWERS = (2.0, 12.0)
 
 
-class PreparedMarker(NamedTuple):
+@dataclass(frozen=True)
+class PreparedMarker:
     """The user's marker is `centre + sd` times the standardised one."""
 
     centre: float
@@ -43,10 +45,17 @@ class PreparedMarker(NamedTuple):
     scale: Design
     standardised_scale: Standardised
     measurements: Measurements
-    rough: Rough
-    rough_covariance: np.ndarray  # of its effects
-    unvarying: int  # the subjects whose readings the effects fit exactly
-    resolution: float  # if the marker is taken to be rounded
+    unvarying: int = 0  # the subjects whose readings the effects fit exactly
+    resolution: float = 0.0  # if the marker is taken to be rounded
+
+    @cached_property
+    def rough(self) -> Rough:
+        return rough_fit(self.measurements)
+
+    @cached_property
+    def rough_covariance(self) -> np.ndarray:
+        """Of its effects."""
+        return effects_covariance([self.rough])
 
     @property
     def least_se(self) -> float:
@@ -120,28 +129,32 @@ def prepare_cause(cohort: Cohort, cause: Cause) -> PreparedCause:
     return cohort.shared(("cause", cause.outcome, cause.code, cause.hazard, cause.baseline), compute)
 
 
+def measured(cohort: Cohort, marker: str) -> Cohort:
+    """All the subjects, with only the visits that measured the marker."""
+    is_measured = ~np.isnan(cohort.visit_columns[marker])
+    return cohort if is_measured.all() else cohort.select(np.ones(cohort.n_subjects, bool), is_measured)
+
+
+def reduced(cohort: Cohort, values: np.ndarray, mean: np.ndarray, random: np.ndarray) -> Measurements:
+    """From the matrices of the two designs. A term that is in both is worked on once."""
+    design, places = list(mean), [0]
+    for term in random[1:]:
+        places.append(next((n for n, own in enumerate(design) if np.array_equal(own, term)), len(design)))
+        design += [term] * (places[-1] == len(design))
+    return reduce_visits(values, design, len(mean), places, cohort.visit_subject, cohort.n_subjects)
+
+
 def _marker(cohort: Cohort, marker: Marker) -> PreparedMarker:
-    is_measured = ~np.isnan(cohort.visit_columns[marker.name])
-    measured = cohort if is_measured.all() else cohort.select(np.ones(cohort.n_subjects, bool), is_measured)
-    values = measured.visit_columns[marker.name]
+    seen = measured(cohort, marker.name)
+    values = seen.visit_columns[marker.name]
     if len(values) < 2 or not np.ptp(values):
         raise FitError(f"{marker.name} does not vary")
     centre, sd = values.mean(), values.std()
 
-    mean = mean_design(measured, marker.mean, marker.random)
+    mean, random = mean_design(seen, marker.mean, marker.random), random_effects_design(seen, marker.random)
     matrix, to_user = standardise(mean.matrix)
-    random_design = random_effects_design(measured, marker.random)
-    effects_to_user, random = np.ones((1, 1)), [0]
-    if marker.random:
-        random_terms = random_design.names
-        own, effects_to_user = standardise(random_design.matrix)
-        names = [*mean.names, *(term for term in random_terms if term not in mean.names)]
-        matrix = np.vstack([matrix, own[[term not in mean.names for term in random_terms]]])
-        random = [names.index(term) for term in random_terms]
-    standardised = (values - centre) / sd
-    measurements = reduce_visits(
-        standardised, matrix, len(mean.names), random, measured.visit_subject, cohort.n_subjects
-    )
+    own, effects_to_user = standardise(random.matrix) if marker.random else (random.matrix, np.ones((1, 1)))
+    measurements = reduced(seen, (values - centre) / sd, matrix, own)
     is_unvarying = (measurements.df > 0) & (measurements.within[0, 0] < NO_ERROR)
     resolution = 0.0
     if marker.rounded:  # equation 25
@@ -149,25 +162,23 @@ def _marker(cohort: Cohort, marker: Marker) -> PreparedMarker:
         np.asarray(measurements.within)[0, 0] += is_unvarying * measurements.df * (resolution / sd) ** 2 / 12
     if measurements.df.max() < 1:
         needed = {1: "two measurements", 2: "three measurements, which a slope needs"}
-        wanted = needed.get(len(random), f"{len(random) + 1} measurements")
+        wanted = needed.get(len(own), f"{len(own) + 1} measurements")
         raise FitError(f"no subject has {wanted} to tell {marker.name}'s errors from its level")
-    rough = rough_fit(measurements)
-    if rough.variance < NO_ERROR:
-        raise FitError(f"{marker.name} does not vary within subjects")
 
     scale = baseline_design(cohort, marker.scale or "", "scale")
-    return PreparedMarker(
+    prepared = PreparedMarker(
         centre,
         sd,
         mean,
-        random_design,
+        random,
         beta_to_user=sd * to_user,
         effects_to_user=sd * effects_to_user,
         scale=scale,
         standardised_scale=standardised_design(cohort, scale),
         measurements=measurements,
-        rough=rough,
-        rough_covariance=effects_covariance([rough]),
         unvarying=int(is_unvarying.sum()),
         resolution=resolution,
     )
+    if prepared.rough.variance < NO_ERROR:
+        raise FitError(f"{marker.name} does not vary within subjects")
+    return prepared

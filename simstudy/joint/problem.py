@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -13,6 +13,7 @@ import numpy as np
 from simstudy.data.cohort import Cohort
 from simstudy.inference.likelihood import Evaluation, Nodes, Order, Rule
 from simstudy.joint.features import Features
+from simstudy.joint.identification import FeatureLaw
 from simstudy.joint.likelihood.coefficients import layout_of
 from simstudy.joint.likelihood.general import General
 from simstudy.joint.likelihood.rules import ladder
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from simstudy.joint.compiled.kernel import Compiled
 
 MAX_COMPILED_EFFECTS = 2  # with more, the second derivatives take too long to compile
+HOPELESS = 12.0  # a log hazard ratio for one SD of the features
 WORTH_COMPILING = 200_000  # subjects, for one fit
 
 
@@ -41,6 +43,7 @@ class Problem:
 
     source: Source
     units: Units
+    may_compile: bool = True
 
     @property
     def prepared(self) -> Prepared:
@@ -70,7 +73,7 @@ class Problem:
     @cached_property
     def compiled(self) -> Compiled | None:
         """The fast kernel, if the model has one. It loads JAX."""
-        if not suits_compiled(self):
+        if not (self.may_compile and suits_compiled(self)):
             return None
         from simstudy.joint.compiled.kernel import Compiled
 
@@ -101,8 +104,21 @@ class Problem:
     def probed(self) -> np.ndarray:
         return self.structure.probed
 
+    def is_hopeless(self, theta: np.ndarray) -> bool:
+        """Never under the compiled kernel, whose coarse rules may mislead a search for a while."""
+        features, alpha = self.source.features, theta[self.structure.at.alpha]
+        if not features or np.abs(alpha).max() < HOPELESS / 4 or self.kernel is not self.general:
+            return False
+        return FeatureLaw(self.prepared, features, self.structure).largest_log_ratio(theta) > HOPELESS
+
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
         return self.kernel.evaluate(rule, order, theta, nodes)
+
+    def log_likelihoods(self, rule: Rule, nodes: Nodes) -> Callable[[np.ndarray], np.ndarray]:
+        """The values alone, as a function of rows of thetas."""
+        if nodes is not None and self.kernel is not self.general and self.compiled:
+            return self.compiled.log_likelihoods(rule, nodes)
+        return lambda thetas: np.array([self.evaluate(rule, 0, own, nodes).totals.value for own in thetas])
 
     @property
     def least_ses(self) -> list[float]:

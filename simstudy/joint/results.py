@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from simstudy.contract import Estimate, Fit
 from simstudy.data.cohort import Cohort
+from simstudy.joint.observed import Last, Measure
 from simstudy.joint.parameters import (
     HAZARD_RATIO_ROLES,
     SURVIVAL_ROLES,
@@ -18,6 +19,7 @@ from simstudy.joint.parameters import (
     ProportionalHazards,
     Rename,
 )
+from simstudy.joint.specification import JointModel
 from simstudy.joint.summary import Summary
 
 if TYPE_CHECKING:
@@ -28,6 +30,14 @@ if TYPE_CHECKING:
 Columns = Mapping[Parameter, np.ndarray]
 
 
+class FirstStage(NamedTuple):
+    """Where a Cox regression's features came from: a `measure` of the readings, or else a mixed model."""
+
+    cohort: Cohort
+    model: JointModel
+    measure: Measure | Last | None = None
+
+
 @dataclass
 class SurvivalFit(Fit):
     notation: Notation = field(default_factory=ProportionalHazards)
@@ -36,6 +46,7 @@ class SurvivalFit(Fit):
     summaries: Sequence[Summary] = ()
     #: The mixed or joint models behind the estimates: several, if markers are fitted apart or in pairs.
     models: Sequence[FittedModel] = ()
+    first_stage: FirstStage | None = None
 
     @classmethod
     def of(

@@ -1,7 +1,7 @@
 """Chances of each cause by some horizons, from the likelihood's own nodes: equation 29."""
 
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Annotated, NamedTuple
 
@@ -9,53 +9,57 @@ import numpy as np
 
 from simstudy.inference.likelihood import Nodes, Rule
 from simstudy.joint.likelihood.coefficients import Coefficients
-from simstudy.joint.likelihood.general import General, prior_nodes
+from simstudy.joint.likelihood.general import Averaged, General, prior_nodes
 from simstudy.joint.likelihood.hazards import Hazards
-from simstudy.joint.likelihood.rules import Grid, ladder, time_rule
+from simstudy.joint.likelihood.rules import Grid, ladder, points, time_rule
 from simstudy.joint.likelihood.small import TINY
 from simstudy.joint.likelihood.subjects import Group
 
 AT_ONCE = 1e-12  # a landmark at the start of the clock moves on by this share of the last horizon
 CURVE_SUBJECTS = 2000  # a larger cohort is thinned evenly to about this many
 CLIFF = 3  # times the nodes that a rule gives a hazard, since the effects' prior is wide
+CURVE_TIMES = 12
 CURVE_POINTS = 200_000  # for all subjects together
 
 
-class AtNodes(NamedTuple):
-    """For a batch of a group's subjects."""
+class Hazarded(NamedTuple):
+    """A batch of a group's subjects, with their hazards at each of the likelihood's nodes."""
 
     batch: slice
-    risks: Annotated[np.ndarray, "causes subjects horizons nodes"]
-    weights: Annotated[np.ndarray, "subjects nodes"]  # given the measurements, and no event by the landmark
-    nodes: Nodes  # better placed, for another pass
-
-    def mean(self) -> Annotated[np.ndarray, "causes subjects horizons"]:
-        return (self.risks @ self.weights[:, :, None])[..., 0]
+    here: Averaged
+    weights: Annotated[np.ndarray, "subjects nodes"]  # given all that the group knows of a subject
+    shares: Annotated[np.ndarray, "causes subjects times nodes"]  # of the cumulative hazards
+    log_baseline: Annotated[np.ndarray, "causes subjects times"]  # the part of their logs that is not a risk
 
 
-class Forecast:
-    """The follow-up of a `group` ends at its subjects' landmarks. This looks on from there."""
+class Path:
+    """A group's hazards over any stretch of time: from `start` to the last of the `horizons`."""
 
     def __init__(
-        self, general: General, group: Group, horizons: Annotated[np.ndarray, "horizons subjects"], rule: Rule
+        self,
+        general: General,
+        group: Group,
+        start: np.ndarray,
+        horizons: Annotated[np.ndarray, "horizons subjects"],
+        rule: Rule,
     ) -> None:
         self.general, self.group, self.rule = general, group, rule
-        landmarks, breaks = group.outcomes[0].time, np.unique(group.breaks())
-        breaks = breaks[(breaks > landmarks.min()) & (breaks < horizons.max())]
-        cuts = np.vstack([horizons, np.repeat(breaks[:, None], len(landmarks), axis=1)])
-        self.pieces = group.pieces(landmarks, horizons.max(axis=0), cuts, rule.times)
+        breaks = np.unique(group.breaks())
+        breaks = breaks[(breaks > start.min()) & (breaks < horizons.max())]
+        cuts = np.vstack([horizons, np.repeat(breaks[:, None], len(start), axis=1)])
+        self.pieces = group.pieces(start, horizons.max(axis=0), cuts, rule.times)
         rules = [time_rule(*self.pieces)] * len(group.outcomes)
+        self.times: Annotated[np.ndarray, "subjects times"] = rules[0].nodes.T
         terms = group.weighted(group.terms([own.nodes for own in rules]), rules)
         self.offset = terms.offset.swapaxes(1, 2)
         self.random, self.fixed = (own.transpose(0, 3, 1, 2) for own in (terms.random, terms.fixed))
-        #: Which pieces end by each horizon.
-        self.is_passed = 1.0 * (self.pieces.edges[1:].T[:, None] <= horizons.T[:, :, None])
 
-    def at_nodes(
+    def hazards(
         self, theta: np.ndarray, nodes: Nodes, grids: tuple[Grid, Grid] | None = None
-    ) -> Iterator[AtNodes]:
+    ) -> Iterator[Hazarded]:
         general, group, grids = self.general, self.group, grids or self.general.grids(self.rule)
-        coefficients = general.coefficients(group, theta)
+        assert general.features
+        coefficients, timed = general.coefficients(group, theta), general.features.timed
         fixed = Coefficients(general.layout, general.features, False, coefficients.values).fixed
         for batch in general.batches(group, self.rule, self.offset[:, 0].size, grids):
             own_nodes = None if nodes is None else nodes[..., batch]
@@ -63,25 +67,40 @@ class Forecast:
                 here = general.averaged(coefficients, group, batch, self.rule, own_nodes, grids)
             assert here.given.events
             events = here.given.events.common
-            offset = self.offset[:, batch] + np.einsum("cf,cnfj->cnj", fixed, self.fixed[:, batch])
-            shares = Hazards(offset, self.random[:, batch], events.size).shares(events.u)
-            increments = _increments(
-                shares.reshape(*offset.shape[:2], -1, self.pieces.size, shares.shape[-1])
+            of_markers, of_baseline = (
+                np.einsum("cf,cnfj->cnj", fixed[:, part], self.fixed[:, batch, part])
+                for part in (slice(timed), slice(timed, None))
             )
-            weights = (events.weights * here.share).reshape(-1, offset.shape[1]).T
-            yield AtNodes(
-                batch, self.is_passed[batch] @ increments, weights, here.next_nodes() if here.scores else None
-            )
+            log_baseline = self.offset[:, batch] + of_baseline
+            shares = Hazards(log_baseline + of_markers, self.random[:, batch], events.size).shares(events.u)
+            weights = (events.weights * here.share).reshape(-1, shares.shape[1]).T
+            yield Hazarded(batch, here, weights, shares, log_baseline)
+
+
+class Forecast(Path):
+    """The follow-up of a `group` ends at its subjects' landmarks. This looks on from there."""
+
+    def __init__(self, general: General, group: Group, horizons: np.ndarray, rule: Rule) -> None:
+        super().__init__(general, group, group.outcomes[0].time, horizons, rule)
+        self._is_passed = 1.0 * (self.pieces.edges[1:].T[:, None] <= horizons.T[:, :, None])
+
+    def at_nodes(self, own: Hazarded) -> Annotated[np.ndarray, "causes subjects horizons nodes"]:
+        causes, subjects, _, nodes = own.shares.shape
+        by_piece = increments(own.shares.reshape(causes, subjects, -1, self.pieces.size, nodes))
+        return self._is_passed[own.batch] @ by_piece
 
     def risks(
         self, theta: np.ndarray, nodes: Nodes
     ) -> tuple[Annotated[np.ndarray, "causes subjects horizons"], Nodes]:
-        parts = [(own.mean(), own.nodes) for own in self.at_nodes(theta, nodes)]
-        risks, placed = zip(*parts, strict=True)
-        return np.concatenate(risks, axis=1), None if nodes is None else np.concatenate(placed, axis=-1)
+        """With nodes that are better placed for another pass."""
+        risks, placed = [], []
+        for own in self.hazards(theta, nodes):
+            risks.append((self.at_nodes(own) @ own.weights[:, :, None])[..., 0])
+            placed += [] if nodes is None else [own.here.next_nodes()]
+        return np.concatenate(risks, axis=1), np.concatenate(placed, axis=-1) if placed else None
 
 
-def _increments(shares: Annotated[np.ndarray, "causes subjects pieces times nodes"]) -> np.ndarray:
+def increments(shares: Annotated[np.ndarray, "causes subjects pieces times nodes"]) -> np.ndarray:
     """The chance of each cause within each piece of time. With survival to the end, they add up to 1."""
     total = shares[0] if len(shares) == 1 else shares.sum(axis=0)
     whole = total.sum(axis=2)
@@ -102,6 +121,33 @@ def _integration(size: int) -> np.ndarray:
     return legendre.legval(nodes, legendre.legint(basis, lbnd=-1)).T / weights
 
 
+def apart(general: General) -> Iterator[tuple[slice, General]]:
+    """Sets of competing causes, each with a likelihood in which the others have no hazard.
+
+    Where each marker has its own event, those do not compete.
+    """
+    source = general.source
+    outcomes = [cause.outcome for cause in source.prepared.structure.model.causes]
+    if len(set(outcomes)) == 1:
+        yield slice(None), general
+        return
+    for number in range(len(outcomes)):
+        without = [own._replace(has_events=[False] * len(own.knots)) for own in source.causes]
+        without[number] = source.causes[number]
+        yield slice(number, number + 1), General(replace(source, causes=without))
+
+
+def thinned(general: General) -> tuple[int, Rule]:
+    """Every how many subjects to take, and a rule that serves them all, for a summary of the cohort."""
+    subjects = general.source.prepared.subjects
+    step = max(subjects // CURVE_SUBJECTS, 1)
+    rules = [
+        own._replace(hazards=CLIFF * own.hazards, times=CURVE_TIMES) for own in ladder(general.dimensions)[:5]
+    ]
+    affordable = [own for own in rules if points(general.dimensions, own) * subjects <= CURVE_POINTS * step]
+    return step, (affordable or rules[:1])[-1]
+
+
 def cumulative_incidence(
     general: General, theta: np.ndarray, times: np.ndarray
 ) -> Annotated[np.ndarray, "causes times"]:
@@ -110,12 +156,7 @@ def cumulative_incidence(
     A subject who entered late stands also for those like them who had an event first.
     """
     source, dimensions = general.source, general.dimensions
-    step = max(source.prepared.subjects // CURVE_SUBJECTS, 1)
-    rules = [rule._replace(hazards=CLIFF * rule.hazards) for rule in ladder(dimensions)]
-    points = [math.prod(len(grid.weights) for grid in general.grids(rule)) for rule in rules]
-    affordable = np.searchsorted(points, CURVE_POINTS * step / source.prepared.subjects)
-    rule = rules[np.clip(affordable - 1, 0, min(len(rules) - 1, 4))]._replace(times=rules[1].times)
-
+    step, rule = thinned(general)
     total, weight = np.zeros((len(source.causes), len(times))), 0.0
     for observed in general.groups:
         rows = np.flatnonzero(observed.subjects % step == 0)

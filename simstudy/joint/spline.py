@@ -55,6 +55,13 @@ class Spline(Baseline):
         edges = np.interp(np.arange(CELLS * (len(ends) - 1) + 1) / CELLS, range(len(ends)), ends)
         return SplineKnots(places, _coefficients(used, places), edges, np.array(not outcome.start))
 
+    def knot_times(self, knots: SplineKnots) -> np.ndarray:
+        return np.exp(knots.places)
+
+    def knots_at(self, times: np.ndarray) -> SplineKnots:
+        places = np.log(times)
+        return SplineKnots(places, _coefficients(np.unique(places), places), np.zeros(0), np.array(False))
+
     def terms(self, knots: SplineKnots, time: Array) -> Linear:
         xp = library(knots.places, time)
         return Linear(xp.zeros_like(time), _basis(knots, xp.log(time)))

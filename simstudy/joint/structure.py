@@ -147,6 +147,11 @@ class Structure:
         return Spans(*spans_of(map(len, self._parts)))
 
     @cached_property
+    def of_markers(self) -> np.ndarray:
+        """The places of the parameters that the model has without its causes, in that one's order."""
+        return np.r_[self.at.beta, self.at.loading, self.at.zeta, self.at.tau, self.at.covariance]
+
+    @cached_property
     def place(self) -> dict[Parameter, int]:
         return {parameter: place for place, parameter in enumerate(self.parameters)}
 

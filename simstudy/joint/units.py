@@ -7,7 +7,7 @@ correlations.
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from simstudy.joint.features import Features
 from simstudy.joint.parameters import HAZARD_RATIO_ROLES, RATE_ROLES, Role
 from simstudy.joint.prepared import Prepared, PreparedCause
 from simstudy.joint.structure import Structure
-
-if TYPE_CHECKING:
-    import jax
 
 
 class Units(NamedTuple):
@@ -77,16 +74,17 @@ def to_values(structure: Structure, units: Units, theta: np.ndarray) -> np.ndarr
     return values / _acceleration(structure, values) if structure.model.notation.accelerated else values
 
 
-def to_theta(structure: Structure, inverse: Units, values: "jax.Array") -> "jax.Array":
-    """The way back, for one vector, in JAX."""
-    covariance = inverse.effects @ values[structure.pair_places] @ inverse.effects.T
+def to_theta(structure: Structure, inverse: Units, values: Array) -> Array:
+    """The way back, in NumPy or JAX."""
+    xp = library(values)
+    covariance = inverse.effects @ values[..., structure.pair_places] @ inverse.effects.T
     if structure.model.notation.accelerated:
         values = values * _acceleration(structure, values)
-    error_sds = structure.places(Role.ERROR_SD)
-    values = values.at[error_sds].set(library(values).log(values[error_sds]))
-    values += _through_means(structure, inverse, values)
-    linear = slice(len(inverse.shift))
-    theta = values.at[linear].set(inverse.matrix @ values[linear] + inverse.shift)
+    is_error_sd = np.array([parameter.role is Role.ERROR_SD for parameter in structure.parameters])
+    values = xp.where(is_error_sd, xp.log(xp.where(is_error_sd, values, 1)), values)
+    values = values + _through_means(structure, inverse, values)
+    linear, rest = xp.split(values, [len(inverse.shift)], axis=-1)
+    theta = xp.concatenate([linear @ inverse.matrix.T + inverse.shift, rest], axis=-1)
     return structure.with_covariance(theta, covariance)
 
 

@@ -50,7 +50,7 @@ HEADINGS = {
     "median_ae": "Median absolute error",
     "time": "Seconds",
 }
-_INFERENCE = {"ml": "maximum likelihood", "nuts": "Bayesian, by NUTS"}
+_INFERENCE = {"ml": "maximum likelihood", "bayes": "Bayesian", "nuts": "Bayesian, by NUTS"}
 
 
 def summary_of(results: Results, options: Options) -> pd.DataFrame:
@@ -303,7 +303,9 @@ class View:
         """A caption's sentence on the inference. `default` is that of methods with no such setting."""
         config = self.results.config
         if swept := [key for key in self.keys if key.rpartition(".")[2] == "inference"]:
-            return f"Inference: as set by {', '.join(swept)} (ml, maximum likelihood; nuts, Bayesian)."
+            return (
+                f"Inference: as set by {', '.join(swept)} (ml, maximum likelihood; bayes or nuts, Bayesian)."
+            )
         users: dict[str, list[str]] = {}
         for estimator in self.values["estimator"]:
             kind = _inference_of(config.get("estimators", {}).get(estimator) or {}, default)

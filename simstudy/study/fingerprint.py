@@ -25,7 +25,7 @@ from simstudy.sources import Snapshot
 from simstudy.study.shipping import recipe
 
 _ENGINE = ("contract.py", "vectors.py", "global_state.py", "study/seeds.py", "study/scoring.py")
-_STATISTICS = ("ambulatory", "data", "dgp", "estimators", "inference", "joint", "reading")
+_STATISTICS = ("ambulatory", "data", "dgp", "estimators", "inference", "joint", "prediction", "reading")
 _STATISTICS_LIBRARIES = ("formulaic", "jax", "jaxlib", "lifelines", "numpyro", "scipy")
 _CLASS_BOOKKEEPING = {
     "__dict__",

@@ -7,6 +7,7 @@ from estimators.cohorts import changed
 
 from simstudy import FitError
 from simstudy.config.plugins import resolve_estimators
+from simstudy.dgp.joint import joint
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
 
@@ -92,3 +93,39 @@ def draw_case(seed):
     scaled = {name: unit * columns[name] for name in data.markers}
     scaled |= {name: clock * column for name, column in columns.items() if "time" in name}
     return Case(preset, settings, changed(data, **scaled))
+
+
+def draw_joint_case(seed):
+    """For the estimator `joint`: any links, causes, entry and baseline."""
+    rng = np.random.default_rng(seed)
+
+    def one_of(*choices):
+        return choices[rng.integers(len(choices))]
+
+    links = one_of(["value"], ["value"], ["value", "slope"], ["area"], ["value", "variability"], ["effects"])
+    markers = ["a"] if "variability" in links else one_of(["a"], ["a"], ["a", "b"])
+    spline = "ns(time, knots=[4], boundary_knots=[0, 9])"
+    entry = one_of(None, None, [0, 4], [50, 70])
+    random = "time" if "slope" in links else one_of("time", "time", 1, "time" if entry else spline)
+    strengths = {"value": ("alpha_value", 0.8), "slope": ("alpha_slope", 3), "area": ("alpha_area", 0.15)}
+    strengths |= {"variability": ("alpha_sigma", 3), "effects": ("alpha_0", 1)}
+    scale = 0.1 if entry == [50, 70] and "area" in links else 1
+    data = joint(
+        rng,
+        n_subjects=round(np.exp(rng.uniform(np.log(60), np.log(1500)))),
+        n_measurements=int(rng.integers(4, 13)),
+        markers=markers,
+        causes=one_of(None, {"one": 1, "two": 2}),
+        entry=entry,
+        association=links,
+        random=random,
+        sigma=one_of(0.2, 0.5, 1.5),
+        baseline=one_of("weibull", "gompertz", "spline"),
+        event_rate=rng.uniform(0.15, 0.6 if entry != [50, 70] else 0.4),
+        covariates=MALE,
+        gamma={"male": 0.5},
+        **{strengths[link][0]: scale * strengths[link][1] * rng.uniform(-1, 1.3) for link in links},
+    ).data
+    baseline = one_of("spline", "spline", "weibull", "piecewise")
+    settings = {"association": links, "random": random, "baseline": baseline}
+    return Case("joint", settings | {"hazard": one_of("male", "male", "strata(male)")}, data)

@@ -35,6 +35,9 @@ class Normal:
     rules = tuple(Rule(number, 1) for number in range(5))
     axes = ()
 
+    def is_hopeless(self, theta):
+        return False
+
     def evaluate(self, rule, order, theta, nodes):
         self.calls.append((rule.scores, order))
         information = SUBJECTS * self.stiffness[rule.scores]

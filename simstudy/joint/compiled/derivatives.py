@@ -47,36 +47,29 @@ class Integral(NamedTuple):
     means: list[PerSubject]
 
 
-def integrate(
-    count: Array, node: Callable[[Array], Integrand], values: Values, order: Order, apart: bool
-) -> Integral:
-    """Sum over nodes, with the derivatives of equation 22.
-
-    Second derivatives computed `apart` run twice as fast, and take twice as long to compile.
-    """
+def integrate(count: Array, node: Callable[[Array], Integrand], values: Values, order: Order) -> Integral:
+    """Sum over nodes, with the derivatives of equation 22."""
 
     def terms(index: Array) -> Weighted[tuple]:
         exponent, factor, expansion, tracked = node(index)
+        if not order:
+            return Weighted(exponent, factor, ([], None, []))
         differentiate = jax.grad(lambda values: expansion(values).sum())
         if order == 1:
             return Weighted(exponent, factor, (differentiate(values), None, tracked))
         slopes = [once(slope) for slope in differentiate(values)]
-        curvatures = _curvatures_apart if apart else _curvatures_together
-        return Weighted(exponent, factor, (slopes, curvatures(differentiate, values, slopes), tracked))
+        return Weighted(exponent, factor, (slopes, _curvatures(differentiate, values, slopes), tracked))
 
     integral = weighted_means(count, terms)
     gradient, second, means = integral.terms
-    if order == 1:
+    if order < 2:
         return Integral(integral.log_weight, gradient, None, means)
-    if apart:
-        second = jnp.stack(second)[symmetric(np.arange(len(second)), len(values))]
+    second = jnp.stack(second)[symmetric(np.arange(len(second)), len(values))]
     stacked = jnp.stack(gradient)
     return Integral(integral.log_weight, gradient, once(second - stacked[:, None] * stacked), means)
 
 
-def _curvatures_apart(
-    differentiate: Callable[[Values], Values], values: Values, slopes: Values
-) -> list[Array]:
+def _curvatures(differentiate: Callable[[Values], Values], values: Values, slopes: Values) -> list[Array]:
     """The integrand's second derivatives over its value: the lower triangle, each entry with its own code."""
 
     def column(a: int) -> Values:
@@ -87,16 +80,6 @@ def _curvatures_apart(
 
     columns = [column(a) for a in range(len(values))]
     return [columns[b][a] + slopes[a] * slopes[b] for a, b in zip(*np.tril_indices(len(values)), strict=True)]
-
-
-def _curvatures_together(differentiate: Callable[[Values], Values], values: Values, slopes: Values) -> Array:
-    """The same as one array."""
-
-    def column(direction: Array) -> Values:
-        return jax.jvp(differentiate, [values], [[jnp.full_like(values[0], each) for each in direction]])[1]
-
-    stacked = jnp.stack(slopes)
-    return jnp.stack(jax.vmap(column)(jnp.eye(len(values)))) + stacked[:, None] * stacked
 
 
 def chain_rule(

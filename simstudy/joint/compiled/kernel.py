@@ -1,5 +1,6 @@
 """One cohort's data for the compiled likelihood, and the calls to it."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -7,12 +8,17 @@ import numpy as np
 
 from simstudy.inference.arrays import Array
 from simstudy.inference.compiled import call
-from simstudy.inference.likelihood import BySubject, Evaluation, Nodes, Order, Rule
+from simstudy.inference.likelihood import BySubject, Evaluation, Nodes, Order, Rule, Totals
 from simstudy.joint.compiled import blocks
 from simstudy.joint.compiled.blocks import Block, Data, Events, Hazard, from_blocks, to_blocks
 from simstudy.joint.compiled.loops import NodeTables, node_tables
 from simstudy.joint.compiled.one_marker import OneMarker
 from simstudy.joint.likelihood.subjects import Source
+
+# Single precision keeps seven digits. These leave an SE three of them, and a posterior's weights two.
+LEAST_ERROR_VARIANCE = 0.01  # as a share of the marker's whole variance
+LEAST_EIGENVALUE = 1e-4  # of the Hessian, scaled to a unit diagonal
+MOST_SUMMED = 20_000  # subjects in one sum
 
 
 class Compiled:
@@ -21,6 +27,7 @@ class Compiled:
     def __init__(self, source: Source) -> None:
         structure, (marker,), self.subjects = source.prepared
         self.formula = OneMarker(structure.anonymous)
+        self._is_tame = marker.rough.variance > LEAST_ERROR_VARIANCE
 
         def measured() -> Block:
             own = to_blocks((marker.measurements, marker.standardised_scale.matrix[1:]), self.subjects)
@@ -34,22 +41,53 @@ class Compiled:
             self.data = Data(block, Hazard(cause.knots[0], features.typical[-1] / marker.sd))
 
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
+        """In single precision, until a result shows that this is not safe."""
         assert nodes is not None
         static = (self.formula, max(order, 1))
-        one_group = partial(call, blocks.over_blocks, static, node_tables(rule), theta, cost=rule)
+        one_group = partial(
+            call, blocks.over_blocks, static, node_tables(rule), theta, cost=rule, single=self._is_tame
+        )
         totals, own = blocks.over_groups(one_group, self.data, to_blocks(nodes, self.subjects))
+        if self._is_tame and not _is_safe(totals):
+            self._is_tame = False
+            return self.evaluate(rule, order, theta, nodes)
         assert own.nodes is not None
         return Evaluation(
             totals, BySubject(*(from_blocks(x, self.subjects) for x in (own.nodes, own.effects)))
         )
 
+    def log_likelihoods(self, rule: Rule, nodes: Array) -> Callable[[np.ndarray], np.ndarray]:
+        arguments, single = self.arguments(rule, nodes), self._is_tame and self.subjects <= MOST_SUMMED
+        return lambda thetas: np.asarray(
+            call(_values, (self.formula,), thetas, *arguments, cost=rule, single=single)
+        )
+
     def arguments(self, rule: Rule, nodes: Array) -> tuple[NodeTables, Data, Array]:
-        """Those of `log_likelihood` after theta."""
+        """Those of `value_and_gradient` after theta."""
         data, nodes = self.data, to_blocks(nodes, self.subjects)
         if self.subjects <= blocks.BLOCK:  # a small cohort would pay for much padding
             own, nodes = blocks.in_quarters((data.blocks, nodes))
             data = data._replace(blocks=own)
         return node_tables(rule), data, nodes
+
+
+def _is_safe(totals: Totals) -> bool:
+    """Whether all is finite, and any Hessian is well conditioned in the parameters that the data use."""
+    is_finite = bool(np.isfinite(totals.value + totals.gradient.sum()))
+    if totals.hessian is None or not (is_finite and np.isfinite(totals.hessian.sum())):
+        return is_finite and totals.hessian is None
+    hessian = np.asarray(totals.hessian)
+    sizes = np.sqrt(np.abs(hessian.diagonal()))
+    is_unused = sizes == 0
+    sizes[is_unused] = 1
+    scaled = hessian / sizes / sizes[:, None] - np.diag(is_unused)
+    return bool(np.abs(np.linalg.eigvalsh(scaled)).min() > LEAST_EIGENVALUE)
+
+
+def _values(formula: OneMarker, thetas: jax.Array, rule: NodeTables, data: Data, nodes: Array) -> Array:
+    return jax.lax.map(
+        lambda theta: blocks.over_blocks(formula, 0, rule, theta, data, nodes).totals.value, thetas
+    )
 
 
 def value_and_gradient(

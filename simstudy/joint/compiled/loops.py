@@ -18,7 +18,7 @@ Tree = TypeVar("Tree")
 NodeTable: TypeAlias = Annotated[Array, "MAX_NODES (node, log weight)"]
 
 MAX_NODES = 1024
-_NO_EXPONENT = -1e300
+_NO_EXPONENT = -1e35
 
 
 class NodeTables(NamedTuple):

@@ -90,11 +90,17 @@ class OneMarker:
             log_hazard = baseline.log_hazard(theta[at.baseline], hazards.knots, events.time)
             return (weight * events.event) @ (log_hazard + theta[at.gamma] @ events.covariates)
 
-        apart = len(self.structure.effects) == 1
-        integral = integrate(rule_size(rule.scores), integrand, values, order, apart)
-        if events:  # the integrand has the offset in place of that log hazard, and it is the last predictor
-            slopes = [*integral.gradient[:-1], integral.gradient[-1] - events.event]
-            integral = integral._replace(value=integral.value - events.event * values[-1], gradient=slopes)
+        integral = integrate(rule_size(rule.scores), integrand, values, order)
+        # The integrand has the offset in place of that log hazard, and it is the last predictor.
+        value = weight @ (integral.value - events.event * values[-1] if events else integral.value) + direct(
+            theta
+        )
+        if not order:
+            return Evaluation(Totals(value, *jnp.zeros((3, 0))), BySubject(None, jnp.zeros(0)))
+        if events:
+            integral = integral._replace(
+                gradient=[*integral.gradient[:-1], integral.gradient[-1] - events.event]
+            )
         every = [predictor for group in predictors.values() for predictor in group]
         gradient, hessian = chain_rule(theta, every, integral, weight, direct)
         mean, mean_square, *effects = integral.means
@@ -103,7 +109,7 @@ class OneMarker:
             slope = integral.gradient[every.index(predictors["alpha"][-1])]
             probe = (weight @ (effects.pop() - slope**2))[None]
         return Evaluation(
-            Totals(weight @ integral.value + direct(theta), gradient, hessian, probe),
+            Totals(value, gradient, hessian, probe),
             BySubject(learned(mean, mean_square, placement.width, location, tau)[None], jnp.stack(effects)),
         )
 
@@ -171,6 +177,9 @@ def _with_event(
     if not (here.hazard and block.events):
         return Integrand(here.exponent, factor, lambda x: given_z(x).log_density, [*here.effects, here.sigma])
     events = integrate_event(here.hazard.mean, here.hazard.variance, block.events.event, table, 2 * order)
+    exponent, factor = here.exponent + events.exponent, factor * events.factor
+    if not order:
+        return Integrand(exponent, factor, lambda x: exponent, [])
     k1, k2, *_ = derivatives = [once(each) for each in events.derivatives]
 
     def expansion(values: Values) -> PerSubject:
@@ -182,7 +191,7 @@ def _with_event(
         mean + shared * k1 for mean, shared in zip(here.effects, here.hazard.with_effects, strict=True)
     ]
     tracked = [*effects, here.sigma, here.hazard.excess_sigma**2 * (k2 + k1 * k1)]
-    return Integrand(here.exponent + events.exponent, factor * events.factor, expansion, tracked)
+    return Integrand(exponent, factor, expansion, tracked)
 
 
 @jax.custom_jvp

@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.joint.likelihood.hazards import Hazards, integrals
 from simstudy.joint.likelihood.nodes import parabola
-from simstudy.joint.likelihood.small import TINY, applied, cholesky, dot, shared
+from simstudy.joint.likelihood.small import TINY, applied, cholesky, dot, pairs, shared
 
 # exp(-H) is a cliff where log H has a large SD and H nears 1 within a few SDs. These give the extra nodes for
 # each of a rule's own. Under the first rule, the value and four derivatives are then good to about 0.003.
@@ -18,6 +18,7 @@ CLIFF_LOGS = (
     -0.5,
     3.0,
 )  # of H at that many SDs: from where the cliff starts to matter to where all of it does
+SHAPE = 3.0  # what the variance of a log hazard over time counts for, once it is large
 PART_COST = 5000  # nodes that take as long as setting some points apart does
 
 
@@ -44,6 +45,7 @@ class _Folded(NamedTuple):
     gaussian: Gaussian
     log_mass: Annotated[np.ndarray, "points"]
     directions: np.ndarray
+    products: Annotated[np.ndarray, "causes pairs points"]  # the functions', averaged over time as those are
     #: The rest are for each cause. The log cumulative hazard had this mean and variance before its parabola.
     peaks: np.ndarray
     curvatures: np.ndarray
@@ -54,7 +56,7 @@ class _Folded(NamedTuple):
 def centre(
     gaussian: Gaussian, hazards: Hazards, span: Annotated[np.ndarray, "rows dimensions"] | None
 ) -> tuple[Centred, Annotated[np.ndarray, "points"], Annotated[np.ndarray, "dimensions points"]]:
-    """The product, the log of its mass, and the extra nodes for each dimension that moves a hazard.
+    """The product, the log of its mass, and the extra nodes that each dimension needs.
 
     `span` is an orthonormal basis of the directions in which u varies, unless it varies in all.
     """
@@ -63,13 +65,21 @@ def centre(
         folded = _fold(gaussian, hazards, folded.gaussian.mean)
     root = _root(folded, span)
 
-    causes = len(folded.peaks)
+    # Each log cumulative hazard's variance along each dimension, and what a change of its shape adds.
     variances = np.maximum(folded.variances, 0)
-    reach = (folded.means + CLIFF_SDS * np.sqrt(variances) - CLIFF_LOGS[0]) / (CLIFF_LOGS[1] - CLIFF_LOGS[0])
     by_dimension = variances[:, None]
-    if causes > 1:
-        along = np.einsum("cr...,crd...->cd...", folded.directions, _by_cause(root[:, :causes], causes))
-        by_dimension = along**2 * (1 + folded.curvatures * variances)[:, None]
+    if len(root) > 1:
+        rows = _by_cause(root, len(variances))
+        by_dimension = np.einsum("cr...,crd...->cd...", folded.directions, rows) ** 2
+        unfolding = 1 + folded.curvatures * variances
+        if hazards.size > 1:
+            squares = folded.products[:, pairs(hazards.size).place]
+            over_time = (np.einsum("crs...,csd...->crd...", squares, rows) * rows).sum(axis=1) - by_dimension
+            of_shape = SHAPE * over_time * np.minimum(over_time, 1)
+            variances = variances + of_shape.sum(axis=1)
+            by_dimension += of_shape
+        by_dimension *= unfolding[:, None]
+    reach = (folded.means + CLIFF_SDS * np.sqrt(variances) - CLIFF_LOGS[0]) / (CLIFF_LOGS[1] - CLIFF_LOGS[0])
     extra = np.minimum(PER_VARIANCE * by_dimension, PER_SD * np.sqrt(by_dimension))
     extra = np.fmax(extra * np.minimum(reach, 1)[:, None], 0).max(axis=0)
     centred = Centred(folded.gaussian.mean, root, folded.directions, folded.peaks, folded.curvatures)
@@ -83,9 +93,12 @@ def _by_cause(array: np.ndarray, causes: int) -> np.ndarray:
 def _fold(gaussian: Gaussian, hazards: Hazards, point: np.ndarray) -> _Folded:
     """Each log cumulative hazard is taken to be linear in u, as it is at `point`."""
     causes, size = len(hazards.offset), hazards.size
-    at_point = integrals(hazards.functions[:, :, :size], hazards.shares(point[:, None]), point.shape[1:])
+    at_point = integrals(
+        hazards.functions[:, :, : len(pairs(size).first)], hazards.shares(point[:, None]), point.shape[1:]
+    )
     totals = at_point[:, 0] + TINY
-    directions = at_point / totals[:, None]
+    products = at_point / totals[:, None]
+    directions = products[:, :size]
     intercepts = np.log(totals) - dot(directions.swapaxes(0, 1), _by_cause(point, causes).swapaxes(0, 1))
 
     mean, covariance = gaussian
@@ -103,7 +116,7 @@ def _fold(gaussian: Gaussian, hazards: Hazards, point: np.ndarray) -> _Folded:
         covariance = covariance - (with_rows * pull)[:, None] * with_rows
         log_mass = log_mass + np.log(shrinkage) - pull * distance**2
         of_causes[:, cause] = along - distance, curvature, log_hazard, variance
-    return _Folded(Gaussian(mean, covariance), log_mass / 2, directions, *of_causes)
+    return _Folded(Gaussian(mean, covariance), log_mass / 2, directions, products, *of_causes)
 
 
 def _root(folded: _Folded, span: np.ndarray | None) -> np.ndarray:
@@ -123,15 +136,12 @@ def _root(folded: _Folded, span: np.ndarray | None) -> np.ndarray:
 
 
 def tiers(
-    sizes: Annotated[np.ndarray, "dimensions points"], others: int
+    sizes: Annotated[np.ndarray, "dimensions points"],
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Points, and enough nodes in each dimension for them. The first tier's nodes are spent on all points.
-
-    Each of those nodes stands for `others`, in the remaining dimensions.
-    """
+    """Points, and enough nodes in each dimension for them. The first tier's nodes are spent on all points."""
     counts = sizes.prod(axis=0)
     most = sizes.max(axis=1)
-    if others * len(counts) * (most.prod() - counts.min()) <= PART_COST:
+    if len(counts) * (most.prod() - counts.min()) <= PART_COST:
         yield np.zeros(0, int), most
         return
     order = np.argsort(counts, kind="stable")
@@ -141,11 +151,9 @@ def tiers(
         taken = np.arange(1, len(order) + 1)
         # The later tiers will be about twice as large as their points need.
         needed = np.cumsum(counts.take(order))
-        later = np.minimum(
-            (len(order) - taken) * enough[:, -1].prod(), 2 * (needed[-1] - needed) + PART_COST / others
-        )
+        later = np.minimum((len(order) - taken) * enough[:, -1].prod(), 2 * (needed[-1] - needed) + PART_COST)
         costs = np.maximum(taken, spent) * enough.prod(axis=0) + later
-        costs[:-1] += PART_COST / others
+        costs[:-1] += PART_COST
         last = len(costs) - 1 - int(costs[::-1].argmin())
         yield order[: last + 1], enough[:, last]
         order, spent = order[last + 1 :], 0

@@ -16,7 +16,7 @@ from simstudy.inference.likelihood import Dimensions, Rule
 from simstudy.joint.likelihood.centring import Gaussian, centre, tiers
 from simstudy.joint.likelihood.hazards import Hazards
 from simstudy.joint.likelihood.moments import Curvatures, Moments
-from simstudy.joint.likelihood.rules import Grid, hazard_grid, most_nodes, shape_grid
+from simstudy.joint.likelihood.rules import Grid, hazard_grid, most_nodes
 from simstudy.joint.likelihood.small import applied, dot
 
 PART_NODES = 50_000  # for the points that are set apart and taken at once
@@ -43,9 +43,9 @@ class EventIntegral:
         if isinstance(rule, Grid):
             self.common = Moments(centred, hazards, rule)
         else:
+            least = np.repeat([rule.hazards, rule.shapes], dimensions[1:])[:, None]
             scale = 1 + np.minimum(extra.reshape(len(extra), -1), most_nodes(dimensions) - 1)
-            sizes = np.rint(rule.hazards * scale).astype(int)
-            (_, common), *finer = tiers(sizes, len(shape_grid(dimensions, rule).weights))
+            (_, common), *finer = tiers(np.rint(least * scale).astype(int))
             self.common = Moments(centred, hazards, hazard_grid(dimensions, rule, tuple(common.tolist())))
             for points, own in finer:
                 grid = hazard_grid(dimensions, rule, tuple(own.tolist()))

@@ -30,8 +30,7 @@ _NO_SCORE = [(1, size) for size in (2, 3, 4, 6, 9, 13, 19, 27, 40)]
 _FIRST_WITHOUT_SCORES: dict[tuple[int, ...], int] = {(1, 0): 2, (1, 1): 1}
 _SHAPES = (2, 3, 4, 5, 7, 9, 12, 16, 21, 27, 34, 44)
 _TIMES = (9, 12, 16, 22, 30, 40, 54, 70, 90, 110, 130, 150)
-#: How many times a rule's nodes a subject may get in each dimension of the hazards, by how many there are.
-_MOST_NODES = (1, 40, 16, 6, 3)
+_MOST_NODES = {1: 40, 2: 16, 3: 8, 4: 5, 5: 3, 6: 2}  # by the dimensions of u
 
 
 class Grid(NamedTuple):
@@ -56,7 +55,9 @@ def ladder(
         rules = [
             own._replace(**kept) for own in rules if any(getattr(own, x) > getattr(first, x) for x in finer)
         ]
-    affordable = sum(_points(dimensions, rule) <= MAX_POINTS for rule in rules)
+    of_u = dimensions.hazards + dimensions.shapes
+    cliffs = most_nodes(dimensions) ** (of_u / 2) if of_u > 2 else 1  # what those may multiply the points by
+    affordable = sum(points(dimensions, rule) * cliffs <= MAX_POINTS for rule in rules)
     return rules[: max(affordable, LEAST_RULES - bool(first))]
 
 
@@ -84,7 +85,7 @@ def score_grid(dimensions: Dimensions, rule: Rule) -> Grid:
     )
 
 
-def _points(dimensions: Dimensions, rule: Rule) -> int:
+def points(dimensions: Dimensions, rule: Rule) -> int:
     """In a subject's whole integral, at most."""
     count, coarse = dimensions.scores, rule.scores // FEWER
     scores = _count(count, rule.scores)
@@ -93,21 +94,18 @@ def _points(dimensions: Dimensions, rule: Rule) -> int:
     return scores * _count(dimensions.hazards, rule.hazards) * _count(dimensions.shapes, rule.shapes)
 
 
-@cache
-def shape_grid(dimensions: Dimensions, rule: Rule) -> Grid:
-    return _grid(dimensions.shapes, rule.shapes)
-
-
 @lru_cache(maxsize=512)
 def hazard_grid(dimensions: Dimensions, rule: Rule, sizes: tuple[int, ...] = ()) -> Grid:
-    """`sizes` may give each dimension of the hazards more nodes than the rule does."""
-    is_raised = any(size > rule.hazards for size in sizes)
-    own = _product(sizes) if is_raised else _grid(dimensions.hazards, rule.hazards)
-    return _crossed([own, shape_grid(dimensions, rule)])
+    """`sizes` may give each dimension more nodes than the rule does."""
+    if sizes and most_nodes(dimensions) > 1:
+        return _product(sizes)
+    return _crossed([_grid(dimensions.hazards, rule.hazards), _grid(dimensions.shapes, rule.shapes)])
 
 
 def most_nodes(dimensions: Dimensions) -> int:
-    return _MOST_NODES[dimensions.hazards] if dimensions.hazards <= MAX_PRODUCT else 1
+    """How many times a rule's nodes a subject may get in each dimension of u."""
+    is_sparse = max(dimensions.hazards, dimensions.shapes) > MAX_PRODUCT
+    return 1 if is_sparse else _MOST_NODES.get(dimensions.hazards + dimensions.shapes, 1)
 
 
 def _grid(dimensions: int, size: int) -> Grid:
@@ -154,6 +152,7 @@ def time_rule(edges: Annotated[np.ndarray, "edges subjects"], size: int, power: 
     roots = edges ** (1 / power)
     half = np.diff(roots, axis=0)[:, None] / 2
     at = (roots[:-1, None] + half * (1 + nodes[:, None])).reshape(-1, edges.shape[1])
+    at = np.where(at > 0, at, roots[-1])  # a piece of no length at time 0, where a hazard may be infinite
     times = at**power
     return Grid(times, (half * weights[:, None]).reshape(at.shape) * power * times / at)
 

@@ -1,7 +1,7 @@
 """The data that the likelihood reads, for groups of subjects who share their strata."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, NamedTuple
@@ -168,10 +168,7 @@ class Group:
             last = self.terms(ends)
             nodes = self.terms(ends, cumulative=True)
         else:
-            rules = [
-                time_rule(*self.pieces(np.full(len(own.time), own.entry), own.time, breaks, size))
-                for own, breaks in zip(self.outcomes, self.breaks(), strict=True)
-            ]
+            rules = [time_rule(*self._own_pieces(cause, size)) for cause in range(len(self.outcomes))]
             both = self.terms(
                 [np.concatenate([rule.nodes, end]) for rule, end in zip(rules, ends, strict=True)]
             )
@@ -197,6 +194,16 @@ class Group:
             (events * last.offset).sum(axis=0),
         )
 
+    def _own_pieces(self, cause: int, size: int) -> Pieces:
+        """The time before entry gets the same nodes in both parts of equation 5, so that errors cancel."""
+        own, cuts = self.source.causes[cause], list(self.breaks()[cause])
+        whole = own.outcome.take(self.subjects)
+        start, stop = np.full(len(self.subjects), self.outcomes[cause].entry), self.outcomes[cause].time
+        if not own.outcome.is_delayed:
+            return self.pieces(start, stop, cuts, size)
+        pieces = self.pieces(start, whole.time * own.unit, [*cuts, whole.entry * own.unit], size)
+        return pieces._replace(edges=np.minimum(pieces.edges, stop))
+
     def breaks(self) -> Annotated[np.ndarray, "causes breaks"]:
         """Where each baseline is not smooth, in the user's time. Infinity pads them."""
         causes = zip(
@@ -205,7 +212,9 @@ class Group:
         found = [own.unit * cause.baseline.breaks(own.knots[stratum]) for cause, own, stratum in causes]
         return np.array(list(itertools.zip_longest(*found, fillvalue=np.inf))).reshape(-1, len(found)).T
 
-    def pieces(self, start: np.ndarray, stop: np.ndarray, cuts: np.ndarray, size: int) -> Pieces:
+    def pieces(
+        self, start: np.ndarray, stop: np.ndarray, cuts: Iterable[np.ndarray | float], size: int
+    ) -> Pieces:
         """Each subject's time, cut at the `cuts` and wherever one of their covariates changes."""
         power = max(own.power for own in self.source.causes)
         edges = [start, stop, *(np.broadcast_to(cut, stop.shape) for cut in cuts)]
@@ -214,7 +223,7 @@ class Group:
             edges += list(np.linspace(start ** (1 / power), stop ** (1 / power), PIECES + 1)[1:-1] ** power)
         if len(edges) == 2:
             return Pieces(np.array(edges), size, power)
-        size = max(min(2 * size // (len(edges) - 1), size), size // PIECES, 1)
+        size = max(min(2 * size // (len(edges) - 1), 2 * size // 3), size // PIECES, 1)
         return Pieces(np.sort(np.clip(edges, start, stop), axis=0), size, power)
 
     def weighted(self, terms: Terms, rules: Sequence[Grid]) -> Terms:

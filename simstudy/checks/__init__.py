@@ -1,0 +1,1 @@
+"""Tests of a fitted model against its own data."""

@@ -1,0 +1,1 @@
+"""Risks for new subjects from a fitted model, which is kept as plain data, and their accuracy."""

@@ -1,0 +1,75 @@
+"""What every kind of predictor has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from simstudy.contract import InputError, suggest
+from simstudy.data.cohort import Cohort
+from simstudy.data.designs import Design
+from simstudy.data.outcome import Outcome
+from simstudy.joint.specification import Cause
+from simstudy.prediction.plain import Plain
+
+LONE_CAUSE = "event"
+DRAWS_SEED = 0  # an interval is a fixed function of the model and of the subject's own data
+
+
+class Asked(NamedTuple):
+    """The cohort has no visit after a subject's landmark."""
+
+    cohort: Cohort
+    landmarks: Annotated[np.ndarray, "subjects"]
+    horizons: Annotated[np.ndarray, "horizons subjects"]
+
+
+class Predictor(ABC):
+    def __init__(self, plain: Plain) -> None:
+        self.start, self.last = float(plain["start"]), float(plain["last"])
+        self.causes: list[str] = [cause["label"] for cause in plain["causes"]]
+        self.markers: list[str] = [marker["name"] for marker in plain["markers"]]
+
+    @abstractmethod
+    def risks(self, asked: Asked) -> Annotated[np.ndarray, "causes subjects horizons"]:
+        """NaN for a subject who has too few measurements for this method."""
+
+    @abstractmethod
+    def limits(self, asked: Asked, level: float) -> Annotated[np.ndarray, "2 causes subjects horizons"]: ...
+
+    def trajectories(
+        self, asked: Asked, times: np.ndarray
+    ) -> dict[str, Annotated[np.ndarray, "times subjects"]]:
+        """Each marker's predicted mean, if the method has one."""
+        return {}
+
+
+def describe_span(cohort: Cohort, causes: Sequence[Cause]) -> Plain:
+    """When the clock starts, and when follow-up ends."""
+    outcomes = [Outcome.of(cohort, cause.outcome) for cause in causes]
+    return {"start": outcomes[0].start, "last": float(min(own.time.max() for own in outcomes))}
+
+
+def label_of(cohort: Cohort, cause: Cause) -> str:
+    return cause.name or "".join(cohort.causes) or LONE_CAUSE
+
+
+def strata_of(design: Design, known: Sequence[str]) -> np.ndarray:
+    """Each subject's place among the `known` strata."""
+    if not design.strata:
+        return np.zeros(design.matrix.shape[1], int)
+    for level in set(design.strata.levels) - set(known):
+        raise InputError(f"the fitted data had no stratum {level}. {suggest(level, known)}")
+    return np.array([known.index(level) for level in design.strata.levels])[design.strata.codes]
+
+
+def normal_draws(
+    covariance: np.ndarray, count: int, rng: np.random.Generator
+) -> Annotated[np.ndarray, "draws values"]:
+    """With mean zero, in opposite pairs. The covariance may be singular, and its scales may differ vastly."""
+    sds = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    scales = np.where(sds > 0, sds, 1)
+    variances, axes = np.linalg.eigh(covariance / scales / scales[:, None])
+    half = rng.standard_normal((count // 2, len(sds))) @ (axes * np.sqrt(np.maximum(variances, 0)) @ axes.T)
+    return np.concatenate([half, -half]) * sds

@@ -1,0 +1,89 @@
+"""One estimator's model: made from its fit, kept as plain data, and asked for risks."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import numpy as np
+
+from simstudy.contract import Fit, FitError, InputError
+from simstudy.data.cohort import Cohort
+from simstudy.data.wording import first_few
+from simstudy.joint.parameters import TIME
+from simstudy.joint.results import SurvivalFit
+from simstudy.joint.risks import AT_ONCE
+from simstudy.prediction.base import Asked, Predictor
+from simstudy.prediction.joint_model import JointPredictor, describe_joint
+from simstudy.prediction.plain import Plain
+from simstudy.prediction.regression import RegressionPredictor, describe_regression
+from simstudy.prediction.two_stages import describe_two_stages
+
+BEYOND_FOLLOW_UP = 0.25  # how far past its end a horizon may lie, as a share of its length
+_KINDS: dict[str, type[Predictor]] = {"joint": JointPredictor, "regression": RegressionPredictor}
+
+
+def can_predict(fit: Fit) -> bool:
+    return isinstance(fit, SurvivalFit) and bool(
+        fit.first_stage or any(own.model.causes for own in fit.models)
+    )
+
+
+def describe(fit: Fit) -> list[Plain]:
+    """One part for each model behind a fit that `can_predict`."""
+    assert isinstance(fit, SurvivalFit)
+    if first := fit.first_stage:
+        return [(describe_regression if first.measure else describe_two_stages)(first, fit.summaries)]
+    return [describe_joint(own.problem, own.theta, own.covariance) for own in fit.models]
+
+
+class Model:
+    """Where several of its parts have a cause, as those of `pairwise` do, the risk is their mean."""
+
+    def __init__(self, parts: Sequence[Plain]) -> None:
+        self.parts = [_KINDS[part["kind"]](part) for part in parts]
+        self.causes = list(dict.fromkeys(cause for part in self.parts for cause in part.causes))
+        self.markers = list(dict.fromkeys(marker for part in self.parts for marker in part.markers))
+        self.start, self.last = max(part.start for part in self.parts), min(part.last for part in self.parts)
+
+    def ask(self, cohort: Cohort, landmarks: np.ndarray | float, horizons: np.ndarray) -> Asked:
+        """`horizons` has a row for each, with one time for all subjects or one for each."""
+        subjects = cohort.n_subjects
+        landmarks = np.broadcast_to(landmarks, subjects)
+        horizons = np.broadcast_to(np.reshape(horizons, (len(horizons), -1)), (len(horizons), subjects))
+        if not landmarks.min() >= self.start:
+            raise InputError(
+                f"the landmark {landmarks.min():g} is before the fitted cohort's earliest entry, "
+                f"{self.start:g}. Give it on the time scale of the fit."
+            )
+        if (early := ~(horizons >= landmarks)).any():
+            raise InputError(
+                f"the horizon {first_few(horizons[early].round(6))} is before the landmark. Horizons are "
+                "times on the landmark's own scale. Give lengths of time after it with ahead=."
+            )
+        limit = self.last + BEYOND_FOLLOW_UP * (self.last - self.start)
+        if horizons.max() > limit:
+            raise InputError(
+                f"the horizon {horizons.max():g} is far past the fitted cohort's follow-up, which ends at "
+                f"{self.last:.4g}. Give none above {limit:.4g}."
+            )
+        is_known = cohort.visit_columns[TIME] <= landmarks[cohort.visit_subject]
+        known = cohort if is_known.all() else cohort.select(np.ones(subjects, bool), is_known)
+        landmarks = np.maximum(landmarks, self.start + AT_ONCE * limit)
+        return Asked(known, landmarks, np.maximum(horizons, landmarks))
+
+    def risks(self, asked: Asked) -> Annotated[np.ndarray, "causes subjects horizons"]:
+        return self._by_cause(lambda part: part.risks(asked))
+
+    def limits(self, asked: Asked, level: float) -> Annotated[np.ndarray, "causes 2 subjects horizons"]:
+        return self._by_cause(lambda part: part.limits(asked, level).swapaxes(0, 1))
+
+    def trajectories(self, asked: Asked, times: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: curve for part in self.parts for name, curve in part.trajectories(asked, times).items()}
+
+    def _by_cause(self, compute: Callable[[Predictor], np.ndarray]) -> np.ndarray:
+        try:
+            rows = [pair for part in self.parts for pair in zip(part.causes, compute(part), strict=True)]
+        except FitError as error:
+            raise InputError(f"{error}.") from None
+        return np.array(
+            [np.mean([row for name, row in rows if name == cause], axis=0) for cause in self.causes]
+        )
