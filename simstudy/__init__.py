@@ -17,6 +17,7 @@ _HOMES = {
     "load": "api.results",
     "make_report": "api.report",
     "merge": "api.merge",
+    "predict": "api.predict",
     "replay": "api.replay",
     "reproduce": "papers.reproduce",
     "run": "api.run",

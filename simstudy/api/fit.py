@@ -1,23 +1,20 @@
 """Fit estimators to a real cohort, and write a scenario that is like it."""
 
 import os
-import time
 from collections.abc import Mapping, Sequence
-from contextvars import copy_context
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-import numpy as np
 import pandas as pd
 
-from simstudy import global_state
-from simstudy.api import fit_folder
+from simstudy.api import fit_folder, model_file
 from simstudy.api.fit_options import sort_options
+from simstudy.api.predict import predict
 from simstudy.config.plugins import require_label
-from simstudy.contract import Fit, InputError, Setting, Settings, as_fit, describe_failure
+from simstudy.contract import Fit, InputError, Setting, Settings
 from simstudy.data.cohort import Cohort
-from simstudy.family import Attempt, Family, Request
+from simstudy.family import Attempt, Family, Request, one_off
 from simstudy.kinds import Seed, Share, conform
 from simstudy.plan import Plugin, plain
 from simstudy.reading.assemble import Assembled
@@ -26,7 +23,6 @@ from simstudy.reading.layout import Code, Unit
 from simstudy.report.files import write_csv
 from simstudy.report.formats import to_terminal
 from simstudy.report.table import Table
-from simstudy.shared_work import Account, is_one_off
 
 Columns: TypeAlias = str | Sequence[str] | None
 Formulas: TypeAlias = str | int | Sequence[str] | Mapping[str, str | int | Sequence[str]] | None
@@ -65,12 +61,21 @@ class CohortFit:
     #: With `scenario_from`. None if that fit failed or gives no scenario, and the last note then says why.
     scenario: Settings | None = None
     printed: Sequence[Table] = ()
+    model: Settings | None = None  # model.json, if any estimator can predict
+    accuracy: pd.DataFrame | None = None  # accuracy.csv, with `landmark`
+
+    def predict(self, visits: Source, subjects: Source | None = None, **options: Setting) -> pd.DataFrame:
+        """New subjects' risks. It takes the arguments of `simstudy.predict`, such as `landmark`."""
+        if self.model is None:
+            raise InputError("none of these fits can predict. Fit a joint, two-stage or Cox model.")
+        return predict(self.model, visits, subjects, **options)
 
     def __repr__(self) -> str:
         shown = map(to_terminal, self.printed)
         return "\n\n".join(filter(None, ["\n".join(self.notes), *shown]))
 
 
+@one_off()
 def fit(
     visits: Source,
     subjects: Source | None = None,
@@ -97,6 +102,10 @@ def fit(
     inference: str | Mapping[str, object] = "ml",
     device: str = "cpu",
     seed: int = 1,
+    landmark: float | None = None,
+    horizons: float | Sequence[float] | None = None,
+    ahead: float | Sequence[float] | None = None,
+    folds: int | None = None,
     encoding: str | None = None,
     decimal: Literal["point", "comma"] | None = None,
     missing: Code | Sequence[object] | Mapping[str, object] | None = None,
@@ -141,10 +150,15 @@ def fit(
     scale: That of log sigma.
     hazard: That of the event's hazard.
     level: The intervals' confidence level.
-    inference: "ml", or a way to sample the posterior.
+    inference: "ml"; "bayes", the posterior by the fastest method that passes its checks; or "nuts".
     device: "cpu" or "gpu".
-    seed: For posterior sampling.
+    seed: For posterior sampling, and for the folds.
     settings: Any other is set on every estimator that has it, as in `association=["value", "slope"]`.
+
+    landmark: A time from which to predict risks, to measure their accuracy.
+    horizons: The times by which they are predicted.
+    ahead: In their place, lengths of time after the landmark.
+    folds: Of the cross-validation. Default: 5. With 1, the fitted subjects' own risks are judged.
 
     encoding: The text files' encoding. Default: UTF-8.
     decimal: The decimal mark, where a file does not show it.
@@ -187,7 +201,7 @@ def fit(
     if scenario_from is not None:
         require_label(conform("scenario_from", scenario_from, str), chosen.estimators, "scenario_from")
     request = Request(
-        chosen.estimators, chosen.builtins, chosen.own, chosen.reading, level, figures, scenario_from
+        chosen.estimators, chosen.builtins, chosen.own, chosen.reading, level, figures, scenario_from, seed
     )
     family = chosen.family(request)
     folder = None if out is None else Path(out).expanduser()
@@ -201,16 +215,14 @@ def fit(
         plugin.check(label, data.cohort)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-    attempts = [
-        copy_context().run(_attempt, label, own, data.cohort, level, seed)
-        for label, own in request.estimators.items()
-    ]
+    attempts = [request.attempt(label, data.cohort) for label in request.estimators]
     estimates, models, by_subject, fits = family.frames(data, attempts)
     notes = data.notes + chosen.notes
     result = CohortFit(estimates, models, by_subject, data.dropped, data.cohort, fits, notes, folder)
     if folder:
         fit_folder.start_folder(folder, outputs, config)
         _write_frames(result, folder)
+    _add_prediction(result, family, data, attempts)
     for attempt in attempts:
         if attempt.label == scenario_from:
             _add_scenario(result, family, data, attempt)
@@ -237,27 +249,23 @@ def _config(request: Request, **others: object) -> dict[str, object]:
     return plain({**others, **request.options, **request.reading, "estimators": estimators})
 
 
-def _attempt(label: str, plugin: Plugin, cohort: Cohort, level: float, seed: int) -> Attempt:
-    """As in a study, neither a fit's numbers nor its time depend on which estimators ran before it."""
-    with global_state.generators_kept(), Account() as account:
-        global_state.reset(seed)
-        is_one_off.set(True)
-        began = time.perf_counter()
-        try:
-            result = as_fit(plugin.bind(cohort, rng=np.random.default_rng(seed))(), level)
-            status, message = "ok", "; ".join(result.warnings)
-        except Exception as error:  # a fault in one estimator must not lose the others' results
-            result, (status, message) = Fit({}), describe_failure(error)
-        return Attempt(label, result, status, message, time.perf_counter() - began + account.settle())
-
-
 def _write_frames(result: CohortFit, folder: Path) -> None:
     write_csv(result.estimates, folder / "fit.csv")
     write_csv(result.models, folder / "models.csv")
     if result.subjects.shape[1] > 1:
-        fit_folder.write_subjects(result.subjects, folder / "subject_estimates.csv")
+        fit_folder.write_rows(result.subjects, folder / "subject_estimates.csv")
     if len(result.dropped):
         write_csv(result.dropped, folder / "dropped.csv")
+
+
+def _add_prediction(result: CohortFit, family: Family, data: Assembled, attempts: Sequence[Attempt]) -> None:
+    if stored := family.stored(data, attempts, result.notes):
+        result.model = model_file.sealed(stored)
+        if result.folder:
+            model_file.write(result.model, result.folder)
+    result.accuracy = family.accuracy(data, attempts)
+    if result.folder and result.accuracy is not None:
+        write_csv(result.accuracy, result.folder / "accuracy.csv")
 
 
 def _add_scenario(result: CohortFit, family: Family, data: Assembled, attempt: Attempt) -> None:

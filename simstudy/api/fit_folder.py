@@ -10,6 +10,7 @@ import pyarrow.csv
 import yaml
 
 from simstudy import store
+from simstudy.api import model_file
 from simstudy.contract import InputError
 from simstudy.outputs import move_aside
 from simstudy.reading.files import Source, locate
@@ -18,7 +19,7 @@ from simstudy.report.formats import spreadsheet_safe
 HEADING = "# The settings of `simstudy fit`.\n"
 OUTPUTS = (
     *(store.CONFIG, "fit.csv", "models.csv", "subject_estimates.csv", "dropped.csv", "scenario.yaml"),
-    *("report.html", "tables.tex", "tables", "figures"),
+    *("report.html", "tables.tex", "tables", "figures", "accuracy.csv", model_file.NAME),
 )
 
 
@@ -50,15 +51,20 @@ def write_yaml(content: Mapping[str, object], path: Path, heading: str) -> None:
     path.write_text(heading + body, encoding="utf-8")
 
 
-def write_subjects(frame: pd.DataFrame, path: Path) -> None:
-    """A row for each subject, by Arrow's writer: pandas takes ten times as long."""
-    ids = frame.iloc[:, 0]
-    columns = [ids if ids.dtype.kind in "iuf" else ids.map(spreadsheet_safe).astype(str)]
-    columns += [column for _, column in frame.iloc[:, 1:].items()]
+def write_rows(frame: pd.DataFrame, path: Path) -> None:
+    """A row or more for each subject, by Arrow's writer: pandas takes ten times as long."""
+    columns = [own if own.dtype.kind in "iufb" else _as_safe_text(own) for _, own in frame.items()]
     with path.open("wb") as file:
         pyarrow.csv.write_csv(
             pa.table(list(map(pa.array, columns)), list(map(spreadsheet_safe, frame.columns))), file
         )
+
+
+def _as_safe_text(column: pd.Series) -> pa.Array:
+    places, values = pd.factorize(column)
+    return pa.array([str(spreadsheet_safe(value)) for value in values]).take(
+        pa.array(places, mask=places < 0)
+    )
 
 
 def _present(folder: Path, outputs: Iterable[str]) -> list[Path]:

@@ -34,8 +34,8 @@ def sort_options(
     rest = {key: value for key, value in options.items() if value is not None}
     if "markers" not in rest:
         raise InputError("name the measured columns, as in 'markers=[sbp]'.")
-    families = read_yaml(resource("conf", "families.yaml"))
-    default: type[Family] = resolve_name(families.pop("default"))
+    families = {name: own for name, own in _families().items() if name != "default"}
+    default = default_family()
     if estimators is None:
         estimators = default.default_estimators(len(as_list(rest["markers"])))
     entries = as_entries(estimators)
@@ -49,9 +49,9 @@ def sort_options(
         family = resolve_name(families[name])
         if any(families.get(other) != families[name] for other in builtins.values()):
             raise InputError(f"{name} fits {family.fits}. Fit it apart from the other estimators.")
-        if foreign := sorted(rest.keys() & _keys(default).keys() - _keys(family).keys()):
+        if foreign := sorted(rest.keys() & keys_of(default).keys() - keys_of(family).keys()):
             raise InputError(f"{name} fits {family.fits}, and takes no {', '.join(foreign)}.")
-    own = take_options(rest, _keys(family))
+    own = take_options(rest, keys_of(family))
     reading = take_options(rest, READING)
     # An estimator's default formula names simulated columns, so each is set even if not given.
     # That of `random` is the visit time, which any cohort has.
@@ -64,7 +64,7 @@ def sort_options(
         if plugin.takes("latent"):
             raise InputError(f"{label} needs each subject's true values, which only a simulation has.")
     unused = [key for key in rest if not any(plugin.takes(key) for plugin in plugins.values())]
-    known = [*named, *_keys(family), *READING, *FORMULAS]
+    known = [*named, *keys_of(family), *READING, *FORMULAS]
     known += [name for plugin in plugins.values() for name in plugin.defaults]
     refuse_unknown("an option, or a setting of these estimators", unused, known)
     notes = [
@@ -73,7 +73,15 @@ def sort_options(
     return Options(family, plugins, builtins, own, cast(Reading, reading), notes)
 
 
-def _keys(family: type[Family]) -> dict[str, Kind]:
+def _families() -> Settings:
+    return read_yaml(resource("conf", "families.yaml"))
+
+
+def default_family() -> type[Family]:
+    return resolve_name(_families()["default"])
+
+
+def keys_of(family: type[Family]) -> dict[str, Kind]:
     """The family's own options, and their kinds."""
     return get_type_hints(family.Options, include_extras=True)
 

@@ -49,15 +49,14 @@ class _Within:
         return values
 
 
-def marker_checks(fitted: FittedModel) -> list[MarkerCheck]:
-    return [_check(fitted, number) for number in range(len(fitted.model.markers))]
-
-
-def _check(fitted: FittedModel, number: int) -> MarkerCheck:
+def marker_check(fitted: FittedModel, number: int) -> MarkerCheck:
     problem, spec = fitted.problem, fitted.model.markers[number]
     structure, marker = problem.structure, problem.prepared.markers[number]
     seen = measured(problem.source.cohort, spec.name)
-    rows = seen.visit_subject % max(problem.subjects // MOST_SUBJECTS, 1) == 0
+    rows = np.flatnonzero(seen.visit_subject % max(problem.subjects // MOST_SUBJECTS, 1) == 0)
+    # Readings at one time come in order of size, which would pass for errors that are alike.
+    shuffled = np.random.default_rng(0).random(len(rows))
+    rows = rows[np.lexsort([shuffled, seen.visit_columns[TIME][rows], seen.visit_subject[rows]])]
     subjects, subject = np.unique(seen.visit_subject[rows], return_inverse=True)
     times, design = seen.visit_columns[TIME][rows], marker.mean.matrix[:, rows]
 

@@ -20,6 +20,7 @@ COMMANDS = {
     "solve": "find the setting, such as a sample size, that gives a target power",
     "summarise": "measure and report estimates that were made elsewhere",
     "fit": "fit estimators to a real cohort's files",
+    "predict": "predict new subjects' risks from a fit",
     "example": "write a simulated cohort to try `fit` on",
     "list": "show the built-in scenarios, methods and measures, with their settings",
 }
@@ -36,7 +37,7 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is ours
         collect_garbage_rarely()
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop is like Ctrl-C
-        if sys.argv[1:2] in (["fit"], ["replay"]) and "device=gpu" not in sys.argv:
+        if sys.argv[1:2] in (["fit"], ["predict"], ["replay"]) and "device=gpu" not in sys.argv:
             os.environ["JAX_PLATFORMS"] = "cpu"  # these fit in this process, and JAX takes any GPU it finds
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)

@@ -33,8 +33,15 @@ models
   mean.MARKER=..., 'hazard={CAUSE:...}'   any of these five for one marker or cause
   SETTING=...          any other setting, for every estimator that has it (see `simstudy list`)
   estimators.LABEL.SETTING=...   a setting of one estimator
-  level, inference, seed         default: 0.95, ml (or nuts), 1
+  level, inference, seed         default: 0.95, ml, 1
+                                 inference=bayes is the posterior, by importance sampling or else NUTS;
+                                 inference=nuts is always NUTS
   device                         cpu (the default) or gpu
+
+accuracy of predicted risks
+  landmark             the time from which to predict, for those at risk then
+  horizons             the times by which to predict; or ahead, lengths of time after the landmark
+  folds                of the cross-validation (default: 5); 1 judges the fitted subjects' own risks
 
 untidy data
   encoding             default: utf-8; cp1252 for most Windows files
@@ -55,6 +62,7 @@ keys for poly_lmm.
 """
 
 import re
+from collections.abc import Mapping
 
 from simstudy.api.fit import fit
 from simstudy.config.overrides import Reader, parse_names, parse_options, parse_text, split_argument, unquoted
@@ -98,7 +106,7 @@ _READERS: dict[str, Reader] = {
         for pattern in (key, f"{key}.*", f"estimators.*.{key}", f"estimators.*.{key}.*")
     },
     **dict.fromkeys(("causes", "causes.*"), _text_or_mapping),
-    **dict.fromkeys(("entry", "estimators.*.entry"), _column_or_number),
+    **dict.fromkeys(("entry", "estimators.*.entry", "landmark"), _column_or_number),
     **{
         pattern: parse_text
         for key in (*_PATHS, *_LISTS, *_TEXTS, *_COLUMNS, *_LEVELS)
@@ -109,7 +117,7 @@ _READERS: dict[str, Reader] = {
 
 
 def main(arguments: list[str]) -> None:
-    options = _options(arguments)
+    options = {"out": "results/fit"} | parse_keys(arguments)
     if "visits" not in options:
         raise InputError(
             "name the table of measurements with visits=FILE. `simstudy fit --help` has the rest."
@@ -123,7 +131,8 @@ def main(arguments: list[str]) -> None:
         raise InputError(result.notes[-1])
 
 
-def _options(arguments: list[str]) -> Settings:
+def parse_keys(arguments: list[str], readers: Mapping[str, Reader] | None = None) -> Settings:
+    """The keys of `fit`, or with other `readers` those of `predict`."""
     others, missing = [], list[object]()  # one option gathers `missing=` and every `missing.COLUMN=`
     for key, text in map(split_argument, arguments):
         stem, _, column = key.partition(".")
@@ -135,4 +144,4 @@ def _options(arguments: list[str]) -> Settings:
             raise InputError("give each column's missing values apart, as in 'missing.sbp=[0]'.")
         else:
             missing += [{column: parse_names(text)}] if column else parse_names(text)
-    return {"out": "results/fit", "missing": missing or None} | parse_options(others, _READERS)
+    return {"missing": missing or None} | parse_options(others, {**_READERS, **(readers or {})})

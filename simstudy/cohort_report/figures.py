@@ -36,10 +36,11 @@ class CohortFigures:
         self.cohort, self.names, self.folder = cohort, names, folder
         self.event = any_event(cohort)[1]
         self.pictures: dict[str, Picture] = {}
+        self.looks: dict[str, Look] = {}
 
-    def draw(self, models: Sequence[Model], rows: Sequence[Contrast], curves: Curves) -> dict[str, Picture]:
-        """The pictures by name. Each method keeps one colour in all."""
-        looks = {model.label: series(number) for number, model in enumerate(models)}
+    def draw(self, models: Sequence[Model], rows: Sequence[Contrast], curves: Curves) -> None:
+        """Each method keeps one colour in all."""
+        looks = self.looks = {model.label: series(number) for number, model in enumerate(models)}
         if rows:
             self._forest(rows, looks)
         self._curves("survival", "Kaplan-Meier", "Share with no event", curves.survival, looks)
@@ -64,10 +65,9 @@ class CohortFigures:
                 self._level_and_variability(marker, mean, sd, suffix)
                 if mixed := [model for model in own if "mean" in model.settings]:
                     self._shrinkage(marker, mean, sd, mixed[:MODELS_COMPARED], suffix)
-        return self.pictures
 
     @contextmanager
-    def _panels(self, name: str, caption: str, count: int, columns: int = 2) -> Iterator[list[Axes]]:
+    def panels(self, name: str, caption: str, count: int, columns: int = 2) -> Iterator[list[Axes]]:
         name, columns = file_name(name, self.pictures), min(count, columns)
         rows = -(-count // columns)
         width, height = (4.5, 3.0) if count == 1 else (WIDTH, rows * (2.4 if columns == 2 else 1.9) + 0.3)
@@ -81,7 +81,7 @@ class CohortFigures:
     ) -> Iterator[list[tuple[Axes, np.ndarray, np.ndarray, np.ndarray]]]:
         """Axes for each marker, with the subject, time and value of its measurements."""
         markers = self.cohort.markers
-        with self._panels(name, caption, len(markers), 2 if len(markers) in (2, 4) else 3) as panels:
+        with self.panels(name, caption, len(markers), 2 if len(markers) in (2, 4) else 3) as panels:
             yield [(axes, *self._measured(marker)) for axes, marker in zip(panels, markers, strict=True)]
             for axes, marker in zip(panels, markers, strict=True):
                 axes.set(xlabel="Time", ylabel=self._label(marker))
@@ -129,18 +129,18 @@ class CohortFigures:
         with self._marker_panels("trajectories", caption) as panels:
             for axes, subject, time, values in panels:
                 # Each subject counts once in a bin, however often they were measured in it.
-                cell = subject * TIME_BINS + _time_bins(time)
+                cell = subject * TIME_BINS + time_bins(time)
                 starts = np.flatnonzero(np.diff(cell, prepend=-1))
                 counts = np.diff(starts, append=len(cell))
                 time, values = (np.add.reduceat(column, starts) / counts for column in (time, values))
                 for label, event, colour in GROUPS:
                     own = self.event[subject[starts]] == event
-                    summary = _bin_means(cell[starts][own] % TIME_BINS, time[own], values[own])
+                    summary = bin_means(cell[starts][own] % TIME_BINS, time[own], values[own])
                     axes.errorbar(*summary, color=colour, marker="os"[event], elinewidth=0.6, label=label)
 
     def _distributions(self, marker: str, mean: np.ndarray, sd: np.ndarray, suffix: str) -> None:
         caption = "Subjects' means and SDs, with fitted normal and log-normal densities."
-        with self._panels(f"naive_distributions{suffix}", caption, 2) as (left, right):
+        with self.panels(f"naive_distributions{suffix}", caption, 2) as (left, right):
             for axes, values, word, logged in (
                 (left, mean[~np.isnan(mean)], "mean", False),
                 (right, sd[sd > 0], "SD", True),
@@ -162,8 +162,8 @@ class CohortFigures:
         caption = (
             f"Subjects' log SDs against their means, with the least-squares line (r = {correlation:.2f})."
         )
-        with self._panels(f"naive_scatter{suffix}", caption + _sampled(len(x)), 1) as (axes,):
-            _scatter(axes, x, y)
+        with self.panels(f"naive_scatter{suffix}", caption + sampled(len(x)), 1) as (axes,):
+            scatter(axes, x, y)
             axes.axline((x.mean(), y.mean()), slope=correlation * y.std() / x.std(), color=PALETTE[1])
             axes.set(xlabel=f"Subject's mean of {self._label(marker)}", ylabel="Log of subject's SD")
 
@@ -172,13 +172,13 @@ class CohortFigures:
     ) -> None:
         caption = f"Estimates for each subject's {self.names.user(marker)} against the naive ones."
         caption += " They agree on the line."
-        with self._panels(f"shrinkage{suffix}", caption + _sampled(len(mean)), 2 * len(models)) as panels:
+        with self.panels(f"shrinkage{suffix}", caption + sampled(len(mean)), 2 * len(models)) as panels:
             for model, left, right in zip(models, panels[::2], panels[1::2], strict=True):
                 label, level = text(model.label).figure, model.fit.subjects["level"]
                 # An adjusted level is that at time 0 and covariates 0, which may lie far from the data.
                 adjusted = bool(model.settings["mean"]) or "slope" in model.fit.subjects
-                _scatter(left, mean, level + adjusted * np.nanmean(mean - level), agreement=True)
-                _scatter(right, sd, model.fit.subjects["sigma"], agreement=True)
+                scatter(left, mean, level + adjusted * np.nanmean(mean - level), agreement=True)
+                scatter(right, sd, model.fit.subjects["sigma"], agreement=True)
                 left.set(xlabel="Subject's mean", ylabel=f"Level from {label}{', recentred' * adjusted}")
                 right.set(xlabel="Subject's SD", ylabel=f"Variability from {label}")
 
@@ -226,7 +226,7 @@ class CohortFigures:
         self, name: str, method: str, quantity: str, curves: Sequence[Curve], looks: Mapping[str, Look]
     ) -> None:
         caption = f"The {method} curve with its interval, and each model's, averaged over subjects."
-        with self._panels(name, caption, len(curves)) as panels:
+        with self.panels(name, caption, len(curves)) as panels:
             for axes, curve in zip(panels, curves, strict=True):
                 axes.fill_between(
                     curve.times, curve.lower, curve.upper, step="post", color="#DDDDDD", linewidth=0
@@ -252,18 +252,18 @@ def _sample(eligible: np.ndarray, size: int) -> np.ndarray:
     return np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False)
 
 
-def _sampled(size: int) -> str:
+def sampled(size: int) -> str:
     return f" {SCATTERED:,} subjects drawn at random are shown." if size > SCATTERED else ""
 
 
-def _scatter(axes: Axes, x: np.ndarray, y: np.ndarray, agreement: bool = False) -> None:
+def scatter(axes: Axes, x: np.ndarray, y: np.ndarray, agreement: bool = False) -> None:
     rows = _sample(~np.isnan(x + y), SCATTERED)
     axes.plot(x[rows], y[rows], "o", markersize=2, markeredgewidth=0, alpha=0.5)
     if agreement and len(rows):
         axes.axline((x[rows].mean(),) * 2, slope=1, color=GREY, linewidth=0.8)
 
 
-def _time_bins(time: np.ndarray) -> np.ndarray:
+def time_bins(time: np.ndarray) -> np.ndarray:
     """A bin for each distinct time if there are few. Otherwise equal bins; a sparse one joins a neighbour."""
     edges = np.unique(time)
     if len(edges) > TIME_BINS:
@@ -273,7 +273,7 @@ def _time_bins(time: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges, time)
 
 
-def _bin_means(bins: np.ndarray, time: np.ndarray, values: np.ndarray) -> np.ndarray:
+def bin_means(bins: np.ndarray, time: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Rows of mean time, mean value and twice its SE. Bins with under three subjects are left out."""
     groups = [bins == number for number in np.flatnonzero(np.bincount(bins) >= 3)]
     means = [

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from simstudy.cohort_report.accuracy import accuracy_table
+from simstudy.cohort_report.checks import check_fits, check_tables, rejections
 from simstudy.cohort_report.contrasts import contrasts
 from simstudy.cohort_report.description import characteristics
 from simstudy.cohort_report.fits import Model
@@ -10,6 +12,7 @@ from simstudy.cohort_report.ratios import ratio_table, with_forest
 from simstudy.cohort_report.survival import curve_tables, survival_curves
 from simstudy.cohort_report.tables import fit_tables
 from simstudy.data.wording import count
+from simstudy.prediction.validation import Validation
 from simstudy.reading.assemble import Assembled
 from simstudy.report.files import write_tables
 from simstudy.report.page import Block, Folded, Picture, write_page
@@ -26,6 +29,7 @@ def report_cohort(
     level: float,
     folder: Path | None,
     figures: bool,
+    validation: Validation | None,
 ) -> dict[str, Table]:
     """The tables, by name. With a `folder`, they are written there with the figures and report.html."""
     cohort, names = data.cohort, data.names
@@ -38,14 +42,27 @@ def report_cohort(
         tables[RATIOS] = ratio_table(rows, with_ratios, "event" in cohort.subject_columns, level)
     tables["cohort"] = characteristics(cohort, names, factors, left_out)
     tables |= fit_tables(models, cohort, level) | curve_tables(curves, level)
+    checks = check_fits(models)
+    tables |= check_tables(checks)
+    if validation:
+        tables["accuracy"] = accuracy_table(validation)
     if folder is None:
         return tables
     write_tables(tables, folder)
     pictures: dict[str, Picture] = {}
     if figures:
-        from simstudy.cohort_report.figures import CohortFigures  # matplotlib is slow to import
+        from simstudy.cohort_report import check_figures  # matplotlib is slow to import
+        from simstudy.cohort_report.figures import CohortFigures
 
-        pictures = CohortFigures(cohort, names, folder / "figures").draw(models, rows, curves)
+        drawn = CohortFigures(cohort, names, folder / "figures")
+        drawn.draw(models, rows, curves)
+        if checks.markers:
+            check_figures.draw_residuals(drawn, checks)
+        if checks.hazards:
+            check_figures.draw_events(drawn, checks)
+        if validation and validation.rows:
+            check_figures.draw_calibration(drawn, validation)
+        pictures = drawn.pictures
     write_page(folder / "report.html", "Fits to a cohort", _sections(tables, pictures, notes))
     return tables
 
@@ -66,6 +83,8 @@ def _sections(
         "Hazard ratios": named(RATIOS, "forest"),
         "Fits": [*named("models"), *every_parameter],
         "Fitted and observed risks": named("cumulative_incidence", "survival"),
+        "Checks": named("checks", "residuals", "expected_events"),
+        "Accuracy of predicted risks": named("accuracy", "calibration"),
         "Cohort": [*notes, *named("cohort")],
         "Figures": list(unplaced.values()),
     }
@@ -73,7 +92,7 @@ def _sections(
 
 def printed(tables: Mapping[str, Table]) -> list[Table]:
     """What the terminal shows: the hazard ratios, any method that has none, and how each fit went."""
-    if RATIOS not in tables:
-        return [tables[name] for name in ("estimates", "models") if name in tables]
-    rest = [tables[name] for name in ("other_estimates", "models") if name in tables]
-    return [with_forest(tables[RATIOS]), *rest]
+    names = ("other_estimates" if RATIOS in tables else "estimates", "models", "accuracy")
+    shown = [with_forest(tables[RATIOS])] if RATIOS in tables else []
+    shown += [tables[name] for name in names if name in tables]
+    return shown + (rejections(tables["checks"]) if "checks" in tables else [])

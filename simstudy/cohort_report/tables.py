@@ -28,8 +28,11 @@ _MARKER_ROWS = {
     Role.CORRELATION: ("Correlation", ""),
 }
 _SHARED = "All markers"
-_INFERENCE = {"ml": "maximum likelihood", "nuts": "NUTS (posterior means, SDs and credible intervals)"}
-_POSTERIOR = "the posterior (means, SDs and credible intervals)"
+_INFERENCE = {
+    "ml": "maximum likelihood",
+    "bayes": "importance sampling or NUTS (posterior means, SDs and credible intervals)",
+    "nuts": "NUTS (posterior means, SDs and credible intervals)",
+}
 
 
 class _HazardTerm(NamedTuple):
@@ -256,7 +259,7 @@ def fitted_by(models: Sequence[Model]) -> str:
     labels: dict[str, list[str]] = {}
     for model in models:
         if isinstance(inference := model.settings.get("inference"), Mapping):
-            labels.setdefault(_INFERENCE.get(inference["name"], _POSTERIOR), []).append(model.label)
+            labels.setdefault(_INFERENCE[inference["name"]], []).append(model.label)
     if [len(own) for own in labels.values()] == [len(models)]:
         return f" Inference is by {next(iter(labels))}."
     return "".join(f" {', '.join(own)}: {how}." for how, own in labels.items())

@@ -1,34 +1,65 @@
 """`fit` for cohorts with an event: the default family, which users' own estimators belong to as well."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+import pandas as pd
 
+from simstudy.cohort_report.accuracy import accuracy_frame
 from simstudy.cohort_report.contrasts import contrasts
 from simstudy.cohort_report.fits import Model
 from simstudy.cohort_report.page import printed, report_cohort
-from simstudy.contract import InputError, Settings
+from simstudy.contract import Between, Fit, FitError, InputError, Settings
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import declared_factors
 from simstudy.data.outcome import Outcome
 from simstudy.data.wording import count
+from simstudy.families import risks
 from simstudy.families.frames import as_model, frames_of
-from simstudy.family import Attempt, Family, Frames, Request
+from simstudy.family import Answer, Attempt, Family, Frames, Question, Request, Times
+from simstudy.prediction.model import can_predict
+from simstudy.prediction.validation import Validation, assign_folds, at_risk, validate
 from simstudy.reading.assemble import Assembled, assemble
 from simstudy.reading.causes import cohort_codes
 from simstudy.reading.files import Source
 from simstudy.reading.layout import Layout
 from simstudy.report.table import Table
 
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class SurvivalOptions(Layout):
+    """With the keys that ask for the accuracy of predictions. docs/prediction.md explains them."""
+
+    landmark: Annotated[float, Between(0)] | None = None
+    horizons: Sequence[float] = ()
+    ahead: Sequence[float] = ()
+    folds: Annotated[int, Between(1, 100)] | None = None
+
+    @cached_property
+    def times(self) -> np.ndarray | None:
+        """The horizons, if accuracy is asked for."""
+        if self.landmark is not None:
+            return Times.checked(self.horizons, self.ahead).after(np.array([self.landmark]))[:, 0]
+        if self.horizons or self.ahead or self.folds:
+            raise InputError("horizons, ahead and folds need the time from which to predict. Set landmark=.")
+        return None
+
 
 class Survival(Family):
     fits = "cohorts with an event"
-    Options = Layout
+    Options = SurvivalOptions
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.layout = self.Options(**request.options)  # type: ignore[arg-type]
+        self.horizons = self.layout.times
+        self.validation: Validation | None = None
         for label, plugin in request.estimators.items():
             if plugin.is_built_in:
                 _check_own_outcome(label, plugin.settings, self.layout)
@@ -45,9 +76,12 @@ class Survival(Family):
         request = self.request
         settings = [plugin.all_settings for plugin in request.estimators.values()]
         needs_time = request.scenario_from is not None or any(map(_needs_time, settings))
+        needs_time = needs_time or self.horizons is not None
         data = assemble(visits, subjects, self.layout, self.formulas(), request.reading, needs_time)
         self.rename_columns(data.names.inward, self.layout.markers)
         data.notes.insert(0, _size(data.cohort))
+        if self.horizons is not None:
+            at_risk(data.cohort, self.layout.landmark or 0.0, self.horizons)  # refuse before any fitting
         return data
 
     def frames(self, data: Assembled, attempts: Sequence[Attempt]) -> Frames:
@@ -63,7 +97,8 @@ class Survival(Family):
             name for own in self.formulas().values() for each in own for name in declared_factors(each)
         }
         models = self._in_users_names(data, attempts)
-        return report_cohort(data, models, factors, notes, self.request.level, folder, self.request.figures)
+        level, figures = self.request.level, self.request.figures
+        return report_cohort(data, models, factors, notes, level, folder, figures, self.validation)
 
     def printed(self, tables: Mapping[str, Table]) -> list[Table]:
         return printed(tables)
@@ -73,6 +108,39 @@ class Survival(Family):
 
         model = as_model(attempt, self.request)
         return scenario_from_fit(data.cohort, self.request.builtins[model.label], model.settings, model.fit)
+
+    def stored(self, data: Assembled, attempts: Sequence[Attempt], notes: list[str]) -> Settings | None:
+        assert data.recipe
+        return risks.stored_models(self._predicting(attempts), data.recipe, notes)
+
+    def accuracy(self, data: Assembled, attempts: Sequence[Attempt]) -> pd.DataFrame | None:
+        if self.horizons is None:
+            return None
+
+        def refit(label: str, cohort: Cohort) -> Fit:
+            attempt = self.request.attempt(label, cohort)
+            if attempt.status != "ok":
+                raise FitError(attempt.message)
+            return attempt.fit
+
+        cohort, fits, landmark = data.cohort, self._predicting(attempts), self.layout.landmark or 0.0
+        fold = assign_folds(cohort, self.layout.folds or FOLDS, np.random.default_rng(self.request.seed))
+        self.validation = validate(cohort, fits, refit, landmark, self.horizons, fold)
+        if others := [own.label for own in attempts if own.label not in fits]:
+            self.validation.notes.append(f"There are no risks from {', '.join(others)}.")
+        return accuracy_frame(self.validation)
+
+    @classmethod
+    def predict(cls, stored: Settings, visits: Source, subjects: Source | None, question: Question) -> Answer:
+        return risks.predict(stored, visits, subjects, question)
+
+    def _predicting(self, attempts: Sequence[Attempt]) -> dict[str, Fit]:
+        """Only built-ins: a user's function may have changed the data before it called one."""
+        return {
+            own.label: own.fit
+            for own in attempts
+            if self.request.estimators[own.label].is_built_in and can_predict(own.fit)
+        }
 
     def _in_users_names(self, data: Assembled, attempts: Sequence[Attempt]) -> list[Model]:
         return [

@@ -24,16 +24,27 @@ class Asked(NamedTuple):
     landmarks: Annotated[np.ndarray, "subjects"]
     horizons: Annotated[np.ndarray, "horizons subjects"]
 
+    def among(self, subjects: np.ndarray) -> "Asked":
+        if subjects.all():
+            return self
+        return Asked(self.cohort.select(subjects), self.landmarks[subjects], self.horizons[:, subjects])
+
 
 class Predictor(ABC):
+    covariates: list[str]
+    needs: str  # of a subject's measurements, in a message
+
     def __init__(self, plain: Plain) -> None:
         self.start, self.last = float(plain["start"]), float(plain["last"])
         self.causes: list[str] = [cause["label"] for cause in plain["causes"]]
         self.markers: list[str] = [marker["name"] for marker in plain["markers"]]
 
     @abstractmethod
-    def risks(self, asked: Asked) -> Annotated[np.ndarray, "causes subjects horizons"]:
-        """NaN for a subject who has too few measurements for this method."""
+    def has_risk(self, cohort: Cohort) -> np.ndarray:
+        """Whose measurements are what it `needs`. It is asked only about them."""
+
+    @abstractmethod
+    def risks(self, asked: Asked) -> Annotated[np.ndarray, "causes subjects horizons"]: ...
 
     @abstractmethod
     def limits(self, asked: Asked, level: float) -> Annotated[np.ndarray, "2 causes subjects horizons"]: ...

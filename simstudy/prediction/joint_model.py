@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from simstudy.contract import InputError
+from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
 from simstudy.inference.likelihood import Nodes, Rule
 from simstudy.inference.wald import delta_method
@@ -22,7 +23,7 @@ from simstudy.joint.likelihood.nodes import first_guess
 from simstudy.joint.likelihood.rules import MAX_POINTS, Grid, points
 from simstudy.joint.likelihood.subjects import Group, Source
 from simstudy.joint.links import LINKS, Level, Link
-from simstudy.joint.parameters import Effect, Parameter, ProportionalHazards, Role
+from simstudy.joint.parameters import TIME, Effect, Parameter, ProportionalHazards, Role
 from simstudy.joint.prepared import Prepared, PreparedCause, PreparedMarker, measured, reduced
 from simstudy.joint.problem import Problem
 from simstudy.joint.risks import Forecast, apart
@@ -124,6 +125,8 @@ def _parameter(plain: Plain) -> Parameter:
 
 
 class JointPredictor(Predictor):
+    needs = "a visit that gives the changing covariates"
+
     def __init__(self, plain: Plain) -> None:
         super().__init__(plain)
         markers, self._causes = plain["markers"], plain["causes"]
@@ -136,6 +139,7 @@ class JointPredictor(Predictor):
                 ("hazard", self._causes),
             )
         }
+        self.covariates = [name for role in self._designs.values() for own in role for name in own.columns]
         model = JointModel(
             tuple(Marker(own["name"], scale="" if own["variability"] else None) for own in markers),
             tuple(
@@ -161,6 +165,15 @@ class JointPredictor(Predictor):
         order = [stored[parameter] for parameter in self.structure.parameters]
         self.values = np.array([own["value"] for own in plain["parameters"]], float)[order]
         self.covariance = np.array(plain["covariance"], float)[np.ix_(order, order)]
+
+    def has_risk(self, cohort: Cohort) -> np.ndarray:
+        linked = [own.marker for own in self.structure.timed_links]
+        read = {
+            name for role in ("mean", "random") for own in linked for name in self._designs[role][own].columns
+        }
+        if read.isdisjoint(cohort.visit_columns.keys() - {TIME}):
+            return np.ones(cohort.n_subjects, bool)
+        return np.bincount(cohort.visit_subject, minlength=cohort.n_subjects) > 0
 
     def _set_up(self, asked: Asked) -> Problem:
         """The likelihood of subjects who are censored at their landmarks. Nothing is standardised."""

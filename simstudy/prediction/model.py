@@ -1,17 +1,19 @@
 """One estimator's model: made from its fit, kept as plain data, and asked for risks."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated
 
 import numpy as np
 
-from simstudy.contract import Fit, FitError, InputError
+from simstudy.contract import Fit, FitError, InputError, describe_failure
 from simstudy.data.cohort import Cohort
 from simstudy.data.wording import first_few
 from simstudy.joint.parameters import TIME
 from simstudy.joint.results import SurvivalFit
 from simstudy.joint.risks import AT_ONCE
-from simstudy.prediction.base import Asked, Predictor
+from simstudy.joint.specification import Cause
+from simstudy.prediction.base import Asked, Predictor, label_of
 from simstudy.prediction.joint_model import JointPredictor, describe_joint
 from simstudy.prediction.plain import Plain
 from simstudy.prediction.regression import RegressionPredictor, describe_regression
@@ -35,6 +37,20 @@ def describe(fit: Fit) -> list[Plain]:
     return [describe_joint(own.problem, own.theta, own.covariance) for own in fit.models]
 
 
+def reason(error: Exception) -> str:
+    """Why a fit gave no model or no risks."""
+    return str(error) if isinstance(error, InputError) else describe_failure(error)[1]
+
+
+def causes_of(fit: Fit) -> dict[str, Cause]:
+    """Those whose risks a fit gives, by their labels and in the order of `Model.causes`."""
+    assert isinstance(fit, SurvivalFit)
+    fitted = [(own.problem.source.cohort, own.model) for own in fit.models]
+    if first := fit.first_stage:
+        fitted = [(first.cohort, first.model)]
+    return {label_of(cohort, cause): cause for cohort, model in fitted for cause in model.causes}
+
+
 class Model:
     """Where several of its parts have a cause, as those of `pairwise` do, the risk is their mean."""
 
@@ -42,6 +58,8 @@ class Model:
         self.parts = [_KINDS[part["kind"]](part) for part in parts]
         self.causes = list(dict.fromkeys(cause for part in self.parts for cause in part.causes))
         self.markers = list(dict.fromkeys(marker for part in self.parts for marker in part.markers))
+        self.columns = {*self.markers, *(name for part in self.parts for name in part.covariates)}
+        self.needs = self.parts[0].needs
         self.start, self.last = max(part.start for part in self.parts), min(part.last for part in self.parts)
 
     def ask(self, cohort: Cohort, landmarks: np.ndarray | float, horizons: np.ndarray) -> Asked:
@@ -71,17 +89,29 @@ class Model:
         return Asked(known, landmarks, np.maximum(horizons, landmarks))
 
     def risks(self, asked: Asked) -> Annotated[np.ndarray, "causes subjects horizons"]:
-        return self._by_cause(lambda part: part.risks(asked))
+        """NaN for a subject who lacks what the method `needs`."""
+        return self._by_cause(asked, lambda part, own: part.risks(own))
 
     def limits(self, asked: Asked, level: float) -> Annotated[np.ndarray, "causes 2 subjects horizons"]:
-        return self._by_cause(lambda part: part.limits(asked, level).swapaxes(0, 1))
+        return self._by_cause(asked, lambda part, own: part.limits(own, level).swapaxes(0, 1), 2)
 
     def trajectories(self, asked: Asked, times: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: curve for part in self.parts for name, curve in part.trajectories(asked, times).items()}
+        curves: dict[str, np.ndarray] = {}
+        for part in self.parts:
+            with suppress(FitError):  # a changing covariate is unknown
+                curves |= part.trajectories(asked, times)
+        return curves
 
-    def _by_cause(self, compute: Callable[[Predictor], np.ndarray]) -> np.ndarray:
+    def _by_cause(
+        self, asked: Asked, compute: Callable[[Predictor, Asked], np.ndarray], *sizes: int
+    ) -> np.ndarray:
+        rows: list[tuple[str, np.ndarray]] = []
         try:
-            rows = [pair for part in self.parts for pair in zip(part.causes, compute(part), strict=True)]
+            for part in self.parts:
+                values = np.full((len(part.causes), *sizes, *asked.horizons.T.shape), np.nan)
+                if (known := part.has_risk(asked.cohort)).any():
+                    values[..., known, :] = compute(part, asked.among(known))
+                rows += zip(part.causes, values, strict=True)
         except FitError as error:
             raise InputError(f"{error}.") from None
         return np.array(

@@ -7,6 +7,7 @@ import numpy as np
 from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design, check_harmless
+from simstudy.data.formulas import variables
 from simstudy.data.wording import first_few
 
 #: What JSON holds. Its shape is known only to the code that reads it.
@@ -22,6 +23,7 @@ class StoredDesign:
     def __init__(self, plain: Plain, by_visit: bool) -> None:
         check_harmless(plain["formula"])
         states = tuple(_decoded(plain["states"]))
+        self.columns = variables(plain["formula"])
         self.names = tuple(plain["terms"])
         self._design = Design(self.names, np.zeros(0), plain["formula"], by_visit, states)
 

@@ -32,18 +32,21 @@ DRAWS = 400
 SUBJECTS_AT_ONCE = 20_000  # for all draws together
 
 
+def regression_rows(first: FirstStage) -> tuple[np.ndarray, Outcome, Annotated[np.ndarray, "features rows"]]:
+    """Each row's subject, outcome and features, in a regression on a `measure`."""
+    cohort, markers = first.cohort, [marker.name for marker in first.model.markers]
+    assert first.measure
+    if first.measure == LAST:
+        return visit_rows(cohort, markers)
+    features = np.array(own_summaries(cohort, markers[0], first.measure))
+    return np.arange(cohort.n_subjects), Outcome.of(cohort, markers[0]), features
+
+
 def describe_regression(first: FirstStage, summaries: Sequence[Summary]) -> Plain:
     """`summaries` start with each cause's regression."""
     cohort, markers = first.cohort, [marker.name for marker in first.model.markers]
-    scaling = None
-    if first.measure == LAST:
-        subject, rows, features = visit_rows(cohort, markers)
-    else:
-        assert first.measure
-        subject, rows = np.arange(cohort.n_subjects), Outcome.of(cohort, markers[0])
-        scaling = vim_scaling(*own_summaries(cohort, markers[0], "sd")) if first.measure == "vim" else None
-        features = np.array(own_summaries(cohort, markers[0], first.measure))
-
+    subject, rows, features = regression_rows(first)
+    scaling = vim_scaling(*own_summaries(cohort, markers[0], "sd")) if first.measure == "vim" else None
     causes = []
     for cause, summary in zip(first.model.causes, summaries, strict=False):
         design = hazard_design(cohort, cause)
@@ -103,6 +106,19 @@ class RegressionPredictor(Predictor):
         super().__init__(plain)
         self.measure, self.scaling, self._causes = plain["measure"], plain["vim_scaling"], plain["causes"]
         self._designs = [StoredDesign(own["hazard"], by_visit=False) for own in self._causes]
+        self.covariates = [name for own in self._designs for name in own.columns]
+        self._is_relative = self.measure in ("cv", "vim")
+        self.needs = "two measurements with a positive mean" if self._is_relative else "two measurements"
+        if self.measure == LAST:
+            self.needs = "a measurement of each marker"
+
+    def has_risk(self, cohort: Cohort) -> np.ndarray:
+        values = np.array([cohort.visit_columns[name] for name in self.markers])
+        counts = [np.bincount(cohort.visit_subject, ~np.isnan(own), cohort.n_subjects) for own in values]
+        is_enough = np.min(counts, axis=0) >= (1 if self.measure == LAST else 2)
+        if self._is_relative:
+            is_enough &= np.bincount(cohort.visit_subject, np.nan_to_num(values[0]), cohort.n_subjects) > 0
+        return is_enough
 
     def risks(self, asked: Asked) -> np.ndarray:
         return np.concatenate([own[..., 0] for own in self._drawn(asked, None)], axis=1)
@@ -115,18 +131,9 @@ class RegressionPredictor(Predictor):
 
     def _features(self, cohort: Cohort) -> Annotated[np.ndarray, "features subjects"]:
         if self.measure == LAST:
-            values = np.full((len(self.markers), cohort.n_subjects), np.nan)
-            is_last = np.diff(cohort.visit_subject, append=-1) != 0
-            values[:, cohort.visit_subject[is_last]] = last_values(cohort, self.markers)[:, is_last]
-            return values
-        seen = measured(cohort, self.markers[0])
-        has_two = np.bincount(seen.visit_subject, minlength=cohort.n_subjects) > 1
-        values = np.full((2, cohort.n_subjects), np.nan)
-        if has_two.any():
-            values[:, has_two] = own_summaries(
-                seen.select(has_two), self.markers[0], self.measure, self.scaling
-            )
-        return values
+            return last_values(cohort, self.markers)[:, np.diff(cohort.visit_subject, append=-1) != 0]
+        marker = self.markers[0]
+        return np.array(own_summaries(measured(cohort, marker), marker, self.measure, self.scaling))
 
     def _drawn(
         self, asked: Asked, rng: np.random.Generator | None

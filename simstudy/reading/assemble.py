@@ -17,6 +17,7 @@ from simstudy.reading.columns import Column
 from simstudy.reading.files import Reading, Source
 from simstudy.reading.layout import Layout, Names, free_names, names_and_levels
 from simstudy.reading.markers import read_marker
+from simstudy.reading.recipe import Recipe
 from simstudy.reading.repeats import without_carried, without_copies
 from simstudy.reading.roles import BY_VISIT, Roles, all_of
 from simstudy.reading.tables import take
@@ -35,6 +36,7 @@ class Assembled(NamedTuple):
     notes: list[str]
     #: The `id` and `reason` of each subject who was left out.
     dropped: pd.DataFrame
+    recipe: Recipe | None = None  # for reading new subjects
 
 
 def assemble(
@@ -63,6 +65,7 @@ class _Assembly:
         self.varying: dict[str, Column] = {}
         self.markers: dict[str, np.ndarray] = {}
         self.events: dict[str, np.ndarray] = {}
+        self.carried: list[str] = []  # the markers whose carried values were left out
         self.timeline = read_times(tables, self.roles.timed)
         self.time, self.ends = self.timeline.time, self.timeline.ends
         all_of(
@@ -83,7 +86,8 @@ class _Assembly:
         all_of([partial(self._check_not_empty, name) for name in (*self.layout.markers, *self.layout.event)])
         self._check_clock()
         renamed = free_names([*self.roles.covariates, *self.layout.markers], self.layout.markers)
-        cohort = self._cohort(self._without_repeats(self._rows_in_order()), renamed)
+        rows = rows_in_order(np.flatnonzero(self.used), self.tables.subject, self.time, self._visit_values())
+        cohort = self._cohort(self._without_repeats(rows), renamed)
         self._describe(cohort, renamed)
         outward = {new: old for old, new in renamed.items()}
         if self.layout.time != "time" and ("time" in renamed or set(self.roles.time_names) - {"time"}):
@@ -92,7 +96,11 @@ class _Assembly:
             renamed | dict.fromkeys(self.roles.time_names, "time"), outward, names_and_levels(cohort)
         )
         dropped = pd.DataFrame({"id": self.tables.ids, "reason": self.reasons})[~self.kept]
-        return Assembled(cohort, names, self.notes, dropped.reset_index(drop=True))
+        has_dates = self.roles.timed and not self.timeline.all_numbers
+        recipe = Recipe.of(
+            self.tables, cohort, self.roles.covariates, renamed, self.carried, self.roles.timed, has_dates
+        )
+        return Assembled(cohort, names, self.notes, dropped.reset_index(drop=True), recipe)
 
     def _read_marker(self, marker: str) -> None:
         self.markers[marker] = read_marker(self.tables, marker)
@@ -249,24 +257,15 @@ class _Assembly:
         rows = without_copies(self.tables, rows, self.time, self._visit_values(), compared)
         if not self.timeline.intervals:
             return rows
-        self.markers = {
-            name: without_carried(self.tables, rows, name, own) for name, own in self.markers.items()
-        }
+        for name, values in self.markers.items():
+            self.markers[name] = without_carried(self.tables, rows, name, values)
+            if self.markers[name] is not values:
+                self.carried.append(name)
         return rows[self._is_measured()[rows]]
 
     def _is_measured(self) -> np.ndarray:
         """Which visits have a value of some marker."""
         return np.any([~np.isnan(values) for values in self.markers.values()], axis=0)
-
-    def _rows_in_order(self) -> np.ndarray:
-        """The visits that are used, by subject and then time."""
-        rows = np.flatnonzero(self.used)
-        subject, time = self.tables.subject[rows], self.time[rows]
-        step = np.diff(subject)
-        if ((step > 0) | ((step == 0) & (np.diff(time) > 0))).all():
-            return rows
-        # Ties go by value, so that the order of the user's rows never matters.
-        return rows[np.lexsort([*(values[rows] for values in self._visit_values()), time, subject])]
 
     def _visit_values(self) -> list[np.ndarray]:
         return [getattr(own, "codes", own) for own in (self.varying | self.markers).values()]
@@ -322,6 +321,18 @@ class _Assembly:
             return column
         lateness = np.where(column.isna(), -np.inf, np.nan_to_num(self.time))
         return column.iloc[tables.first_rows(-lateness)]
+
+
+def rows_in_order(
+    rows: np.ndarray, subject: np.ndarray, time: np.ndarray, values: Sequence[np.ndarray]
+) -> np.ndarray:
+    """These visits, by subject and then time."""
+    subject, time = subject[rows], time[rows]
+    step = np.diff(subject)
+    if ((step > 0) | ((step == 0) & (np.diff(time) > 0))).all():
+        return rows
+    # Ties go by value, so that the order of the user's rows never matters.
+    return rows[np.lexsort([*(own[rows] for own in values), time, subject])]
 
 
 def _differ(first: Column, second: Column) -> np.ndarray:

@@ -65,7 +65,7 @@ def read_table(
         in_file = table.attrs.get("labels", {})
         labels = {name: in_file.get(table.columns[place], {}) for name, place in places.items()}
         chosen = {name: table.iloc[:, place].reset_index(drop=True) for name, place in places.items()}
-        codes = {name: [] if name in text else _codes(missing, name, labels[name]) for name in chosen}
+        codes = {name: [] if name in text else missing_codes(missing, name, labels[name]) for name in chosen}
         frame = _tidy(chosen, text, codes, decimal, table.attrs.get("separator"))
         if frame.empty:
             raise InputError("it has no rows of data.")
@@ -115,7 +115,7 @@ def _listed(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple | set | range | np.ndarray) else [value]
 
 
-def _codes(missing: Missing, name: str, labels: Mapping[object, str]) -> list[str]:
+def missing_codes(missing: Missing, name: str, labels: Mapping[object, str]) -> list[str]:
     """The values that stand for missing in this column. A label stands for its codes."""
     own = [text for column, text in missing_values(missing) if name_key(column or name) == name_key(name)]
     return own + [as_typed(code) for text in own for code in cells.codes_labelled(text, labels)]

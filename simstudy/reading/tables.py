@@ -30,9 +30,13 @@ class Tables:
         per_visit: Sequence[str],
         per_subject: Sequence[str],
         reading: Reading,
+        optional: Sequence[str] = (),
     ) -> None:
-        """Columns `per_visit` are looked for in both tables; those `per_subject` among the subjects first."""
-        self.layout = layout
+        """Columns `per_visit` are looked for in both tables; those `per_subject` among the subjects first.
+
+        `missing` and `confirmed` may name those that are `optional` although the tables lack them.
+        """
+        self.layout, self.reading, self._optional = layout, reading, optional
         self.notes: list[str] = []
         self.sources = " or ".join(
             dict.fromkeys(describe(own) for own in (visits, subjects) if own is not None)
@@ -41,7 +45,7 @@ class Tables:
         if subjects is not None:
             self.subjects = self._read(subjects, [*per_subject, *per_visit], reading)
         rest = [name for name in per_subject if name not in self.subjects]
-        inputs = [name for marker in layout.markers for name in _inputs(marker)]
+        inputs = [name for marker in layout.markers for name in inputs_of(marker)]
         self.visits = self._read(visits, [*layout.markers, *inputs, layout.time, *per_visit, *rest], reading)
         #: Each marker's columns: its own, or those that it transforms.
         self.marker_columns = {marker: self._marker_columns(marker, visits) for marker in layout.markers}
@@ -124,11 +128,11 @@ class Tables:
 
     def _check_names(self, setting: str, names: Sequence[str]) -> None:
         for name in names:
-            if not is_among(name, [*self._header(), *self.layout.markers]):
+            if not is_among(name, [*self._header(), *self.layout.markers, *self._optional]):
                 raise self._no_column(name, f"{setting}=")
 
     def _marker_columns(self, marker: str, source: Source) -> Sequence[str]:
-        names = [marker] if marker in self.visits else _inputs(marker)
+        names = [marker] if marker in self.visits else inputs_of(marker)
         if not names or not all(name in self.visits for name in names):
             absent = [marker, *(name for name in names if name not in self.visits)]
             raise InputError(f"{describe(source)}: {no_column(absent, self.visits.attrs['header'])}")
@@ -188,7 +192,7 @@ class Tables:
         )
 
 
-def _inputs(marker: str) -> Sequence[str]:
+def inputs_of(marker: str) -> Sequence[str]:
     """The columns that a marker reads, if it is a transform such as `log(sbp)` and not a column's name."""
     try:
         return () if marker.isidentifier() else variables(f"I({marker})")
