@@ -1,4 +1,4 @@
-"""Risks at three horizons without intervals, from CSV files to predictions.csv, at up to a million subjects."""
+"""Risks at three horizons without intervals, from CSV to predictions.csv, at up to a million subjects."""
 
 import sys
 import tempfile

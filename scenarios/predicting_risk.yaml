@@ -39,3 +39,4 @@ scores:
 sweep:
   dgp.alpha_sigma: [0.06, 0.12]
 reference: joint_value
+report: {parameters: [alpha_value, alpha_sigma]}

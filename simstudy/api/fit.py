@@ -67,7 +67,9 @@ class CohortFit:
     def predict(self, visits: Source, subjects: Source | None = None, **options: Setting) -> pd.DataFrame:
         """New subjects' risks. It takes the arguments of `simstudy.predict`, such as `landmark`."""
         if self.model is None:
-            raise InputError("none of these fits can predict. Fit a joint, two-stage or Cox model.")
+            raise InputError(
+                "none of these fits can predict. docs/prediction.md lists the estimators that can."
+            )
         return predict(self.model, visits, subjects, **options)
 
     def __repr__(self) -> str:

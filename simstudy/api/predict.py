@@ -87,10 +87,10 @@ def predict(
     >>> tables = simstudy.example(n_subjects=300)
     >>> result = simstudy.fit(
     ...     tables["visits"], tables["subjects"], markers=["sbp"], time="year", event_time="years",
-    ...     event="cvd", estimators=["last_value"],
+    ...     event="cvd",
     ... )
     >>> simstudy.predict(result.model, tables["visits"], landmark=5, horizons=[8, 10]).shape
-    (600, 8)
+    (1800, 8)
     """
     given = {key: value for key, value in locals().items() if value is not None}
     family = default_family()
@@ -99,7 +99,7 @@ def predict(
     refuse_unknown("an estimator that this fit stored", labels, model["estimators"])
     question = Question(
         labels=list(dict.fromkeys(labels)),
-        landmark=conform("landmark", landmark, float | str),
+        landmark=conform("the landmark", landmark, float | str),
         times=Times.checked(horizons, ahead),
         level=conform("level", level, Share) if conform("intervals", intervals, bool) else None,
         show=None if show is None else conform("show", as_list(show), Sequence[str | int | float]),

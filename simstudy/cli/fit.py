@@ -117,7 +117,7 @@ _READERS: dict[str, Reader] = {
 
 
 def main(arguments: list[str]) -> None:
-    options = {"out": "results/fit"} | parse_keys(arguments)
+    options: Settings = {"out": "results/fit"} | parse_keys(arguments)
     if "visits" not in options:
         raise InputError(
             "name the table of measurements with visits=FILE. `simstudy fit --help` has the rest."

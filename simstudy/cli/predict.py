@@ -39,7 +39,8 @@ ROWS_SHOWN = 18
 def main(arguments: list[str]) -> None:
     folders = [word for word in arguments if "=" not in word or Path(word).expanduser().exists()]
     keys = [word for word in arguments if word not in folders]
-    options = {"out": "results/risk"} | parse_keys(keys, {"estimators": parse_names, "show": parse_names})
+    options = parse_keys(keys, {"estimators": parse_names, "show": parse_names})
+    options.setdefault("out", "results/risk")
     refuse_unknown("a key of predict", options, list(inspect.signature(predict).parameters)[1:])
     if len(folders) != 1 or not {"visits", "landmark"} <= options.keys():
         raise InputError(

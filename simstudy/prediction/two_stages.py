@@ -15,7 +15,7 @@ from simstudy.joint.summary import Summary
 from simstudy.prediction.joint_model import describe_joint
 from simstudy.prediction.plain import Plain
 
-TOLERANCE = 0.01  # in SEs
+NEAR = 0.01  # in one subject's SEs: from here one more Newton step, which costs nothing, is all but exact
 
 
 def describe_two_stages(first: FirstStage, summaries: Sequence[Summary]) -> Plain:
@@ -46,8 +46,10 @@ def describe_two_stages(first: FirstStage, summaries: Sequence[Summary]) -> Plai
         hessian = np.asarray(hessian)[baseline]
         return Local(float(value), np.asarray(gradient)[baseline], hessian[:, baseline], hessian)
 
-    theta[baseline], here = maximise(evaluate, theta[baseline], TOLERANCE, noise=1 + problem.subjects / 1000)
+    tolerance = NEAR * np.sqrt(problem.subjects)
+    near, here = maximise(evaluate, theta[baseline], tolerance, noise=1 + problem.subjects / 1000)
     own = np.linalg.inv(-here.hessian)
+    theta[baseline] = near + own @ here.gradient
     following = np.eye(len(theta))
     following[baseline] += own @ here.extra
     covariance = following @ covariance @ following.T

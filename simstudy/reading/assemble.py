@@ -96,7 +96,7 @@ class _Assembly:
             renamed | dict.fromkeys(self.roles.time_names, "time"), outward, names_and_levels(cohort)
         )
         dropped = pd.DataFrame({"id": self.tables.ids, "reason": self.reasons})[~self.kept]
-        has_dates = self.roles.timed and not self.timeline.all_numbers
+        has_dates = not self.timeline.all_numbers
         recipe = Recipe.of(
             self.tables, cohort, self.roles.covariates, renamed, self.carried, self.roles.timed, has_dates
         )

@@ -67,7 +67,7 @@ def read_new_subjects(
         renamed |= dict(zip(inputs_of(old) or [old], inputs_of(new) or [new], strict=False))
     missing = {renamed.get(name, name): codes for name, codes in recipe.missing.items()}
     reading = {"encoding": recipe.encoding or "utf-8", **reading}
-    reading["missing"] = [missing, *reading.get("missing", ())]  # type: ignore[misc]
+    reading["missing"] = [missing, *reading.get("missing", ())]  # type: ignore[misc,list-item]
     layout = _layout(recipe, {**keys, "markers": list(markers.values())}, landmark)
 
     times = {"landmark": layout.event_time, "origin": [layout.origin], "entry": [layout.entry_column]}
@@ -124,7 +124,7 @@ class _Reader:
         if not is_timed:
             self.notes.append("The visits have no times, so all are taken to be before the landmark.")
         timeline = read_times(tables, is_timed)
-        if is_timed and not timeline.all_numbers and not layout.time_unit:
+        if not timeline.all_numbers and not layout.time_unit:
             raise InputError(
                 "these times are dates or durations, and the fit's were numbers. Give the unit of those with "
                 "time_unit=days, weeks, months or years."

@@ -74,7 +74,7 @@ def read_times(tables: Tables, timed: bool) -> Timeline:
     origin_kind = kinds["origin", layout.origin] if layout.origin else "date"
     if origin is None and "date" in kinds.values():
         origin = _first_dates(tables, time, "date" in [kinds["event_time", name] for name in ends])
-    all_numbers = set(kinds.values()) == {"number"}
+    all_numbers = set(kinds.values()) <= {"number"}
     tables.notes += _notes(layout, all_numbers, origin is not None)
 
     def elapsed(setting: str, name: str, values: np.ndarray, subjects: np.ndarray | slice) -> np.ndarray:

@@ -100,4 +100,5 @@ def drifting(cohort):
     ],
 )
 def test_the_checks_detect_a_wrong_model(departure, wrong):
-    assert rejection_rates(15, SIMPLE, **wrong).xs(departure, level=1).item() >= 0.8
+    rates = rejection_rates(15, SIMPLE, **wrong).rename(lambda key: key[1])
+    assert rates[departure] >= 0.8

@@ -1,6 +1,7 @@
 """`predict` and `fit`'s accuracy, as users meet them."""
 
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -210,3 +211,15 @@ def test_cross_validation_refits_and_compares_the_same_subjects(table, tmp_path)
     assert_frame_equal(simstudy.fit(rows, hazard="C(age // 5)", **keys).accuracy, result.accuracy)
     notes = simstudy.fit(rows, hazard="site", **keys).tables["accuracy"].notes
     assert "has no risks in fold" in notes[0] and "no level c" in notes[0]
+
+
+@pytest.mark.slow
+def test_the_guides_example_runs(tmp_path, monkeypatch):
+    guide = (Path(__file__).parents[2] / "docs" / "prediction.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    for command in guide.split("```sh\n")[1].split("```")[0].replace("\\\n", "").splitlines():
+        main(shlex.split(command)[1:])
+    assert pd.read_csv("results/risk/predictions.csv").risk.between(0, 1).all()
+    assert {"calibration", "residuals", "expected_events"} <= {
+        path.stem for path in Path("results/cohort/figures").iterdir()
+    }
