@@ -51,7 +51,7 @@ def predict(stored: Settings, visits: Source, subjects: Source | None, question:
     )
     shown = _shown(new, question.show)
     outward = {name: own.column for name, own in recipe.covariates.items()} | new.markers
-    names = Names(outward=outward | {"time": question.keys.get("time", recipe.keys["time"])})
+    names = Names(outward=outward | {"time": (recipe.keys | question.keys)["time"]})
     horizons = question.times.after(new.landmarks)
     frames = [_risks(label, own, new, horizons, question.level, names) for label, own in models.items()]
     risks = pd.concat(frames).sort_index(kind="stable")

@@ -13,6 +13,7 @@ import pandas as pd
 from simstudy.contract import InputError, Settings
 from simstudy.data.cohort import Cohort
 from simstudy.data.wording import count
+from simstudy.kinds import as_list
 from simstudy.reading import cells
 from simstudy.reading.assemble import rows_in_order
 from simstudy.reading.codes import refuse_codes, refuse_codes_among_times
@@ -61,13 +62,13 @@ def read_new_subjects(
     markers = {name: column for name, column in zip(recipe.markers, given, strict=True) if name in needed}
     covariates = {name: own for name, own in recipe.covariates.items() if name in needed}
 
-    renamed = {recipe.keys["time"]: keys.get("time", recipe.keys["time"])}
+    renamed: dict[str, str] = {recipe.keys["time"]: (recipe.keys | keys)["time"]}
     for name, new in markers.items():
         old = recipe.markers[name].column
         renamed |= dict(zip(inputs_of(old) or [old], inputs_of(new) or [new], strict=False))
     missing = {renamed.get(name, name): codes for name, codes in recipe.missing.items()}
     reading = {"encoding": recipe.encoding or "utf-8", **reading}
-    reading["missing"] = [missing, *reading.get("missing", ())]  # type: ignore[misc,list-item]
+    reading["missing"] = [missing, *as_list(reading.get("missing", ()))]
     layout = _layout(recipe, {**keys, "markers": list(markers.values())}, landmark)
 
     times = {"landmark": layout.event_time, "origin": [layout.origin], "entry": [layout.entry_column]}
