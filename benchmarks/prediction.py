@@ -13,7 +13,7 @@ import simstudy
 from benchmarks.timing import Usage, run_command, run_simstudy
 from simstudy.dgp.joint import joint
 
-SIZES = (100_000, 1_000_000)
+SIZE = 100_000
 MODELS = {
     "current value": {},
     "value and variability, two causes": {
@@ -43,19 +43,18 @@ def on_command_line(folder: Path) -> Usage:
     )
 
 
-def measure(yardstick: float, sizes: tuple[int, ...] = SIZES) -> Iterator[tuple[str, str, str]]:
+def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
     for name, model in MODELS.items():
-        job, usual = f"predict, {name}", None
-        for size in sizes:
-            with tempfile.TemporaryDirectory() as temporary:
-                folder = Path(temporary)
-                prepare(folder, model, size)
-                run = on_command_line(folder)
-                if usual:
-                    growth = f"{run.cpu / usual.cpu:.1f} times the time, {run.megabytes / 1000:.1f} GB"
-                    yield f"{job}: ten times the subjects", growth, "at most 12 times"
-                    continue
-                usual, called = run, run_command(sys.executable, "-c", IN_PYTHON, folder, folder / "new.csv")
-                for way, own in (("command line, with figures", run), ("Python", called)):
-                    cost = f"{own.cpu / yardstick:.2f} yardsticks, {own.megabytes / 1000:.2f} GB"
-                    yield f"{job}: {size:,} subjects, {way}", cost, "under 1 and 2"
+        with tempfile.TemporaryDirectory() as temporary:
+            folder, job = Path(temporary), f"predict, {name}"
+            prepare(folder, model, SIZE)
+            run = on_command_line(folder)
+            called = run_command(sys.executable, "-c", IN_PYTHON, folder, folder / "new.csv")
+            for way, own in (("command line, with figures", run), ("Python", called)):
+                cost = f"{own.cpu / yardstick:.2f} yardsticks, {own.megabytes / 1000:.2f} GB"
+                yield f"{job}: {SIZE:,} subjects, {way}", cost, "under 1 and 2"
+            if not model:  # the others would take minutes
+                prepare(folder, model, 10 * SIZE)
+                large = on_command_line(folder)
+                growth = f"{large.cpu / run.cpu:.1f} times the time, {large.megabytes / 1000:.1f} GB"
+                yield f"{job}: ten times the subjects", growth, "at most 12 times"

@@ -87,10 +87,10 @@ def predict(
     >>> tables = simstudy.example(n_subjects=300)
     >>> result = simstudy.fit(
     ...     tables["visits"], tables["subjects"], markers=["sbp"], time="year", event_time="years",
-    ...     event="cvd",
+    ...     event="cvd", estimators=["separate"],
     ... )
     >>> simstudy.predict(result.model, tables["visits"], landmark=5, horizons=[8, 10]).shape
-    (1800, 8)
+    (600, 8)
     """
     given = {key: value for key, value in locals().items() if value is not None}
     family = default_family()

@@ -1,5 +1,7 @@
 """`predict` and `fit`'s accuracy, as users meet them."""
 
+import doctest
+import inspect
 import json
 import shlex
 from pathlib import Path
@@ -223,3 +225,9 @@ def test_the_guides_example_runs(tmp_path, monkeypatch):
     assert {"calibration", "residuals", "expected_events"} <= {
         path.stem for path in Path("results/cohort/figures").iterdir()
     }
+
+
+def test_the_example_in_the_help_runs():
+    example = doctest.DocTestParser().get_doctest(inspect.getdoc(simstudy.predict), {}, "predict", "", 0)
+    failed, tried = doctest.DocTestRunner().run(example)
+    assert tried and not failed
