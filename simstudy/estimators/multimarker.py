@@ -90,7 +90,6 @@ def _check_full(data: Cohort, settings: Settings) -> None:
         )
 
 
-@inputs.batched
 @checked_by(_check_full)
 def full(
     data: Cohort,
@@ -112,7 +111,6 @@ def full(
     return _with_joint_test(_one_model(form.data, form.model(data.markers), level, inference, rng))
 
 
-@inputs.batched
 @checked_by(_check_pairwise)
 def pairwise(
     data: Cohort,
@@ -132,7 +130,6 @@ def pairwise(
     return _averaged(form, list(itertools.combinations(data.markers, 2)), level)
 
 
-@inputs.batched
 @checked_by(_check)
 def separate(
     data: Cohort,

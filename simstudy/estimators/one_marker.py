@@ -3,7 +3,7 @@
 from simstudy.estimators.inputs import Selection, causes_of, random_effects
 from simstudy.joint.baselines import Baseline
 from simstudy.joint.links import Level, Variability
-from simstudy.joint.parameters import SURVIVAL_ROLES, Role
+from simstudy.joint.parameters import SURVIVAL_ROLES, Parameter, Role
 from simstudy.joint.results import SurvivalFit
 from simstudy.joint.specification import Cause, JointModel, Marker
 from simstudy.joint.spline import Spline
@@ -35,6 +35,10 @@ def targets(fit: SurvivalFit, chosen: Selection) -> dict[str, str | None]:
     for name, parameter in fit.estimated.items():
         if parameter.role is Role.COVARIATE and parameter.term not in adjusted:
             aims[name] = fit.notation.name(parameter._replace(role=Role.UNADJUSTED))
+        elif parameter.role is Role.LOG_RATE:
+            aims[name] = fit.notation.name(
+                Parameter(Role.UNADJUSTED, cause=parameter.cause, term=parameter.term)
+            )
         elif chosen.separation and parameter.role not in SURVIVAL_ROLES:
             aims[name] = None
     return fit.named_targets(chosen.cohort) | aims

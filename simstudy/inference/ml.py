@@ -42,6 +42,8 @@ SHRINKING = 0.5  # moves that shrink no faster than this from rule to rule are n
 SAME_VALUE = 1e-4  # a finer rule that moves the maximum but not its value shows a fault of the coordinates
 MAX_UNSETTLED = 1  # once may be chance
 SUSPECT_RULES = 8  # a climb that fails under one of the first rules is tried under the next
+PINCHED = 1e-4  # where an SD is this small, the coordinates are likelier at fault than the rule
+SUSPECT_RULES_IF_PINCHED = 2  # there, if finer rules are dear
 SUBJECTS_PER_NOISE = 1000  # moving the nodes can change the value by 1, and by 1 more for this many subjects
 MAX_ADAPTATIONS = 4  # nodes that chase a posterior with two modes never settle, so near the top they stop
 
@@ -105,7 +107,9 @@ def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes)
             top = top or search.climb(rule, MAX_STEPS if index < CHEAP_RULES else MAX_COSTLY_STEPS)
         except FitError as error:
             is_hopeless = likelihood.is_hopeless(coordinates.theta(search.latest))
-            if is_hopeless or index >= SUSPECT_RULES or finer == rules[-1]:
+            is_pinched = bool((np.abs(search.latest[coordinates.signless]) < PINCHED).any())
+            suspects = SUSPECT_RULES_IF_PINCHED if is_pinched and likelihood.axes else SUSPECT_RULES
+            if is_hopeless or index >= suspects or finer == rules[-1]:
                 kind = Disagreement if isinstance(error, Stalled) else NoMaximum
                 raise kind(str(error), coordinates.theta(search.latest)) from None
             errors[rule] = np.inf

@@ -22,6 +22,7 @@ AT_ZERO = 0.05  # in SEs: a variance of log sigma
 # this small.
 RUNAWAY_SIZE = 5.0
 RUNAWAY_SD = 0.15
+VAST = 4.0  # a log hazard ratio for one SD of the features
 RIDGE = 1e-12
 NOTABLE_SHARE = 0.1  # a lost feature's coefficient on another, which then takes up part of its association
 FAINT = 1.96  # a feature whose own variance is within this many SEs of zero may have none

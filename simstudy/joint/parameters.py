@@ -127,7 +127,7 @@ class ProportionalHazards(Notation):
         Role.SUBJECT: "effect",
     }
     _ORDER: ClassVar = (
-        *(Role.ASSOCIATION, Role.COVARIATE, Role.MEAN, Role.LOG_SIGMA, Role.ERROR_SD),
+        *(Role.ASSOCIATION, Role.COVARIATE, Role.UNADJUSTED, Role.MEAN, Role.LOG_SIGMA, Role.ERROR_SD),
         *(*BASELINE_ROLES, Role.EFFECT_SD, Role.CORRELATION),
     )
 

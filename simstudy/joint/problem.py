@@ -13,7 +13,7 @@ import numpy as np
 from simstudy.data.cohort import Cohort
 from simstudy.inference.likelihood import Evaluation, Nodes, Order, Rule
 from simstudy.joint.features import Features
-from simstudy.joint.identification import FeatureLaw
+from simstudy.joint.identification import VAST, FeatureLaw
 from simstudy.joint.likelihood.coefficients import layout_of
 from simstudy.joint.likelihood.general import General
 from simstudy.joint.likelihood.rules import ladder
@@ -109,7 +109,9 @@ class Problem:
         features, alpha = self.source.features, theta[self.structure.at.alpha]
         if not features or np.abs(alpha).max() < HOPELESS / 4 or self.kernel is not self.general:
             return False
-        return FeatureLaw(self.prepared, features, self.structure).largest_log_ratio(theta) > HOPELESS
+        law = FeatureLaw(self.prepared, features, self.structure)
+        size = law.largest_log_ratio(theta)
+        return size > HOPELESS or (size > VAST and bool(law.runaway(theta)))
 
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
         return self.kernel.evaluate(rule, order, theta, nodes)

@@ -10,7 +10,7 @@ from simstudy.data.wording import count
 from simstudy.inference.coordinates import Factored
 from simstudy.inference.ml import Disagreement, Maximum, NoMaximum, find_maximum
 from simstudy.inference.wald import with_ses
-from simstudy.joint.identification import FeatureLaw
+from simstudy.joint.identification import VAST, FeatureLaw
 from simstudy.joint.moments import LOG_SIGMA_VARIANCES
 from simstudy.joint.parameters import Parameter
 from simstudy.joint.pivoted import pivoted
@@ -18,7 +18,6 @@ from simstudy.joint.problem import Problem
 from simstudy.joint.start import Start
 from simstudy.joint.structure import Structure
 
-VAST = 4.0  # a log hazard ratio for one SD of the features
 VAST_COEFFICIENT = 50.0  # on standardised data
 SURE = 3.0  # a variance this many SEs from zero is in no doubt
 
@@ -80,15 +79,14 @@ def _running_off(problem: Problem, error: NoMaximum, first: Solution | None) -> 
     """
     if not problem.causes:
         raise error
-    features = feature_law(problem)
-    size = features.largest_log_ratio(error.theta)
+    law = feature_law(problem)
+    size, lost = law.largest_log_ratio(error.theta), law.runaway(error.theta)
     is_moderate = size < VAST and np.abs(error.theta[problem.structure.at.alpha]).max() < VAST_COEFFICIENT
-    lost = features.runaway(error.theta)
-    if lost and is_moderate and isinstance(error, Disagreement):
-        # Rules that disagree say nothing of the data, so the markers' own maximum must say it.
-        if first and feature_law(problem, first).may_be_constant(first.maximum, lost[0]):
-            return lost
-    elif lost:
+    # Rules that disagree at moderate values say nothing of the data, so the markers' own maximum must say it.
+    needs_evidence = is_moderate and isinstance(error, Disagreement)
+    if lost and (
+        not needs_evidence or (first and feature_law(problem, first).may_be_constant(first.maximum, lost[0]))
+    ):
         return lost
     if size > VAST:
         events = count(int(min(cause.outcome.cause.sum() for cause in problem.causes)), "event")
@@ -100,40 +98,50 @@ def _running_off(problem: Problem, error: NoMaximum, first: Solution | None) -> 
 def _in_either_coordinates(problem: Problem, start: Start, first: Solution | None) -> Maximum:
     """Theta's own are quicker, and suit a correlation near 1. The pivoted ones suit a variance near 0."""
     structure = problem.structure
-    sigmas = structure.pair_places.diagonal()[len(structure.effects) :]
-
-    def factored() -> Maximum:
-        return find_maximum(
-            problem, Factored(start.theta, start.free, structure.at.covariance, sigmas), start.nodes
-        )
-
-    def is_vast(error: NoMaximum) -> bool:
-        """Then the search ran off, and would in any coordinates."""
-        return bool(problem.causes) and feature_law(problem).largest_log_ratio(error.theta) > VAST
 
     def by_surest(sureness: np.ndarray) -> Maximum:
         order = np.argsort(-sureness, kind="stable")
         return find_maximum(problem, pivoted(problem, start.theta, start.free, order), start.nodes)
 
-    if not problem.causes and (start.theta[sigmas] ** 2 < 2 * LOG_SIGMA_VARIANCES[0]).any():
-        with suppress(NoMaximum):  # the moments found next to no spread in a sigma, so that goes last
-            return by_surest(np.append(np.full(len(structure.effects), np.inf), start.theta[sigmas]))
-    if first and first.maximum.near_boundary and (sureness := _sureness(first)).min() < SURE:
+    doubt = _doubt(problem, start, first)
+    if doubt is not None:
         try:
-            return by_surest(sureness)
+            return by_surest(doubt)
         except NoMaximum as error:
-            constant = feature_law(problem).without_variance(error.theta)
-            if start.free[structure.at.alpha][constant].any() or is_vast(error):
+            if _is_vast(problem, error) or _has_lost_a_feature(problem, start, error):
                 raise
-            return factored()
     try:
-        return factored()
+        sigmas = structure.pair_places.diagonal()[len(structure.effects) :]
+        return find_maximum(
+            problem, Factored(start.theta, start.free, structure.at.covariance, sigmas), start.nodes
+        )
     except NoMaximum as error:
-        if is_vast(error):
-            raise
-        with suppress(NoMaximum):
-            return by_surest(_sureness(first) if first else structure.covariance(error.theta).diagonal())
+        has_tried_pivoted = first and doubt is not None
+        if not (has_tried_pivoted or _is_vast(problem, error)):
+            with suppress(NoMaximum):
+                return by_surest(_sureness(first) if first else structure.covariance(error.theta).diagonal())
         raise
+
+
+def _doubt(problem: Problem, start: Start, first: Solution | None) -> np.ndarray | None:
+    """How sure each effect's variance is, if the start shows that one may be zero."""
+    effects = len(problem.structure.effects)
+    taus = start.theta[problem.structure.pair_places.diagonal()[effects:]]
+    if not problem.causes and (taus**2 < 2 * LOG_SIGMA_VARIANCES[0]).any():  # by the moments
+        return np.append(np.full(effects, np.inf), taus)
+    if first and first.maximum.near_boundary and (sureness := _sureness(first)).min() < SURE:
+        return sureness
+    return None
+
+
+def _is_vast(problem: Problem, error: NoMaximum) -> bool:
+    """Then the search ran off, and would in any coordinates."""
+    return bool(problem.causes) and feature_law(problem).largest_log_ratio(error.theta) > VAST
+
+
+def _has_lost_a_feature(problem: Problem, start: Start, error: NoMaximum) -> bool:
+    is_free = start.free[problem.structure.at.alpha]
+    return bool(problem.causes) and bool(is_free[feature_law(problem).without_variance(error.theta)].any())
 
 
 def _sureness(solution: Solution) -> np.ndarray:

@@ -109,7 +109,7 @@ def draw_joint_case(seed):
     random = "time" if "slope" in links else one_of("time", "time", 1, "time" if entry else spline)
     strengths = {"value": ("alpha_value", 0.8), "slope": ("alpha_slope", 3), "area": ("alpha_area", 0.15)}
     strengths |= {"variability": ("alpha_sigma", 3), "effects": ("alpha_0", 1)}
-    scale = 0.1 if entry == [50, 70] and "area" in links else 1
+    scale = 0.03 if entry == [50, 70] and "area" in links else 1
     data = joint(
         rng,
         n_subjects=round(np.exp(rng.uniform(np.log(60), np.log(1500)))),

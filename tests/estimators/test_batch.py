@@ -4,13 +4,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-from estimators.cohorts import changed, markers, one_marker
+from estimators.cohorts import changed, one_marker
 from estimators.oracles import assert_matches, pairs
 
 import simstudy
 from simstudy.estimators.joint import joint_model
-from simstudy.estimators.multimarker import pairwise
 from simstudy.inference.batch import run_together
+
+pytestmark = pytest.mark.compiled
 
 
 def test_a_failing_and_a_hard_replicate_leave_the_rest_of_their_chunk_alone():
@@ -27,14 +28,6 @@ def test_a_failing_and_a_hard_replicate_leave_the_rest_of_their_chunk_alone():
         assert_matches(fit, pairs(alone), 1e-5, 1e-5)
         assert fit.warnings == alone.warnings
         assert fit.subjects["sigma"] == pytest.approx(alone.subjects["sigma"], rel=1e-5)
-
-
-@pytest.mark.slow
-def test_pairwise_in_a_chunk_of_unequal_cohorts():
-    cohorts = [markers(seed, n_subjects=150 + 100 * seed).data for seed in range(10)]
-    method = partial(pairwise, mean="time + male", hazard="male")
-    for data, fit in zip(cohorts, run_together([partial(method, data) for data in cohorts]), strict=True):
-        assert_matches(fit, pairs(method(changed(data))), 1e-5, 1e-5)
 
 
 @pytest.mark.slow

@@ -128,6 +128,7 @@ def test_with_one_sigma_for_all_its_association_is_left_out_and_the_rest_are_the
 
 @pytest.mark.parametrize("method", [mixed_model, joint_model])
 @pytest.mark.parametrize("settings", [{"tau_sigma": 0}, {"rho": 0.999}, {"tau_0": 0.01}], ids=str)
+@pytest.mark.compiled
 def test_a_truth_on_the_boundary_gives_usable_fits(method, settings):
     singular = 0
     for seed in range(12):

@@ -6,15 +6,17 @@ from collections import Counter
 import numpy as np
 import pytest
 from estimators.cohorts import only
-from estimators.designs import draw_case
+from estimators.designs import draw_case, draw_joint_case
 from estimators.oracles import LocationScale, Multimarker, WithSpline, cuts
 
-from simstudy import FitError
+from simstudy import FitError, InputError
 from simstudy.joint.parameters import Role
+from simstudy.shared_work import is_one_off
 
 pytestmark = pytest.mark.slow
 
 PARTS, PART = 8, 250
+JOINT_DESIGNS = 400
 FEW_EVENTS = 30
 BRUTE_FORCE_SUBJECTS = 80
 #: The most that may fail for numerical reasons, which no message about the data excuses.
@@ -66,7 +68,7 @@ def distance_from_the_maximum(case, fit, finer=False):
         if baseline == "piecewise":
             settings["cuts"] = cuts(fit)
         if baseline == "spline":
-            settings["places"] = np.unique(problem.causes[0].knots.places) + np.log(problem.causes[0].unit)
+            settings["places"] = np.unique(problem.causes[0].knots[0].places) + np.log(problem.causes[0].unit)
         oracle = (WithSpline if baseline == "spline" else LocationScale)(case.data, slope, **settings)
         nodes = ((11, 91) if finer else (7, 61)) if slope else (21, 121)
         oracle.place(at(maximum.theta), *nodes)
@@ -85,6 +87,7 @@ def test_each_fit_is_a_maximum_or_a_failure_with_a_true_cause(part):
     kinds, distances = Counter(), {}
     for seed in range(part * PART, (part + 1) * PART):
         case = draw_case(seed)
+        is_one_off.set(seed % 2 == 1)  # as `fit` would, or as a study would
         fit = case.fit()
         if isinstance(fit, FitError):
             kinds[kind := cause_of(case, str(fit))] += 1
@@ -104,3 +107,26 @@ def test_each_fit_is_a_maximum_or_a_failure_with_a_true_cause(part):
     print(dict(kinds), f"{len(distances)} by brute force, at worst", np.max([*distances.values()], axis=0))
     assert {seed: both for seed, both in distances.items() if max(both) > 0.1} == {}
     assert kinds["numerical"] <= NUMERICAL_SHARE * PART
+
+
+def test_the_general_joint_model_fits_any_links_causes_entry_and_baseline():
+    kinds = Counter()
+    for seed in range(JOINT_DESIGNS):
+        try:
+            case = draw_joint_case(seed)
+        except InputError as error:
+            assert "too few to draw" in str(error)
+            continue
+        fit = case.fit()
+        if not isinstance(fit, FitError):
+            kinds["fitted, with a warning" if fit.warnings else "fitted"] += 1
+        elif (
+            re.search("the search rose to", str(fit))
+            and np.bincount(case.data.outcome()[1])[1:].min() < FEW_EVENTS
+        ):
+            kinds["a vast association with few events"] += 1
+        else:
+            kinds["numerical"] += 1
+            print(seed, fit)
+    print(dict(kinds))
+    assert kinds["numerical"] <= NUMERICAL_SHARE * JOINT_DESIGNS

@@ -48,7 +48,7 @@ def test_the_gradient_and_hessian_are_those_of_the_value(name):
     theta[problem.structure.pair_places.diagonal()] *= 1.3
 
     def at(point, order):
-        rule = Rule(scores=12, hazards=6, shapes=4, times=9)
+        rule = Rule(scores=18, hazards=6, shapes=4, times=9)
         return problem.evaluate(rule, order, point, maximum.evaluation.by_subject.nodes).totals
 
     here, step = at(theta, 2), 1e-3

@@ -13,6 +13,8 @@ from simstudy.inference.batch import run_together
 from simstudy.inference.likelihood import Rule
 from simstudy.resources import shipped
 
+pytestmark = pytest.mark.compiled
+
 FORMULAS = {"mean": "time + age", "scale": "male", "hazard": "age + male"}
 WITH_FAST_PATH = {
     **{name: {} for name in ("lmm1", "lmm2", "jm1", "jm2")},
@@ -36,9 +38,11 @@ def only_general(monkeypatch):
     return partial(monkeypatch.setattr, "simstudy.joint.problem.suits_compiled", lambda problem: False)
 
 
-def test_these_are_all_the_presets():
+def test_these_are_all_the_presets_with_a_fast_path():
     plugins = resolve_estimators(list(shipped("conf", "estimators")))
-    assert {name for name, plugin in plugins.items() if hasattr(plugin.function, "batch")} == PRESETS.keys()
+    assert {
+        name for name, plugin in plugins.items() if hasattr(plugin.function, "batch")
+    } == WITH_FAST_PATH.keys()
 
 
 @pytest.mark.parametrize("name", WITH_FAST_PATH)
@@ -56,8 +60,8 @@ def test_the_fast_path_equals_the_general_likelihood(name, only_general):
             for own in (problem.compiled, problem.general)
         )
         leaves = (jax.tree.leaves([each.totals, each.by_subject[:2]]) for each in (one, other))
-        for ours, theirs in zip(*leaves, strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-4)
+        for ours, theirs in zip(*leaves, strict=True):  # to single precision
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5 * np.abs(theirs).max(initial=1))
     only_general()
     assert_matches(fitted(name), pairs(fast), move=0.01, se=0.01)
 

@@ -25,7 +25,6 @@ from simstudy.dgp.joint import joint, joint_model
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
 from simstudy.dgp.settings import pilot_rng
-from simstudy.joint.parameters import Role
 from simstudy.joint.results import SurvivalFit
 
 if TYPE_CHECKING:  # it loads JAX
@@ -86,11 +85,6 @@ def scenario_from_fit(cohort: Cohort, name: str, settings: Settings, fit: Fit) -
         notes.append(
             "The estimator joint stands for full: it fits the same model, and reports hazard ratios."
         )
-    elif is_general and name != "joint":
-        # Their gamma_0 goes with the level, and the generator's with the level's deviation from its mean.
-        rates = [key for key, parameter in fit.estimated.items() if parameter.role is Role.LOG_RATE]
-        if rates:
-            list(estimators.values())[-1]["truth"] = dict.fromkeys(rates)
     return {"dgp": dgp, "estimators": estimators}, notes
 
 

@@ -113,6 +113,8 @@ class Cause:
             values[Parameter(Role.SHAPE, cause=self.name, term="shape", stratum=stratum)] = baseline.shape
             if INTERCEPT in shared_terms(self.covariates.design):
                 values[Parameter(Role.LOG_RATE, cause=self.name, term=INTERCEPT, stratum=stratum)] = log_rate
+                # That of jm1 to jm4 goes with the whole level, and this with its departure from the mean.
+                values[Parameter(Role.UNADJUSTED, cause=self.name, term=INTERCEPT)] = np.nan
         return values
 
     def _set_log_rates(self, given: Given) -> None:

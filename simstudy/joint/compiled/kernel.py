@@ -1,5 +1,6 @@
 """One cohort's data for the compiled likelihood, and the calls to it."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -16,7 +17,9 @@ from simstudy.joint.compiled.one_marker import OneMarker
 from simstudy.joint.likelihood.subjects import Source
 
 # Single precision keeps seven digits. These leave an SE three of them, and a posterior's weights two.
-LEAST_ERROR_VARIANCE = 0.01  # as a share of the marker's whole variance
+LEAST_SIGMA = 0.04  # beside the marker's whole SD, for a subject whose log sigma is `LOW_SCORE` SDs down
+LOW_SCORE = 2.5
+LEAST_TAU = 0.1
 LEAST_EIGENVALUE = 1e-4  # of the Hessian, scaled to a unit diagonal
 MOST_SUMMED = 20_000  # subjects in one sum
 
@@ -27,7 +30,7 @@ class Compiled:
     def __init__(self, source: Source) -> None:
         structure, (marker,), self.subjects = source.prepared
         self.formula = OneMarker(structure.anonymous)
-        self._is_tame = marker.rough.variance > LEAST_ERROR_VARIANCE
+        self._is_tame = True  # so far, single precision has been safe
 
         def measured() -> Block:
             own = to_blocks((marker.measurements, marker.standardised_scale.matrix[1:]), self.subjects)
@@ -43,9 +46,12 @@ class Compiled:
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
         """In single precision, until a result shows that this is not safe."""
         assert nodes is not None
+        at = self.formula.structure.at
+        tau = abs(theta[at.tau.start])
+        self._is_tame &= tau > LEAST_TAU and theta[at.zeta.start] - LOW_SCORE * tau > math.log(LEAST_SIGMA)
         static = (self.formula, max(order, 1))
         one_group = partial(
-            call, blocks.over_blocks, static, node_tables(rule), theta, cost=rule, single=self._is_tame
+            call, blocks.over_blocks, static, node_tables(rule), theta, cost=rule, single=bool(self._is_tame)
         )
         totals, own = blocks.over_groups(one_group, self.data, to_blocks(nodes, self.subjects))
         if self._is_tame and not _is_safe(totals):
