@@ -10,7 +10,18 @@ from importlib.metadata import version
 from benchmarks.yardstick import plain_numpyro
 from simstudy.study.workers import environment
 
-AREAS = ("headline", "estimators", "engine", "fit", "prediction", "reports", "r", "ambulatory", "generators")
+AREAS = (
+    "headline",
+    "estimators",
+    "joint",
+    "engine",
+    "fit",
+    "prediction",
+    "reports",
+    "r",
+    "ambulatory",
+    "generators",
+)
 
 
 def main(areas: list[str]) -> None:

@@ -3,22 +3,21 @@
 import json
 import sys
 import time
-import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.timing import median_cpu, run_command
+from benchmarks.timing import median_cpu, peak_bytes, run_command
 from simstudy import Sample
 from simstudy.config.files import read_yaml
 from simstudy.config.plugins import resolve_estimators
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
 from simstudy.resources import resource
+from simstudy.shared_work import is_one_off
 
 TABLE_2 = partial(location_scale, n_subjects=1500, truncate=True)
 SLOPES = partial(TABLE_2, n_measurements=7, tau_1=0.5, alpha_1=0.3)
@@ -42,7 +41,7 @@ def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
         )
         yield f"`{name}`", measured, "growth 12" + ("; 400 times" if name == "full" else "")
     gains = ", ".join(f"`{name}` {gain:.1f}" for name, gain in _apart("kernels"))
-    yield "The one-marker kernel against the general one, warm fits", f"times faster: {gains}", "2 times"
+    yield "The compiled kernel against the general one, warm fits", f"times faster: {gains}", "2 times"
     cold, warm, _ = _apart("aric")
     measured = f"cold {cold / yardstick:.2f} yardsticks; warm {warm:.2f} s"
     yield "`jm4`, six covariates, 13,161 subjects", measured, "cold, 1 yardstick"
@@ -74,15 +73,6 @@ def _cpu(call: Callable[[], Any]) -> float:
     return time.process_time() - began
 
 
-def _peak(call: Callable[[], Any]) -> int:
-    """Bytes allocated by Python and NumPy. XLA's own working memory is the same at every size."""
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
 def _lifelines(name: str, sample: Sample) -> float | None:
     if name not in ("true_values", "naive", "baseline_weibull"):
         return None
@@ -102,20 +92,18 @@ def _at_three_sizes(name: str) -> list:
     cold = _cpu(_fit(name, draw(rng)))
     sizes = (usual // 10, usual, usual * 10)
     seconds = [median_cpu([_fit(name, draw(rng, n_subjects=size)) for _ in range(12)]) for size in sizes]
-    memory = [_peak(_fit(name, draw(rng, n_subjects=size))) for size in sizes[1:]]
+    memory = [peak_bytes(_fit(name, draw(rng, n_subjects=size))) for size in sizes[1:]]
     return [cold, seconds, memory, _lifelines(name, draw(rng))]
 
 
 def _kernels() -> list:
-    from simstudy.joint.likelihood.one_marker import OneMarker
-
     def seconds(name: str) -> float:
         rng = np.random.default_rng(0)
         return median_cpu([_fit(name, GENERATORS[name](rng)) for _ in range(12)])
 
     fast = {name: seconds(name) for name in ("lmm2", "jm2", "lmm4", "jm4")}
-    with patch.object(OneMarker, "suits", return_value=False):
-        return [(name, seconds(name) / own) for name, own in fast.items()]
+    is_one_off.set(True)  # as in `fit`
+    return [(name, seconds(name) / own) for name, own in fast.items()]
 
 
 def _large(job: str) -> list:

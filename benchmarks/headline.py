@@ -66,7 +66,7 @@ def _tables(yardstick: float) -> Iterator[tuple[str, str, str]]:
             )
 
         measured, megabytes = reproduce("all")
-        yield "All five tables, empty compilation cache", measured, "15 yardsticks"
+        yield "All five tables, empty compilation cache", measured, "10 yardsticks"
         yield "Tables 4–6 alone, empty cache", reproduce("jhs", "tables=4,5,6")[0], "10 yardsticks"
         few = reproduce("few", "replicates=100")[1]
         yield "Largest process, at 100 and 1000 replicates", f"{few:.0f} MB, {megabytes:.0f} MB", "1000 MB"

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -29,6 +30,15 @@ def median_cpu(calls: Iterable[Callable[[], object]]) -> float:
         call()
         seconds.append(time.process_time() - began)
     return statistics.median(seconds[1:])
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """Allocated by Python and NumPy. XLA's own working memory is the same at every size."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def run_command(*command: object, **environment: str) -> Usage:

@@ -7,7 +7,7 @@ from scipy.special import chdtrc
 
 from simstudy.checks.score_test import LEAST_LEFT, Test
 from simstudy.data.outcome import Outcome
-from simstudy.joint.cox import _partial_likelihood, hazard_design, stratum_of
+from simstudy.joint.cox import hazard_design, partial_likelihood, stratum_of
 from simstudy.joint.links import TimedLink
 from simstudy.joint.maximum import TwoStages
 from simstudy.joint.parameters import Parameter
@@ -56,7 +56,7 @@ def drifts(
         rows, own = outcome.take(strata == stratum), terms[:, strata == stratum]
         at_nodes = np.concatenate([own[:, None] * np.ones((3, 1)), own[:, None] * steps[:, None]])
         at_events = np.concatenate([own, own * (rows.time - middle) / span])
-        here = _partial_likelihood(stratum_of(rows, at_nodes, at_events, middle + span * steps))(point)
+        here = partial_likelihood(stratum_of(rows, at_nodes, at_events, middle + span * steps))(point)
         score += here.gradient
         information -= here.hessian
     explained = np.linalg.lstsq(information[:count, :count], information[:count, count:])[0]

@@ -67,7 +67,7 @@ def _one_cause(data: Cohort, cause: Cause, baseline: Weibull, level: float) -> S
     count = len(baseline.parameters())
 
     def on_log_time(points: np.ndarray) -> np.ndarray:
-        """Equation 6, for rows of the log rate, any shape, and the coefficients."""
+        """Equation 7, for rows of the log rate, any shape, and the coefficients."""
         shapes = points[:, 1:count]
         coefficients = (
             np.hstack([points[:, :1], points[:, count:]]) @ to_user.T / -shapes.prod(axis=1)[:, None]

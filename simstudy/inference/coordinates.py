@@ -25,7 +25,7 @@ class Coordinates(Protocol):
     def jacobian(self, point: np.ndarray) -> np.ndarray: ...
 
     def bending(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The second term of equation 21: the gradient in theta times theta's second derivatives."""
+        """The second term of equation 23: the gradient in theta times theta's second derivatives."""
 
 
 class _Triangle(NamedTuple):

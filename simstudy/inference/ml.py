@@ -43,7 +43,7 @@ SAME_VALUE = 1e-4  # a finer rule that moves the maximum but not its value shows
 MAX_UNSETTLED = 1  # once may be chance
 SUSPECT_RULES = 8  # a climb that fails under one of the first rules is tried under the next
 PINCHED = 1e-4  # where an SD is this small, the coordinates are likelier at fault than the rule
-SUSPECT_RULES_IF_PINCHED = 2  # there, if finer rules are dear
+FEW_SUSPECT_RULES = 2  # there if finer rules are dear, and wherever the search ran off
 SUBJECTS_PER_NOISE = 1000  # moving the nodes can change the value by 1, and by 1 more for this many subjects
 MAX_ADAPTATIONS = 4  # nodes that chase a posterior with two modes never settle, so near the top they stop
 
@@ -106,10 +106,7 @@ def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes)
         try:
             top = top or search.climb(rule, MAX_STEPS if index < CHEAP_RULES else MAX_COSTLY_STEPS)
         except FitError as error:
-            is_hopeless = likelihood.is_hopeless(coordinates.theta(search.latest))
-            is_pinched = bool((np.abs(search.latest[coordinates.signless]) < PINCHED).any())
-            suspects = SUSPECT_RULES_IF_PINCHED if is_pinched and likelihood.axes else SUSPECT_RULES
-            if is_hopeless or index >= suspects or finer == rules[-1]:
+            if index >= search.suspect_rules() or finer == rules[-1]:
                 kind = Disagreement if isinstance(error, Stalled) else NoMaximum
                 raise kind(str(error), coordinates.theta(search.latest)) from None
             errors[rule] = np.inf
@@ -227,6 +224,12 @@ class _Search:
             if isinstance(error, Stalled) or max_steps < MAX_STEPS:  # a finer rule can go on from here
                 self.point = self.latest
             raise
+
+    def suspect_rules(self) -> int:
+        """How many of the first rules may be to blame for the climb that just failed."""
+        is_pinched = self.likelihood.axes and (np.abs(self.latest[self.coordinates.signless]) < PINCHED).any()
+        is_hopeless = self.likelihood.is_hopeless(self.coordinates.theta(self.latest))
+        return FEW_SUSPECT_RULES if is_pinched or is_hopeless else SUSPECT_RULES
 
     def compare(self, top: _Top, finer: Rule) -> _Gap:
         there = self.evaluate(finer, 1, top.point)

@@ -60,7 +60,7 @@ def wald_estimate(scale: Scale, value: float, variance: float, level: float) -> 
 
 
 def sd_interval(variance: float, se: float, subjects: int, level: float) -> tuple[float, float]:
-    """Equation 26: the limits for a random effect's SD, from its variance and that variance's SE."""
+    """Equation 28: the limits for a random effect's SD, from its variance and that variance's SE."""
     whole = max(variance, se * math.sqrt(subjects / 2))
     reach = _critical_value(level) * se / whole if whole else 0.0
     lower, upper = (variance + whole * math.expm1(sign * reach) for sign in (-1, 1))

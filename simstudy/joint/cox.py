@@ -173,7 +173,7 @@ def stratum_of(outcome: Outcome, terms: np.ndarray, at_events: np.ndarray, nodes
 
 def partial_maximum(strata: Sequence[Stratum], to_user: np.ndarray) -> Regression:
     """`to_user` turns the terms' coefficients into those that are wanted."""
-    parts = [_partial_likelihood(stratum) for stratum in strata]
+    parts = [partial_likelihood(stratum) for stratum in strata]
 
     def evaluate(coefficients: np.ndarray) -> Local[None]:
         values, gradients, hessians, _ = zip(*(part(coefficients) for part in parts), strict=True)
@@ -207,7 +207,7 @@ def _risk_sets(outcome: Outcome) -> _RiskSets:
     return _RiskSets(order[: ends[-1]], signs, -times, starts, ends - starts, order[events], run, share)
 
 
-def _partial_likelihood(stratum: Stratum) -> Callable[[np.ndarray], Local[None]]:
+def partial_likelihood(stratum: Stratum) -> Callable[[np.ndarray], Local[None]]:
     """Efron's."""
     sets, terms, at_events, interpolation = stratum
     covariates = terms[1:].reshape(len(terms) - 1, terms[0].size)

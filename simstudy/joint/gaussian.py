@@ -27,7 +27,7 @@ class Conditioned(NamedTuple):
 
 
 def condition(mean: Array, covariance: Array, loadings: Rows, observed: Array, noise: Array) -> Conditioned:
-    """Equation 10: condition `b ~ N(mean, covariance)` on each `observed[j] ~ N(loadings[j] b, noise[j])`.
+    """Equation 12: condition `b ~ N(mean, covariance)` on each `observed[j] ~ N(loadings[j] b, noise[j])`.
 
     Nothing is inverted, so a singular covariance is no special case. The arguments are all plain arrays, or
     all `entries`.

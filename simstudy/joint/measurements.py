@@ -11,7 +11,10 @@ _SPENT = 1e-11  # a term with this share of its sum of squares left is spanned b
 
 
 class Measurements(NamedTuple):
-    """Equation 8, for one marker. A subject with too few visits has rows of zeros and a negative `df`."""
+    """The rotated rows of equation 11, for one marker.
+
+    A subject with too few visits has rows of zeros and a negative `df`.
+    """
 
     observed: Annotated[Array, "effects subjects"]  # Q'y
     design: Annotated[Array, "terms effects subjects"]  # Q'X

@@ -81,7 +81,7 @@ Rename = Callable[[str], str]
 class Notation(ABC):
     """A way to name, order and scale what a model reports."""
 
-    #: Whether the hazard's coefficients are reported as effects on log time, by equation 6.
+    #: Whether the hazard's coefficients are reported as effects on log time, by equation 7.
     accelerated: ClassVar[bool] = False
 
     @abstractmethod

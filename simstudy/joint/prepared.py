@@ -157,7 +157,7 @@ def _marker(cohort: Cohort, marker: Marker) -> PreparedMarker:
     measurements = reduced(seen, (values - centre) / sd, matrix, own)
     is_unvarying = (measurements.df > 0) & (measurements.within[0, 0] < NO_ERROR)
     resolution = 0.0
-    if marker.rounded:  # equation 25
+    if marker.rounded:  # equation 27
         resolution = float(np.median(np.diff(np.unique(values))))
         np.asarray(measurements.within)[0, 0] += is_unvarying * measurements.df * (resolution / sd) ** 2 / 12
     if measurements.df.max() < 1:

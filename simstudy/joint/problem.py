@@ -94,7 +94,9 @@ class Problem:
         """None for the compiled kernel, whose finer rules cost less than finding out which is needed."""
         if self.kernel is not self.general:
             return []
-        used = (*self.general.dimensions, self.causes and self.source.needs_times)
+        scores, hazards, shapes = self.general.dimensions
+        is_costly = hazards + shapes > 1  # a lone hazard's nodes are cheap, so they are always refined
+        used = (scores, is_costly, shapes, self.causes and self.source.needs_times)
         return list(itertools.compress(Rule._fields, used))
 
     def rules_after(self, rule: Rule, settled: frozenset[str]) -> list[Rule]:

@@ -1,4 +1,4 @@
-"""The spline baseline of equation 7: a log hazard that is a natural cubic spline in log time."""
+"""The spline baseline: a log hazard that is a natural cubic spline in log time."""
 
 from contextlib import suppress
 from dataclasses import dataclass

@@ -37,7 +37,7 @@ class Summary(NamedTuple):
         return values, self.covariance.take(rows, axis=0).take(rows, axis=1)
 
     def log_hazard_ratio(self, parameter: Parameter) -> Estimate:
-        """From a coefficient of log time, by equation 6, with a delta-method SE."""
+        """From a coefficient of log time, by equation 7, with a delta-method SE."""
         shapes = [p for p in self.estimates if p.role is Role.SHAPE and p.cause == parameter.cause]
         values, covariance = self.block([parameter, *shapes])
         slopes = values[::-1] if shapes else np.ones(1)

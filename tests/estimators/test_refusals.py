@@ -24,7 +24,7 @@ ONE, SEVERAL = "variability", "multimarker"
         (ONE, "estimators.jm2.hazard=age", "age"),
         (ONE, "estimators.jm2.intervals=0", "intervals"),
         (ONE, "estimators.jm2.intervals=[]", "intervals is empty"),
-        (ONE, "estimators.jm2.criterion=dic", "inference=nuts"),
+        (ONE, "estimators.jm2.criterion=dic", "inference=bayes"),
         (ONE, "estimators.jm2.baseline=wiebull", "weibull"),
         (ONE, "estimators.jm2.separation=-1", "separation"),
         (ONE, "estimators.jm2.separation=25", "separation"),

@@ -131,7 +131,7 @@ def test_other_joint_models_with_causes_or_entry_give_a_cohort_like_theirs(name,
         if own.se > 0:
             assert abs(refit.estimates[parameter].estimate - own.estimate) < 1.5 * own.se, parameter
     if name == "jm2":
-        assert scenario["estimators"]["jm2"]["truth"]["gamma_0[cvd,site=a]"] is None
+        assert np.isnan(again.truth[refit.targets["gamma_0[cvd,site=a]"]])
 
 
 def test_an_event_for_each_marker_with_strata_is_refused():

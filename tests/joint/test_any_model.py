@@ -17,7 +17,11 @@ MODELS = {
     "a random dose": ({"causes": False}, ONE | {"random": "dose", "mean": "time"}),
     "steady and exact": (
         {"entry": False},
-        {"association": ["effects", "variability"], "baseline": "weibull", "random": 1},
+        {
+            "association": {"a": ["effects", "variability"], "b": "effects"},
+            "baseline": "weibull",
+            "random": 1,
+        },
     ),
     "strata": ({}, ONE | {"hazard": {"one": "x + strata(site)", "two": "site"}}),
     "everything": (

@@ -41,7 +41,7 @@ class Placement(NamedTuple):
     bend: PerSubject
 
     def node(self, x: Array, log_weight: Array) -> Node:
-        """Equation 13, for a standard normal rule's node `x`."""
+        """Equation 16, for a standard normal rule's node `x`."""
         centre, width, bend = self
         z = centre + width * (x + bend * ((x**2 - 1) / 2 + bend * x**3 / 6))
         stretch = width * (1 + bend * (x + bend * x**2 / 2))  # dz / dx
@@ -53,13 +53,13 @@ class Placement(NamedTuple):
 def place(earlier: Earlier, location: Array, tau: Array, squares: Array, df: Array) -> Placement:
     """Many visits pin log sigma rather than z, so one Newton step follows the change in location and tau."""
     xp = library(earlier.mean, location)
-    # Equation 14: the measurements' slope and curvature in log sigma, where it was.
+    # The measurements' slope and curvature in log sigma, where it was.
     old_log_sigma = earlier.location + earlier.tau * earlier.mean
     scaled_squares = xp.maximum(squares, 0) * xp.exp(-2 * old_log_sigma)
     slope = scaled_squares - xp.maximum(df, 0)
     curvature = xp.minimum(2 * scaled_squares, 1 / (earlier.variance * earlier.tau**2))
 
-    # Equation 15: the Newton step. The precision falls no lower than the prior's, unless it already was.
+    # Equation 17: the Newton step. The precision falls no lower than the prior's, unless it already was.
     old_precision = 1 / earlier.variance
     precision = old_precision + curvature * (tau**2 - earlier.tau**2)
     precision = xp.maximum(precision, xp.minimum(old_precision, 1))
