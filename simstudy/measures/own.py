@@ -91,7 +91,7 @@ class OwnMeasures:
         except Exception as error:
             raise InputError(
                 f"the measure {name} failed with {type(error).__name__}: {error}\n"
-                "It must return one number, or NaN where it does not apply. Mending it refits nothing."
+                "It must return one number, or NaN where it does not apply. The fits are kept."
             ) from None
         return values
 

@@ -22,6 +22,7 @@ from simstudy.plan import Plugin, parameters, plain
 from simstudy.r_bridge import RFunction
 from simstudy.resources import PACKAGE
 from simstudy.sources import Snapshot
+from simstudy.study.fitting_code import without_measures
 from simstudy.study.shipping import recipe
 
 _ENGINE = ("contract.py", "vectors.py", "global_state.py", "study/seeds.py", "study/scoring.py")
@@ -109,9 +110,11 @@ class Fingerprints:
             self.snapshot.libraries |= hasher.snapshot.libraries
             self.installed |= hasher.installed
             modules = set(hasher.snapshot.modules)
-            if has_address(thing):  # an installed plug-in has none of the user's modules
-                modules.add(thing.__module__.partition(".")[0])
-            parts = _source_digests(hasher.snapshot) | {"definition": structure}
+            texts = {name: source.text for name, source in hasher.snapshot.modules.items()}
+            if has_address(thing):
+                modules.add(thing.__module__.partition(".")[0])  # an installed one has none of the user's
+                texts = without_measures(texts, plugin=thing.__qualname__)
+            parts = _source_digests(hasher.snapshot, texts) | {"definition": structure}
             self._known[id(thing)] = thing, digest(parts), frozenset(modules), parts
         return self._known[id(thing)][1]
 
@@ -138,11 +141,11 @@ def libraries_of(snapshot: Snapshot) -> list[str]:
     return sorted(libraries - set(sys.stdlib_module_names))
 
 
-def _source_digests(snapshot: Snapshot) -> dict[str, object]:
+def _source_digests(snapshot: Snapshot, texts: dict[str, bytes]) -> dict[str, object]:
     found: dict[str, object] = {"engine": _own_source(*_ENGINE)}
     if _uses_statistics(snapshot):
         found["statistics"] = statistics_digest()
-    found["files"] = {name: _hash(source.text) for name, source in sorted(snapshot.modules.items())}
+    found["files"] = {name: _hash(text.strip()) for name, text in sorted(texts.items())}
     found["libraries"] = {name: _version(name) for name in libraries_of(snapshot)}
     return found
 
@@ -226,11 +229,9 @@ class _Hasher(NumpyHasher):
         """An installed plug-in can be edited without its version changing."""
         path = getattr(sys.modules[thing.__module__], "__file__", None) or ""
         standard = thing.__module__.partition(".")[0] in sys.stdlib_module_names
-        if not path.endswith(".py") or standard:
+        if not path.endswith(".py") or standard or thing.__module__ in self.snapshot.modules:
             return None
-        found = _hash(Path(path).read_bytes())
-        if thing.__module__ not in self.snapshot.modules:
-            self.installed[thing.__module__] = found
+        found = self.installed[thing.__module__] = _hash(Path(path).read_bytes())
         return found
 
     def _code(self, code: CodeType) -> tuple:

@@ -8,6 +8,7 @@ import simstudy
 from simstudy import Estimate, Fit, InputError, Sample
 from simstudy.cli import main
 from simstudy.contract import as_fit, as_rows, for_scoring
+from simstudy.study.fitting_code import without_measures
 
 SCORES = """
 class Richer(Fit):
@@ -230,3 +231,28 @@ def test_a_fit_that_selects_nothing_is_still_scored(project):
     for summary in (study.summary.set_index("parameter"), merged.summary.set_index("parameter")):
         assert summary.loc["size", "n_ok"] == 30
         assert 30 * summary.loc["size", "mean"] == pytest.approx(summary.loc[["b[0]", "b[1]"], "n_ok"].sum())
+
+
+def test_a_measure_that_is_written_into_the_estimators_file_refits_nothing(project):
+    project.run(jobs=1)
+    project.calls()
+    for body, expected in (("1.0", 1), ("len(estimates)", 30)):
+        project.define(f"# Mine.\ndef size(estimates):\n    return {body}\n")
+        study = project.run("measures.size._target_=my_study.size", "resamples=2", jobs=1)
+        assert study.summary["size"].tolist() == [expected] * 2 and project.calls() == ""
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "def fit(data): return pool(data)",
+        "def fit(data): return outer(data)\ndef outer(estimates): return pool(estimates)",
+        "def fit(data, rule): return globals()[rule](data)",
+        "fit = pool",
+    ],
+)
+def test_a_function_of_estimates_that_a_plug_in_may_call_is_its_code(rest):
+    texts = {"mine": f"def pool(estimates): return 1\n{rest}\n".encode()}
+    assert without_measures(texts, plugin="fit") == texts
+    alone = {"mine": b"def pool(estimates): return 1\n"}
+    assert without_measures(alone, plugin="pool") == alone != without_measures(alone, plugin="fit")
