@@ -210,8 +210,36 @@ def write_latest_recipe(folder: Path, recipe: Recipe) -> None:
 def read_recipe(folder: Path, config: dict[str, Any]) -> Recipe:
     """That of the finished results, whose stored configuration is `config`."""
     files = {name.partition("/")[2]: (folder / name).read_bytes() for name in _code_files(folder)}
+    return Recipe(_with_absolute_home(config, folder), files)
+
+
+def holds_code(folder: Path, code: Mapping[str, bytes]) -> bool:
+    return all((folder / name).is_file() and (folder / name).read_bytes() == code[name] for name in code)
+
+
+def latest_config(folder: Path) -> Path:
+    """That of the latest run, finished or not.
+
+    If the finished results have the same, it is theirs, as a co-author puts data in its stored_code/.
+    """
+    latest, finished = folder / CHUNKS / CONFIG, folder / CONFIG
+    if not latest.exists():
+        return finished
+    if not finished.exists():
+        return latest
+    same_code = holds_code(folder / CHUNKS / STORED_CODE, read_recipe(folder, {}).code)
+    return finished if same_code and _config_at(finished) == _config_at(latest) else latest
+
+
+def _config_at(file: Path) -> dict[str, Any]:
+    with _reading(file):
+        config = dict(yaml.safe_load(file.read_text(encoding="utf-8")))
+    return _with_absolute_home(config, file.parent)
+
+
+def _with_absolute_home(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     home = config.get("plugin_folder") and str((folder / config["plugin_folder"]).resolve())
-    return Recipe(config | {"plugin_folder": home}, files)
+    return config | {"plugin_folder": home}
 
 
 def _code_files(folder: Path) -> list[str]:

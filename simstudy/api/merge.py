@@ -14,6 +14,7 @@ from simstudy.api.merge_checks import Part, require_one_study
 from simstudy.api.own_measures import with_measures
 from simstudy.api.results import StudyResults
 from simstudy.config.plugins import Resolver
+from simstudy.config.scenario import can_vary
 from simstudy.contract import InputError, Settings
 from simstudy.kinds import as_list, conform
 from simstudy.measures import group_index
@@ -60,9 +61,14 @@ def merge(
     parts = [Part.read(Path(str(folder))) for folder in folders]
     keys = list(dict.fromkeys([*(key for part in parts for key in part.results.keys), *as_list(by)]))
     for key in as_list(by):
+        if not can_vary(key):
+            raise InputError(
+                f"by names {key}. Only settings of dgp, estimators, inference and seed can vary."
+            )
         if all(part.fixed(key) is None and key not in part.results.keys for part in parts):
             raise InputError(f"by names {key}, which none of the studies sets.")
     require_one_study(parts, keys, conform("ignore_versions", ignore_versions, bool))
+    measures = _measures(parts, conform("trust", trust, bool))
     joined = _Joined(parts, keys)
     code = {name: text for part in reversed(parts) for name, text in part.recipe.code.items()}
     recipe = store.Recipe(joined.config() | {"out": str(out)}, code)
@@ -73,7 +79,7 @@ def merge(
         results = StudyResults(estimates, keys, recipe.config_in(folder), provenance, *frames, folder=folder)
         _copy_chunks(parts, folder)
         store.write_latest_recipe(folder, recipe)
-        results = with_measures(results, _measures(recipe.config, folder, conform("trust", trust, bool)))
+        results = with_measures(results, measures)
         results.summary = summary_of(results, read_options(results.config["report"]))
         view = results.view()
         cells = list(dict.fromkeys(cell for part in parts for cell in part.record["cells"]))
@@ -199,11 +205,26 @@ def _copy_chunks(parts: Sequence[Part], folder: Path) -> None:
                 chunks.add(kept, inputs=store.notes_on(table).get("inputs", {}))
 
 
-def _measures(config: Settings, folder: Path, trust: bool) -> dict[str, Plugin]:
+def _measures(parts: Sequence[Part], trust: bool) -> dict[str, Plugin]:
     """The study's own measures. Those that are not built in are the folders' code, and run only on trust."""
-    entries = config["measures"]
-    if not trust and (own := [label for label, entry in entries.items() if "_target_" in entry]):
-        tell(f"Left out {', '.join(own)}, as that runs the folders' code. To allow it, add trust=true.")
-        entries = {label: entry for label, entry in entries.items() if label not in own}
-    resolver = Resolver((folder / store.CHUNKS / STORED_CODE).resolve())
-    return {label: resolver.measure(label, entry) for label, entry in entries.items()}
+    measures, left_out = dict[str, Plugin](), list[str]()
+    for part in parts:
+        resolver = Resolver(_code_folder(part))
+        for label, entry in part.recipe.config["measures"].items():
+            if label in measures or label in left_out:
+                continue
+            if "_target_" in entry and not trust:
+                left_out.append(label)
+            else:
+                measures[label] = resolver.measure(label, entry)
+    if left_out:
+        tell(f"Left out {', '.join(left_out)}, as that runs the folders' code. To allow it, add trust=true.")
+    return measures
+
+
+def _code_folder(part: Part) -> Path:
+    """The originals' folder while they are as they ran, since the data that they read may lie beside them."""
+    home = part.recipe.config["plugin_folder"]
+    if home and store.holds_code(Path(home), part.recipe.code):
+        return Path(home)
+    return (part.folder / STORED_CODE).resolve()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from simstudy import store
 from simstudy.config.overrides import split_key
+from simstudy.config.scenario import can_vary
 from simstudy.contract import InputError, Setting, Settings
 from simstudy.plan import as_text
 from simstudy.report.options import flatten
@@ -42,11 +43,19 @@ class Part(NamedTuple):
 
 
 def require_one_study(parts: Sequence[Part], keys: Sequence[str], ignore_versions: bool) -> None:
+    for part in parts:
+        if "seed" in keys and part.record.get("seeds"):
+            raise InputError(
+                f"{part.folder} pools several seeds, so seed cannot be a condition. Merge its parts instead."
+            )
     for first, second in combinations(parts, 2):
         both = f"{first.folder} and {second.folder}"
-        if found := _design_differences(first, second, keys):
-            remedy = "If those are conditions of one study, name their keys, as in 'by=[dgp.n]'."
-            raise InputError(f"{both} have different designs: {'; '.join(found[:5])}. {remedy}")
+        if differing := _design_differences(first, second, keys):
+            remedy = "Run one of them again."
+            if all(map(can_vary, differing)):
+                remedy = f"If those are conditions of one study, add 'by=[{','.join(differing)}]'."
+            named = [f"{key} is {values}" for key, values in differing.items()]
+            raise InputError(f"{both} have different designs: {'; '.join(named[:5])}. {remedy}")
         if found := _code_differences(first, second, "code"):
             raise InputError(
                 f"{both} were run with different code: {'; '.join(found[:5])}. Run one of them again."
@@ -73,7 +82,8 @@ def _differing(first: Mapping[str, Setting], second: Mapping[str, Setting]) -> l
     return [name for name in first if name in second and first[name] != second[name]]
 
 
-def _design_differences(first: Part, second: Part, keys: Sequence[str]) -> list[str]:
+def _design_differences(first: Part, second: Part, keys: Sequence[str]) -> dict[str, str]:
+    """Each key that differs, with its two values."""
     configs = first.results.config, second.results.config
     designs = []
     for config, other in (configs, configs[::-1]):
@@ -98,11 +108,11 @@ def _design_differences(first: Part, second: Part, keys: Sequence[str]) -> list[
             if spelling != "seed"
         )
 
-    return [
-        f"{key} is {' and '.join(as_text(design.get(key, 'not set')) for design in designs)}"
+    return {
+        key: " and ".join(as_text(design.get(key, "not set")) for design in designs)
         for key in designs[0] | designs[1]
         if not is_varied(key) and designs[0].get(key) != designs[1].get(key)
-    ]
+    }
 
 
 def _comparable(key: str, value: Setting) -> Setting:

@@ -171,8 +171,7 @@ def _choose(
 
 def _configuration(folder: Path) -> Path:
     store.read_provenance(folder)
-    latest = folder / store.CHUNKS / store.CONFIG  # written at the start, so there even if the run stopped
-    file = latest if latest.exists() else folder / store.CONFIG
+    file = store.latest_config(folder)
     if "dgp" not in read_yaml(file):
         raise InputError(f"{folder} summarises estimates made elsewhere, so it has no generator to replay.")
     return file

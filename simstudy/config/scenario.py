@@ -215,7 +215,7 @@ class Scenario:
         head = split_key(key)[0]
         if head not in self.known:
             raise keys.unknown_key(key, self._setting_keys(), self.known)
-        if head not in ("dgp", "estimators", "inference", "seed") or key == "estimators":
+        if not can_vary(key):
             raise InputError(f"{key} takes one value. Only dgp, estimators, inference and seed can vary.")
 
     def _choose_estimators(self, chosen: object) -> None:
@@ -283,6 +283,10 @@ class Scenario:
             for name in parameters(self.find(self.config, place)[0])
             if name not in SUPPLIED
         ]
+
+
+def can_vary(key: str) -> bool:
+    return split_key(key)[0] in ("dgp", "estimators", "inference", "seed") and key != "estimators"
 
 
 def _over(earlier: Settings, entry: Settings) -> Settings:

@@ -7,8 +7,10 @@ copied: the module has the script's own statements that make it.
 import ast
 import inspect
 import linecache
+import math
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
@@ -18,6 +20,8 @@ from simstudy.contract import Data
 from simstudy.study.fingerprint import global_names, has_address
 
 _MOST_NUMBERS = 100  # in a value that is written out
+#: Methods that change their object.
+_CHANGING = {"add", "append", "extend", "fit", "insert", "setdefault", "sort", "update"}
 _Function = ast.FunctionDef | ast.Lambda
 
 
@@ -122,8 +126,11 @@ class _Module:
             ):
                 self.statements.append(f"from {module_name} import {name}")
                 return
-        making = [one for one in _top_level(_tree_of(user.__code__).body) if name in _changed_by(one)]
-        if not making:
+        now = _line_being_run(user.__code__.co_filename)
+        begun = (one for one in _top_level(_tree_of(user.__code__).body) if one.lineno <= now)
+        making = [one for one in begun if name in _changed_by(one)]
+        # A statement that is still under way, such as a loop over studies, would run them again on import.
+        if not making or (making[-1].end_lineno or 0) >= now:
             raise _UnwritableError
         for statement in making:
             self._globals([used for used in _names(statement) if used not in _changed_by(statement)], user)
@@ -150,6 +157,13 @@ def _literal(value: Data) -> str | None:
         return None
     inside = ", ".join(map(str, parts))
     return f"[{inside}]" if isinstance(value, list) else f"{type(value).__name__}([{inside}])"
+
+
+def _line_being_run(file: str) -> float:
+    """At the top level of this script. Infinite for one that has finished, such as an earlier cell."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    lines = (line for at, line in frames if (at.f_code.co_filename, at.f_code.co_name) == (file, "<module>"))
+    return next(lines, math.inf)
 
 
 def _tree_of(code: CodeType) -> ast.Module:
@@ -187,7 +201,7 @@ def _names(node: ast.AST) -> list[str]:
 
 
 def _changed_by(statement: ast.stmt) -> set[str]:
-    """The names that a statement binds, assigns into, or changes `inplace`."""
+    """The names that a statement binds, assigns into, or changes in place."""
     if isinstance(statement, ast.ClassDef | ast.FunctionDef):
         return {statement.name}
     if isinstance(statement, ast.Import | ast.ImportFrom):
@@ -198,6 +212,10 @@ def _changed_by(statement: ast.stmt) -> set[str]:
             targets.append(node)
         elif isinstance(node, ast.Call) and any(keyword.arg == "inplace" for keyword in node.keywords):
             targets.append(node.func)
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            method = node.value.func
+            if isinstance(method, ast.Attribute) and method.attr in _CHANGING:
+                targets.append(method)
     roots = set()
     for target in targets:
         while isinstance(target, ast.Attribute | ast.Subscript):

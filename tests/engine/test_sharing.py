@@ -1,5 +1,6 @@
 """Studies that move between machines, and that are run in parts."""
 
+import runpy
 import shutil
 import subprocess
 import sys
@@ -165,10 +166,52 @@ def test_another_design_or_other_code_is_refused_by_name(project):
     first, shifted, out = part("a"), part("b", "dgp.shift=1"), project.folder / "all"
     with pytest.raises(InputError, match=r"different designs: dgp.shift is 0.0 and 1"):
         simstudy.merge(first, shifted, out=out)
-    with pytest.raises(InputError, match=r"level is 0.95 and 0.9"):
-        simstudy.merge(first, part("c", "level=0.9"), out=out)
+    narrower = part("c", "level=0.9")
+    with pytest.raises(InputError, match=r"level is 0.95 and 0.9. Run one"):
+        simstudy.merge(first, narrower, out=out)
+    with pytest.raises(InputError, match="by names level"):
+        simstudy.merge(first, narrower, by="level", out=out)
     project.define("CHANGED = True")
     with pytest.raises(InputError, match="different code: the module my_study, for dgp"):
         simstudy.merge(first, part("d"), out=out)
     assert not out.exists()
     assert simstudy.merge(first, shifted, by="dgp.shift", out=out).summary["truth"].tolist() == [0, 0, 1, 1]
+
+
+def test_pooled_seeds_cannot_become_a_condition(project):
+    one, two = (project.run("jobs=1", f"seed={seed}", out=project.folder / str(seed)) for seed in (1, 2))
+    both = simstudy.merge(one, two, out=project.folder / "both")
+    with pytest.raises(InputError, match="pools several seeds"):
+        simstudy.merge(both, two, by="seed", out=project.folder / "all")
+
+
+def test_code_that_reads_data_beside_itself_merges_and_replays(project, tmp_path_factory):
+    (project.folder / "people.csv").write_text("age")
+    project.define('PEOPLE = (HERE / "people.csv").read_text()' + FLAKY)
+    common = ("jobs=1", "~sweep", "measures.spread._target_=my_study.spread", "resamples=2")
+    parts = [project.run(*common, first_replicate=n, out=project.folder / str(n)) for n in (1, 31)]
+    merged = simstudy.merge(*parts, out=project.out, trust=True)
+    assert merged.summary["spread"].item() == pytest.approx(merged.estimates["estimate"].std(ddof=0))
+
+    moved = shutil.move(project.out, tmp_path_factory.mktemp("elsewhere") / "study")
+    project.module.unlink()
+    shutil.move(project.folder / "people.csv", moved / "stored_code")
+    replayed = simstudy.replay(moved, replicate=60)
+    assert replayed.estimates["estimate"].item() == merged.estimates["estimate"].iloc[-1]
+
+
+def test_a_function_is_written_with_what_its_script_has_done_so_far_and_never_with_the_run(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from simstudy.study.script import as_module\n"
+        "def total(): return sum(WEIGHTS)\n"
+        "WEIGHTS = [1] * 200\n"
+        "WEIGHTS.append(7)\n"
+        "before = as_module(total)\n"
+        "for weight in (2, 3):\n"
+        "    WEIGHTS = [weight] * 200\n"
+        "    within = as_module(total)\n"
+    )
+    found, written = runpy.run_path(str(script), run_name="__main__"), {}
+    exec(found["before"][1], written)
+    assert written["total"]() == 207 and found["within"] is None
