@@ -36,7 +36,9 @@ def read(place: Path) -> Settings:
     except (ValueError, LookupError, TypeError, RecursionError):
         raise damaged from None
     if is_later:
-        raise InputError(f"{path} has format {model['format']}, and this version reads {FORMAT}. Upgrade it.")
+        raise InputError(
+            f"{path} has format {model['format']}, and this version reads {FORMAT}. Upgrade simstudy."
+        )
     if not is_intact:
         raise damaged
     return model

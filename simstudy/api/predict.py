@@ -54,7 +54,7 @@ def predict(
 
     The result has the rows of predictions.csv. Its `attrs["notes"]` say who has no risk, and why.
 
-    folder: That of a fit, or its model.json.
+    folder: That of a fit, its model.json, or a result's `model`.
     visits: The new subjects' measurements, or one long table: a path or a data frame. No outcome is needed.
     subjects: The table with a row for each subject, if the model has covariates that `visits` lacks.
     landmark: The time up to which measurements are used: a number, or a column with each subject's.
@@ -94,7 +94,12 @@ def predict(
     """
     given = {key: value for key, value in locals().items() if value is not None}
     family = default_family()
-    model = folder if isinstance(folder, dict) else model_file.read(Path(folder).expanduser())
+    if isinstance(folder, str | os.PathLike):
+        model = model_file.read(Path(folder).expanduser())
+    elif isinstance(folder, dict) and "estimators" in folder:
+        model = folder
+    else:
+        raise InputError("give the folder of a fit first. For what `fit` returned, call its own .predict().")
     labels = conform("estimators", as_list(estimators or list(model["estimators"])), Sequence[str])
     refuse_unknown("an estimator that this fit stored", labels, model["estimators"])
     question = Question(

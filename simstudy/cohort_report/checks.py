@@ -69,7 +69,10 @@ def _add_hazards(checks: Checks, model: Model) -> None:
             continue
         for check in hazard_checks(fitted.solution):
             cause = _hazard_of(check.cause, model)
-            checks.hazards.append((f"{model.label}: {cause}", check))
+            if len(check.observed) > 1:
+                checks.hazards.append((f"{model.label}: {cause}", check))
+            else:  # over all time, any fit expects just the events that there are
+                checks.notes.append(f"{model.label}'s {cause} has too few events to count them over time.")
             tests = {"Events depart from those expected over time": check.over_time}
             tests |= {_drift(term, model): test for term, test in check.drifts.items()}
             checks.findings += [

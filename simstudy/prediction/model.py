@@ -67,21 +67,26 @@ class Model:
         subjects = cohort.n_subjects
         landmarks = np.broadcast_to(landmarks, subjects)
         horizons = np.broadcast_to(np.reshape(horizons, (len(horizons), -1)), (len(horizons), subjects))
-        if not landmarks.min() >= self.start:
+
+        def whose(is_wrong: np.ndarray | np.bool_) -> str:
+            return "" if is_wrong.all() else f" (id {first_few(cohort.subject_columns['id'][is_wrong])})"
+
+        if (early := ~(landmarks >= self.start)).any():
             raise InputError(
-                f"the landmark {landmarks.min():g} is before the fitted cohort's earliest entry, "
-                f"{self.start:g}. Give it on the time scale of the fit."
+                f"the landmark {landmarks.min():g}{whose(early)} is before the fitted cohort's "
+                f"earliest entry, {self.start:g}. Give it on the time scale of the fit."
             )
         if (early := ~(horizons >= landmarks)).any():
             raise InputError(
-                f"the horizon {first_few(horizons[early].round(6))} is before the landmark. Horizons are "
-                "times on the landmark's own scale. Give lengths of time after it with ahead=."
+                f"the horizon {first_few(horizons[early].round(6))} is before the landmark"
+                f"{whose(early.any(axis=0))}. Horizons are times on the landmark's own scale. Give lengths "
+                "of time after it with ahead=."
             )
         limit = self.last + BEYOND_FOLLOW_UP * (self.last - self.start)
-        if horizons.max() > limit:
+        if (far := horizons.max(axis=0) > limit).any():
             raise InputError(
-                f"the horizon {horizons.max():g} is far past the fitted cohort's follow-up, which ends at "
-                f"{self.last:.4g}. Give none above {limit:.4g}."
+                f"the horizon {horizons.max():g}{whose(far)} is far past the fitted cohort's follow-up, "
+                f"which ends at {self.last:.4g}. Give none above {limit:.4g}."
             )
         is_known = cohort.visit_columns[TIME] <= landmarks[cohort.visit_subject]
         known = cohort if is_known.all() else cohort.select(np.ones(subjects, bool), is_known)

@@ -28,6 +28,7 @@ from simstudy.prediction.plain import Plain, StoredDesign, describe_design
 
 MAX_INTERVALS = 20  # of a baseline. Breslow's own steps would give away each event time.
 EVENTS_PER_INTERVAL = 8
+LEAST_SUBJECTS = 5  # behind a stored mean, so that it gives away no one's values
 DRAWS = 400
 SUBJECTS_AT_ONCE = 20_000  # for all draws together
 
@@ -55,10 +56,10 @@ def describe_regression(first: FirstStage, summaries: Sequence[Summary]) -> Plai
         outcome = rows._replace(cause=rows.events(cause.code))
         names = design.strata.levels if design.strata else [""]
         codes = strata_of(design, names)[subject]
-        strata = {
-            name: _baseline(outcome.take(codes == code), terms[:, codes == code], coefficients)
-            for code, name in enumerate(names)
-        }
+        strata, pooled = {}, terms.mean(axis=1)
+        for code, name in enumerate(names):
+            own = codes == code
+            strata[name] = _baseline(subject[own], outcome.take(own), terms[:, own], coefficients, pooled)
         causes.append(
             {
                 "label": label_of(cohort, cause),
@@ -78,8 +79,13 @@ def describe_regression(first: FirstStage, summaries: Sequence[Summary]) -> Plai
     }
 
 
-def _baseline(outcome: Outcome, terms: np.ndarray, coefficients: np.ndarray) -> Plain:
-    """In each interval: the events, and the rate at the centre of the terms among those at risk."""
+def _baseline(
+    subject: np.ndarray, outcome: Outcome, terms: np.ndarray, coefficients: np.ndarray, pooled: np.ndarray
+) -> Plain:
+    """In each interval: the events, and the rate at the centre of the terms among those at risk.
+
+    Where those are few, the centre is the whole cohort's, `pooled`. That changes no risk.
+    """
     if not outcome.cause.any():
         return None
     count = int(np.clip(outcome.cause.sum() // EVENTS_PER_INTERVAL, 1, MAX_INTERVALS))
@@ -91,7 +97,8 @@ def _baseline(outcome: Outcome, terms: np.ndarray, coefficients: np.ndarray) -> 
     for number, own in enumerate(events):
         start, stop = edges[number : number + 2]
         exposure = risk * (np.clip(outcome.time, start, stop) - np.clip(outcome.entry, start, stop))
-        centres.append(terms @ exposure / exposure.sum())
+        is_few = np.count_nonzero(np.bincount(subject, exposure)) < LEAST_SUBJECTS
+        centres.append(pooled if is_few else terms @ exposure / exposure.sum())
         log_rates.append(np.log(own / exposure.sum()) + coefficients @ centres[-1] - log_risk.max())
     return {
         "cuts": edges[1:-1].tolist(),

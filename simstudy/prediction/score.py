@@ -8,8 +8,7 @@ import numpy as np
 from simstudy.contract import Between, Fit, InputError, Sample
 from simstudy.data.outcome import Outcome
 from simstudy.prediction.accuracy import Weights, accuracy
-from simstudy.prediction.base import LONE_CAUSE
-from simstudy.prediction.model import Model, can_predict, describe
+from simstudy.prediction.model import Model, can_predict, causes_of, describe
 
 LEAST_MEASUREMENTS = 2  # by the landmark, so that every method has a risk for the same subjects
 
@@ -45,21 +44,23 @@ def prediction(
     chosen = (outcome.entry <= landmark) & (outcome.time > landmark) & (np.min(counts, axis=0) >= least)
     if not chosen.any():
         raise InputError(f"no new subject is at risk at the landmark {landmark:g}. Choose another.")
-    truths = dict(
-        zip(cohort.causes or [LONE_CAUSE], new.latent.true_risks(landmark, times)[..., chosen], strict=True)
-    )
+    names = {code: name for name, code in cohort.causes.items()} or {1: ""}
+    truths = dict(zip(names, new.latent.true_risks(landmark, times)[..., chosen], strict=True))
 
     model = Model(describe(fit))
     scores: dict[str, float] = {}
-    for cause, risks in zip(
-        model.causes, model.risks(model.ask(cohort.select(chosen), landmark, times)), strict=True
-    ):
-        for horizon, risk, truth in zip(times, risks.T, truths.get(cause, []), strict=False):
+    codes = [cause.code for cause in causes_of(fit).values()]
+    by_cause = model.risks(model.ask(cohort.select(chosen), landmark, times))
+    for label, code, risks in zip(model.causes, codes, by_cause, strict=True):
+        cause = names[code] if len(names) > 1 else ""
+        if codes.count(code) > 1:  # each marker has a hazard of its own
+            cause = label
+        for horizon, risk, truth in zip(times, risks.T, truths[code], strict=True):
             if np.isnan(risk).any():
                 continue
             measures = accuracy(risk, Weights(truth, 1 - truth))
             own = {"risk_rmse": float(np.sqrt(np.mean((risk - truth) ** 2)))}
             own |= {name: measures[name] for name in ("auc", "brier", "calibration_slope")}
-            index = ",".join([cause] * (len(truths) > 1) + [f"{horizon:g}"] * (len(times) > 1))
+            index = ",".join(filter(None, [cause, f"{horizon:g}" if len(times) > 1 else ""]))
             scores |= {f"{name}[{index}]" if index else name: value for name, value in own.items()}
     return scores

@@ -10,6 +10,7 @@ from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
 from simstudy.data.wording import count, first_few
 from simstudy.prediction.accuracy import accuracy, by_risk_group, observed_weights
+from simstudy.prediction.base import Asked
 from simstudy.prediction.model import Model, causes_of, describe, reason
 
 MOST_GROUPS, SUBJECTS_PER_GROUP = 10, 30  # of a calibration plot
@@ -70,6 +71,20 @@ def _with_own_levels(cohort: Cohort) -> Cohort:
     return Cohort.unchecked(subjects, visits, cohort.visit_subject, cohort.markers, cohort.causes)
 
 
+def _risks_where_known(model: Model, asked: Asked, reasons: list[str]) -> np.ndarray:
+    """NaN for those whom the model refuses, as for a level that it never saw. Halving finds them."""
+    try:
+        return model.risks(asked)
+    except InputError as error:
+        subjects = asked.cohort.n_subjects
+        if subjects == 1:
+            reasons.append(str(error))
+            return np.full((len(model.causes), 1, len(asked.horizons)), np.nan)
+    is_first = np.arange(subjects) < subjects // 2
+    halves = [_risks_where_known(model, asked.among(half), reasons) for half in (is_first, ~is_first)]
+    return np.concatenate(halves, axis=1)
+
+
 def validate(
     cohort: Cohort,
     fits: Mapping[str, Fit],
@@ -87,11 +102,17 @@ def validate(
         is_tested = chosen & (fold == number)
         others, tested = _with_own_levels(cohort.select(fold != number)), cohort.select(is_tested)
         for label, fit in fits.items():
+            reasons: list[str] = []
             try:
                 model = Model(describe(fit if folds == 1 else refit(label, others)))
-                risks[label][:, is_tested] = model.risks(model.ask(tested, landmark, horizons))
+                risks[label][:, is_tested] = _risks_where_known(
+                    model, model.ask(tested, landmark, horizons), reasons
+                )
             except Exception as error:  # one fold must not lose the others
                 notes.append(f"{label} has no risks in fold {number + 1}: {reason(error)}")
+            if reasons:
+                who = count(len(reasons), "subject")
+                notes.append(f"{label} has no risk for {who} in fold {number + 1}: {reasons[0]}")
 
     compared = chosen.copy()
     for label, own in list(risks.items()):

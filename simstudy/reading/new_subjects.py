@@ -3,7 +3,7 @@
 What was measured after a subject's landmark is blanked before anything looks at it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 from simstudy.contract import InputError, Settings
 from simstudy.data.cohort import Cohort
-from simstudy.data.wording import count
+from simstudy.data.wording import count, first_few
 from simstudy.kinds import as_list
 from simstudy.reading import cells
 from simstudy.reading.assemble import rows_in_order
@@ -86,7 +86,7 @@ def read_new_subjects(
         [partial(tables.require, str(name), f"{key}=") for key, name in starts.items()]
         + [partial(tables.require, own.column, "the model") for own in covariates.values()]
     )
-    reader = _Reader(tables, recipe, landmark, is_confirmed=is_among(layout.time, keys.get("confirmed", ())))
+    reader = _Reader(tables, recipe, landmark, keys.get("confirmed", ()))
     all_of(
         [partial(reader.read_marker, name, column) for name, column in markers.items()]
         + [partial(reader.read_covariate, name, own) for name, own in covariates.items()]
@@ -111,9 +111,13 @@ def _layout(recipe: Recipe, keys: Settings, landmark: float | str) -> Layout:
 
 
 class _Reader:
-    def __init__(self, tables: Tables, recipe: Recipe, landmark: float | str, is_confirmed: bool) -> None:
+    def __init__(
+        self, tables: Tables, recipe: Recipe, landmark: float | str, confirmed: Sequence[str]
+    ) -> None:
+        """`confirmed` are the columns that were confirmed anew."""
         layout = tables.layout
         self.tables, self.recipe, self.notes = tables, recipe, tables.notes
+        self.confirmed = confirmed
         self.baseline: dict[str, Column] = {}
         self.varying: dict[str, Column] = {}
         self.markers: dict[str, np.ndarray] = {}
@@ -135,7 +139,7 @@ class _Reader:
             timeline.ends[landmark] if isinstance(landmark, str) else np.full(len(tables.ids), landmark)
         )
         self.is_late = self.time > self.landmarks[tables.subject]
-        is_confirmed = is_confirmed or is_among(layout.time, recipe.keys["confirmed"])
+        is_confirmed = is_among(layout.time, [*confirmed, *recipe.keys["confirmed"]])
         if is_timed and timeline.all_numbers and not is_confirmed and not self.is_late.all():
             known = tables.visits[~self.is_late]
             refuse_codes_among_times(layout.time, cells.numbers(known[layout.time]), known[layout.id])
@@ -158,18 +162,42 @@ class _Reader:
             )
 
     def read_marker(self, name: str, column: str) -> None:
-        if column not in self.tables.visits:
+        tables, fitted = self.tables, self.recipe.markers[name]
+        if column not in tables.visits:
             check_transform(column)
-        self._blank(self.tables.marker_columns[column], self.is_late)
-        self.markers[name] = read_marker(self.tables, column)
+        elif fitted.is_transform and not is_among(column, [fitted.column]):
+            raise InputError(
+                f"the fit's marker is the transform {fitted.column}, and {column} is a plain column. Write "
+                f"the same transform of it in markers=, or I({column}) if it is transformed already."
+            )
+        inputs = tables.marker_columns[column]
+        self._blank(inputs, self.is_late)
+        self.markers[name] = read_marker(tables, column)
+        self._refuse_far(column, inputs, self.markers[name], tables.visits[tables.layout.id], fitted.bounds)
+
+    def _refuse_far(
+        self, word: str, inputs: Sequence[str], values: np.ndarray, ids: pd.Series, bounds: list[float] | None
+    ) -> None:
+        """A few subjects' own values cannot show a code for missing, and no new table shows another unit."""
+        if not bounds or any(is_among(name, self.confirmed) for name in (word, *inputs)):
+            return
+        if (is_far := (values < bounds[0]) | (values > bounds[1])).any():
+            raise InputError(
+                f"{word} is {first_few(values[is_far].round(6))} for id {first_few(ids[is_far])}, far "
+                f"outside the fitted data (the limits are {bounds[0]:g} and {bounds[1]:g}). Check its unit, "
+                f"read a code as missing with 'missing.{inputs[0]}=[CODE]', or set "
+                f"'confirmed=[{inputs[0]}]' if it is real."
+            )
 
     def read_covariate(self, name: str, covariate: Covariate) -> None:
         tables, column = self.tables, covariate.column
 
         def convert(cells: pd.Series, ids: pd.Series) -> Column:
             values = covariate.coded(cells, ids)
-            if isinstance(values, np.ndarray) and not tables.layout.confirms(column):
-                refuse_codes(column, values, ids, by_subject=True)
+            if isinstance(values, np.ndarray):
+                if not tables.layout.confirms(column):
+                    refuse_codes(column, values, ids, by_subject=True)
+                self._refuse_far(column, [column], values, ids, covariate.bounds)
             return values
 
         self._blank([column], self.is_late)

@@ -1,5 +1,6 @@
 """How a cohort's tables were read, as plain data, so that new subjects' tables can be read likewise."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -22,7 +23,21 @@ KEYS = (
     *("time_varying", "unmatched", "duplicates", "confirmed"),
 )
 EVERY_COLUMN = ""
+JUST_BELOW_ZERO = -0.5  # where no fitted value was negative: a log may dip this far, and -1 is a code
 _TRIAL_VALUES = np.arange(1.0, 21)  # enough for any transform to take its state from
+
+
+def bounds_of(*columns: Column | None) -> list[float] | None:
+    """The numbers' range and its width again on each side, rounded outwards to two digits of the width."""
+    numbers = [own for own in columns if isinstance(own, np.ndarray) and not np.isnan(own).all()]
+    if not numbers:
+        return None
+    low, high = float(min(map(np.nanmin, numbers))), float(max(map(np.nanmax, numbers)))
+    if not (width := high - low):
+        return None
+    scale = 10.0 ** (1 - math.floor(math.log10(width)))
+    lower, upper = math.floor((low - width) * scale) / scale, math.ceil((high + width) * scale) / scale
+    return [max(lower, JUST_BELOW_ZERO) if low >= 0 else lower, upper]
 
 
 @dataclass(frozen=True)
@@ -30,6 +45,7 @@ class MarkerSource:
     column: str  # or a transform of columns
     is_transform: bool
     is_carried: bool  # whether a value that equals the one before was only carried forward
+    bounds: list[float] | None = None  # of a believable value
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,7 @@ class Covariate:
     by_visit: bool
     levels: list[str] | None  # None for a number
     labels: dict[str, str]  # by code
+    bounds: list[float] | None = None  # of a believable number
 
     @classmethod
     def of(cls, read: pd.Series, baseline: Column | None, varying: Column | None) -> "Covariate":
@@ -47,7 +64,8 @@ class Covariate:
             labels = {"0": "False", "1": "True"}
         factors = [own for own in (baseline, varying) if isinstance(own, pd.Categorical)]
         levels = list(dict.fromkeys(level for own in factors for level in own.categories))
-        return cls(str(read.name), baseline is not None, varying is not None, levels or None, labels)
+        bounds = bounds_of(baseline, varying)
+        return cls(str(read.name), baseline is not None, varying is not None, levels or None, labels, bounds)
 
     def coded(self, column: pd.Series, ids: pd.Series) -> Column:
         """A new table's column, as numbers or as a factor with the fit's levels."""
@@ -120,7 +138,12 @@ class Recipe:
             {name: own for name, own in codes.items() if own},
             is_timed,
             {
-                inward[name]: MarkerSource(name, name not in tables.visits, name in carried)
+                inward[name]: MarkerSource(
+                    name,
+                    name not in tables.visits,
+                    name in carried,
+                    bounds_of(cohort.visit_columns[inward[name]]),
+                )
                 for name in layout.markers
             },
             {

@@ -53,6 +53,12 @@ def test_the_terminal_shows_only_the_checks_that_reject(tmp_path):
     assert len(result.printed[-1].rows) < len(result.tables["checks"].rows)
 
 
+def test_too_few_events_are_not_shown_to_match_those_expected():
+    result = simstudy.fit(long_table(40), markers="sbp", estimators="joint", random=1)
+    assert "expected_events" not in result.tables
+    assert "too few events" in result.tables["checks"].notes[-1]
+
+
 def test_readings_at_one_time_do_not_seem_alike_for_being_sorted():
     table = long_table(readings=4).query("time == 0")
     fit = simstudy.fit(table, markers="sbp", estimators="joint", random=1, association="effects").fits[

@@ -100,6 +100,12 @@ def test_a_joint_model_has_a_risk_for_one_who_has_no_visit_yet(estimator):
     [
         ({"sex": "x"}, {}, "column sex has the level x"),
         ({"stage": 7}, {}, "stage.*no level 7"),
+        ({"age": -99}, {}, "age is -99 for id 1, .*far outside the fitted data"),
+        ({"dose": -1}, {}, "dose is -1 for id 1, .*far outside"),
+        ({"dose": 9}, {}, "dose is 9 for id 1, .*far outside"),
+        ({"sbp": 16}, {}, r"log\(sbp\) is 2.77.*far outside"),
+        ({}, {"markers": "sbp"}, r"transform log\(sbp\), and sbp is a plain column"),
+        ({"at": lambda rows: 3 + 3 * (rows.id == 2)}, {"landmark": "at"}, r"before the landmark \(id 2\)"),
         ({"age": None}, {}, "no column 'age'"),
         ({"sbp": None}, {}, "sbp"),
         ({"year": None}, {}, "no column 'year'"),
@@ -114,6 +120,24 @@ def test_a_joint_model_has_a_risk_for_one_who_has_no_visit_yet(estimator):
 def test_refusals_name_their_cause(folder, new, change, keys, message):
     with pytest.raises(InputError, match=message):
         simstudy.predict(folder, new.assign(**change).dropna(axis=1), **ASKED | keys)
+
+
+def test_a_far_value_may_be_confirmed_or_read_as_missing(folder, new):
+    one = new.query("id == 1").assign(age=999)
+    assert simstudy.predict(folder, one, confirmed="age", **ASKED).risk.notna().any()
+    assert simstudy.predict(folder, one, missing={"age": [999]}, **ASKED).risk.isna().all()
+
+
+@pytest.mark.parametrize("marker", ["log(pressure)", "I(logged)"])
+def test_a_transformed_marker_may_come_from_another_column(folder, new, marker):
+    rows = new.assign(logged=np.log(new.sbp)).rename(columns={"sbp": "pressure"})
+    risks = simstudy.predict(folder, rows, markers=marker, **ASKED)
+    assert_frame_equal(risks, simstudy.predict(folder, new, **ASKED))
+
+
+def test_what_is_no_stored_model_is_refused(new):
+    with pytest.raises(InputError, match="give the folder of a fit"):
+        simstudy.predict(new, new, **ASKED)
 
 
 def test_dates_and_a_landmark_for_each_subject(table):
@@ -185,6 +209,20 @@ def test_the_model_file_does_not_grow_with_the_cohort():
     assert large < 1.1 * small
 
 
+@pytest.mark.parametrize("estimator", ["naive", "last_value"])
+def test_a_stratum_of_one_does_not_give_away_its_subject(table, estimator, monkeypatch):
+    alone = table.id == table.query("year == 5 and event == 1").id.min()
+    rows = table.assign(site=np.where(alone, "a", "b"), age=table.age.mask(alone, 61.23456))
+    keys = {"markers": "sbp", "time": "year", "estimators": estimator, "hazard": "age + strata(site)"}
+    result = simstudy.fit(rows, **keys)
+    assert "61.2345" not in json.dumps(result.model)
+
+    monkeypatch.setattr("simstudy.prediction.regression.LEAST_SUBJECTS", 1)
+    telling = simstudy.fit(rows, **keys)
+    assert "61.2345" in json.dumps(telling.model)
+    assert_frame_equal(result.predict(rows, **ASKED), telling.predict(rows, **ASKED))
+
+
 def test_models_of_format_1_give_the_risks_that_they_always_did():
     risks = simstudy.predict(STORED, STORED / "new.csv", landmark=4, horizons=8, intervals=False)
     pinned = pd.read_csv(STORED / "predictions.csv")
@@ -211,8 +249,10 @@ def test_cross_validation_refits_and_compares_the_same_subjects(table, tmp_path)
     assert "left out for every method" in str(result)
     assert_frame_equal(pd.read_csv(tmp_path / "accuracy.csv"), result.accuracy, check_dtype=False)
     assert_frame_equal(simstudy.fit(rows, hazard="C(age // 5)", **keys).accuracy, result.accuracy)
-    notes = simstudy.fit(rows, hazard="site", **keys).tables["accuracy"].notes
-    assert "has no risks in fold" in notes[0] and "no level c" in notes[0]
+    rare = simstudy.fit(rows, hazard="site", **keys)
+    note = rare.tables["accuracy"].notes[0]
+    assert "has no risk for 1 subject in fold" in note and "no level c" in note
+    assert (rare.accuracy.n_subjects == result.accuracy.n_subjects - 1).all()
 
 
 @pytest.mark.slow

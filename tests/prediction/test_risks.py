@@ -1,6 +1,7 @@
 """Risks and their accuracy, against reference values, brute force and the generator's truth."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -118,6 +119,24 @@ def test_risks_are_calibrated_on_the_generators_data(estimator):
     sample = joint(rng, n_subjects=8000)
     fit = getattr(general, estimator)(sample.data)
     assert 0.9 < prediction(fit, sample, rng, joint, n_subjects=10_000)["calibration_slope"] < 1.1
+
+
+@pytest.mark.parametrize(
+    ("design", "expected"),
+    [
+        ({}, ["auc"]),
+        ({"causes": CAUSES}, ["auc[cvd]", "auc[other]"]),
+        ({"markers": ["a", "b"]}, ["auc[a]", "auc[b]"]),
+    ],
+)
+def test_a_study_scores_a_hazard_that_is_named_for_its_marker(design, expected):
+    from simstudy.estimators.multimarker import separate
+
+    rng, draw = np.random.default_rng(5), partial(joint, **design)
+    sample = draw(rng, n_subjects=300)
+    scores = prediction(separate(sample.data, mean="time", hazard=""), sample, rng, draw, n_subjects=200)
+    assert [name for name in scores if name.startswith("auc")] == expected
+    assert all(0.5 < scores[name] < 1 for name in expected)
 
 
 def test_last_value_has_the_risks_of_lifelines_cox_model():
