@@ -1,6 +1,7 @@
 description: >-
   A death from another cause ends follow-up, and the marker predicts that death too. What does it cost to treat it
   as plain censoring?
+replicates: 200
 dgp:
   name: joint
   n_measurements: 4

@@ -1,9 +1,11 @@
 description: >-
   Two markers vary together, and only the variability of the first raises the hazard. Does the second get the
   blame when each is modelled alone?
+replicates: 100
 dgp:
   name: joint
   n_subjects: 600
+  tau_sigma: 0.4
   markers: [sbp, glucose]
   random: 1
   association: [value, variability]

@@ -48,7 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
         print(f"simstudy: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
-        print("simstudy: interrupted. The same command resumes a study where it stopped.", file=sys.stderr)
+        print("simstudy: interrupted. If it was a study, the same command resumes it.", file=sys.stderr)
         sys.exit(130)
 
 

@@ -64,6 +64,10 @@ class KaplanMeier:
     def survival(self, times: np.ndarray) -> np.ndarray:
         return self._survival[np.searchsorted(self._steps, times, side="right")]
 
+    def cumulative_hazard(self, times: np.ndarray) -> np.ndarray:
+        """Nelson and Aalen's."""
+        return self._summed(self._events / self._at_steps, times)
+
     def limits(self, times: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The interval of `survival`, by Greenwood's formula."""
         survival = self.survival(times)

@@ -11,14 +11,15 @@ from simstudy.contract import FitError, InputError, Settings, checked_by
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables
 from simstudy.estimators import inputs
-from simstudy.estimators.inputs import Causes, Entry
+from simstudy.estimators.inputs import Causes, Entry, Selection
 from simstudy.estimators.second_stage import all_causes, cox_fit
 from simstudy.estimators.several_markers import MAX_EFFECTS, counts
 from simstudy.inference.settings import Inference, check_inference
 from simstudy.joint.features import features_of
 from simstudy.joint.fitted import infer
+from simstudy.joint.identification import FeatureLaw
 from simstudy.joint.likelihood.rules import MAX_DIMENSIONS
-from simstudy.joint.links import Slope
+from simstudy.joint.links import Slope, TimedLink
 from simstudy.joint.maximum import TwoStages, maximise
 from simstudy.joint.parameters import TIME, ProportionalHazards
 from simstudy.joint.prepared import prepare
@@ -87,21 +88,51 @@ def _check(given: object, settings: Settings) -> None:
     except FitError as error:
         raise InputError(str(error)) from None
     with suppress(FitError):  # one replicate may fail by chance
-        _check_size(data, model, is_joint="baseline" in settings)
+        _check_structure(data, model, is_joint="baseline" in settings)
 
 
-def _check_size(data: Cohort, model: JointModel, is_joint: bool) -> None:
+def _check_structure(data: Cohort, model: JointModel, is_joint: bool) -> None:
     prepared = prepare(data, model)
     structure = prepared.structure
     if len(structure.effects) > MAX_EFFECTS:
         raise InputError(f"it takes at most {MAX_EFFECTS} random effects, not {len(structure.effects)}.")
-    scores, *others = features_of(data, prepared, np.zeros(len(structure.link_loadings))).dimensions
+    features = features_of(data, prepared, np.zeros(len(structure.link_loadings)))
+    for number in FeatureLaw(prepared, features, structure).redundant():
+        name = model.notation.name(structure.parameters[structure.at.alpha][number])
+        raise InputError(
+            f"{name} cannot be estimated: under these random effects its feature is the same for all "
+            "subjects, or follows from the other links'. Leave a link out of association, or add to random."
+        )
+    scores, *others = features.dimensions
     if (dimensions := scores + sum(others) * is_joint) > MAX_DIMENSIONS:
         raise InputError(
             f"each subject's integral would have {dimensions} dimensions, and the limit is {MAX_DIMENSIONS}. "
             f"Of those, {scores} are markers with their own variability, and the rest are each cause's "
             "functions of time. Use fewer of them, or simpler random effects."
         )
+
+
+def _with_trajectories(data: Cohort, model: JointModel) -> Selection:
+    """A subject with no visit has no value of a time-varying covariate to carry forward."""
+    timed = {link.marker for cause in model.causes for link in cause.links if isinstance(link, TimedLink)}
+    read = {
+        name
+        for own in model.markers
+        if own.name in timed
+        for name in variables(own.mean) + variables(own.random)
+    }
+    used = np.ones(data.n_subjects, bool)
+    if read & data.visit_columns.keys() - {TIME}:
+        used = np.bincount(data.visit_subject, minlength=data.n_subjects) > 0
+    return Selection(data if used.all() else data.select(used), model.markers[0].name, used, None)
+
+
+def _left_out(chosen: Selection) -> list[str]:
+    return (
+        []
+        if chosen.used.all()
+        else ["subjects with no visit that gives the time-varying covariates are left out"]
+    )
 
 
 @checked_by(_check)
@@ -129,9 +160,12 @@ def joint(
     """
     settings = dict(locals())
     data = inputs.with_outcome(data, entry, causes)
-    fitted = infer(maximise(data, _model(data, settings)), level, inference, rng)
-    fit = SurvivalFit.of_model(fitted, fitted.subjects())
-    fit.diagnostics = {**fit.diagnostics, **counts(data), **fitted.baseline_sizes}
+    model = _model(data, settings)
+    chosen = _with_trajectories(data, model)
+    fitted = infer(maximise(chosen.cohort, model), level, inference, rng)
+    fit = SurvivalFit.of_model(fitted, chosen.spread(fitted.subjects()))
+    fit.diagnostics = {**fit.diagnostics, **counts(chosen.cohort), **fitted.baseline_sizes}
+    fit.warnings = [*fit.warnings, *_left_out(chosen)]
     fit.targets = fit.named_targets(data)
     return fit
 
@@ -154,14 +188,18 @@ def two_stage(
     settings = dict(locals())
     data = inputs.with_outcome(data, entry, causes)
     model = _model(data, settings)
-    stages = TwoStages(data, model)
+    chosen = _with_trajectories(data, model)
+    stages = TwoStages(chosen.cohort, model)
     assert stages.first
     first = infer(stages.first, level)
     second = all_causes(
         cox_fit(list(stages.terms(own)), stages.regression(own), model.notation) for own in model.causes
     )
-    fit = second.joined(SurvivalFit.of_model(first, first.subjects())).judged(stages.identification)
-    fit.diagnostics = {**first.diagnostics, **second.diagnostics, **counts(data)}
-    fit.first_stage = FirstStage(data, model)
+    fit = second.joined(SurvivalFit.of_model(first, chosen.spread(first.subjects()))).judged(
+        stages.identification
+    )
+    fit.diagnostics = {**first.diagnostics, **second.diagnostics, **counts(chosen.cohort)}
+    fit.warnings = [*fit.warnings, *_left_out(chosen)]
+    fit.first_stage = FirstStage(chosen.cohort, model)
     fit.targets = fit.named_targets(data)
     return fit

@@ -45,6 +45,7 @@ class BySubject(NamedTuple):
     nodes: Nodes  # for the next pass
     effects: Annotated[Array, "effects subjects"]  # posterior means
     gradients: Annotated[Array, "parameters subjects"] | None = None  # at order 1, and not from every kernel
+    log_entry: Annotated[Array, "subjects"] | None = None  # of the chance of being seen at all, if not sure
 
 
 class Evaluation(NamedTuple):
@@ -73,5 +74,8 @@ class Likelihood(Protocol):
 
     def is_hopeless(self, theta: np.ndarray) -> bool:
         """Whether a search that has climbed to here is running off to infinity."""
+
+    def objection(self, evaluation: Evaluation) -> str | None:
+        """Why no maximum beyond a point with this evaluation could be believed, if that is so."""
 
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation: ...

@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy.contract import FitError
 from simstudy.inference.arrays import Array
-from simstudy.inference.coordinates import Coordinates
+from simstudy.inference.coordinates import Coordinates, Mapped
 from simstudy.inference.likelihood import Evaluation, Likelihood, Nodes, Order, Rule
 from simstudy.inference.newton import Local, Stalled, ascent_step, inverse_where_curved, maximise
 
@@ -42,9 +42,10 @@ SHRINKING = 0.5  # moves that shrink no faster than this from rule to rule are n
 SAME_VALUE = 1e-4  # a finer rule that moves the maximum but not its value shows a fault of the coordinates
 MAX_UNSETTLED = 1  # once may be chance
 SUSPECT_RULES = 8  # a climb that fails under one of the first rules is tried under the next
-PINCHED = 1e-4  # where an SD is this small, the coordinates are likelier at fault than the rule
+PINCHED = 1e-4  # where an SD is this small, mapped coordinates are likelier at fault than the rule
 FEW_SUSPECT_RULES = 2  # there if finer rules are dear, and wherever the search ran off
 SUBJECTS_PER_NOISE = 1000  # moving the nodes can change the value by 1, and by 1 more for this many subjects
+MAX_OBJECTIONS = 4  # in a row: a step may overshoot, and the next ones come back
 MAX_ADAPTATIONS = 4  # nodes that chase a posterior with two modes never settle, so near the top they stop
 
 
@@ -58,6 +59,10 @@ class NoMaximum(FitError):
 
 class Disagreement(NoMaximum):
     """It was the quadrature that failed."""
+
+
+class Unbelievable(FitError):
+    """No other rule or coordinates would help."""
 
 
 class Maximum(NamedTuple):
@@ -105,6 +110,8 @@ def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes)
         rule, finer = rules[index : index + 2]
         try:
             top = top or search.climb(rule, MAX_STEPS if index < CHEAP_RULES else MAX_COSTLY_STEPS)
+        except Unbelievable:
+            raise
         except FitError as error:
             if index >= search.suspect_rules() or finer == rules[-1]:
                 kind = Disagreement if isinstance(error, Stalled) else NoMaximum
@@ -120,6 +127,8 @@ def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes)
         is_shrinking = gap.move < SHRINKING * min(errors.values(), default=np.inf)
         errors[rule] = gap.move
         if gap.is_negligible and ses_hold:
+            if objection := likelihood.objection(gap.finer.extra):
+                raise Unbelievable(objection)
             covariance = top.covariance
             worst = max(errors.values())
             doubtful = GROSS_MOVE if len(likelihood.probed) else DOUBTFUL_MOVE * np.sqrt(likelihood.subjects)
@@ -163,6 +172,7 @@ class _Search:
         self.value_change = MAX_VALUE_CHANGE * max(1, likelihood.subjects / VALUE_SUBJECTS)
         self._highest = -np.inf
         self._adaptations = 0
+        self._objections = 0
         self._settled: frozenset[str] = frozenset()
 
     def evaluate(self, rule: Rule, order: Order, point: np.ndarray) -> Local[Evaluation]:
@@ -174,14 +184,22 @@ class _Search:
         if not all(np.isfinite(np.asarray(part)).all() for part in evaluation.totals[: order + 1]):
             return Local(-np.inf, point * np.nan, hessian, evaluation)
         self._follow(point, value, evaluation.by_subject.nodes)
-        if self.latest is point and self.likelihood.is_hopeless(theta):
-            raise FitError("the search runs off")
+        if self.latest is point:
+            self._check_course(theta, evaluation)
         jacobian = self.coordinates.jacobian(point)
         if order == 2:
             hessian = jacobian.T @ evaluation.totals.hessian @ jacobian + self.coordinates.bending(
                 point, gradient
             )
         return Local(value, gradient @ jacobian, hessian, evaluation)
+
+    def _check_course(self, theta: np.ndarray, evaluation: Evaluation) -> None:
+        objection = self.likelihood.objection(evaluation)
+        self._objections = self._objections + 1 if objection else 0
+        if objection and self._objections > MAX_OBJECTIONS:
+            raise Unbelievable(objection)
+        if self.likelihood.is_hopeless(theta):
+            raise FitError("the search runs off")
 
     def _follow(self, point: np.ndarray, value: float, nodes: Nodes) -> None:
         if value <= self._highest - self.noise:
@@ -227,7 +245,8 @@ class _Search:
 
     def suspect_rules(self) -> int:
         """How many of the first rules may be to blame for the climb that just failed."""
-        is_pinched = self.likelihood.axes and (np.abs(self.latest[self.coordinates.signless]) < PINCHED).any()
+        may_pinch = isinstance(self.coordinates, Mapped) and self.likelihood.axes
+        is_pinched = may_pinch and (np.abs(self.latest[self.coordinates.signless]) < PINCHED).any()
         is_hopeless = self.likelihood.is_hopeless(self.coordinates.theta(self.latest))
         return FEW_SUSPECT_RULES if is_pinched or is_hopeless else SUSPECT_RULES
 

@@ -11,7 +11,7 @@ import numpy as np
 from simstudy.data.formulas import variables
 from simstudy.inference.ml import Maximum
 from simstudy.inference.wald import with_ses
-from simstudy.joint.features import Features
+from simstudy.joint.features import SPANNED, Features
 from simstudy.joint.parameters import TIME, Role
 from simstudy.joint.prepared import Prepared
 from simstudy.joint.structure import Structure
@@ -67,6 +67,11 @@ class FeatureLaw:
         by_function = self.loadings @ self.fitted.covariance(theta)[..., None, :, :] @ self.loadings.mT
         return by_function.sum(axis=-3) + self.of_covariates
 
+    def redundant(self) -> list[int]:
+        """The associations whose features, whatever the data, vary only as those before them do."""
+        products = (self.loadings @ self.loadings.mT).sum(axis=0) + self.of_covariates
+        return self._dependent(products, SPANNED, np.maximum(products.diagonal(), SPANNED))
+
     def _own_linear_variances(self, features: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return _own_variances(self._linear(theta), features)
 
@@ -82,14 +87,19 @@ class FeatureLaw:
 
     def without_variance(self, theta: np.ndarray) -> list[int]:
         """The associations whose features do not vary, given those before them."""
-        covariance, found = self.covariance(theta), []
+        covariance = self.covariance(theta)
         for feature, least_se in self.least_ses.items():
             if self._linear(theta)[feature, feature] < AT_ZERO * least_se:
                 covariance[feature] = covariance[:, feature] = 0
+        return self._dependent(covariance, NO_VARIANCE, covariance.diagonal())
+
+    def _dependent(self, covariance: np.ndarray, share: float, sizes: np.ndarray) -> list[int]:
+        """Those that keep no more than this share of their size, given the earlier ones of their cause."""
+        found = []
         for associations in self.causes:
             rest = covariance
             for own in associations.tolist():
-                if rest[own, own] > NO_VARIANCE * covariance[own, own]:
+                if rest[own, own] > share * sizes[own]:
                     rest = rest - np.outer(rest[own], rest[own]) / rest[own, own]
                 else:
                     found.append(own)

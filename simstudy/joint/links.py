@@ -72,7 +72,7 @@ class Variability(Link):
 class Curves(Protocol):
     """A marker's terms, as functions of each subject's time."""
 
-    #: The times at which a covariate that is carried forward changes. Infinity pads them.
+    #: The times at which a term may jump, as where a covariate changes. Infinity pads them.
     breaks: Annotated[np.ndarray, "breaks subjects"]
 
     def at(

@@ -9,6 +9,7 @@ import numpy as np
 
 from simstudy.contract import FitError
 from simstudy.data.cohort import Cohort
+from simstudy.data.outcome import KaplanMeier
 from simstudy.inference.ml import Maximum, NoMaximum
 from simstudy.inference.regression import Regression
 from simstudy.joint.baselines import BaselineStart
@@ -59,6 +60,8 @@ def _joint_maximum(cohort: Cohort, model: JointModel) -> Solution:
     stages = TwoStages(cohort, with_powers(cohort, model), is_start=True)
     problem = set_up(cohort, stages.prepared, stages.features)
     start = stages.joint_start(problem)
+    if problem.causes[0].outcome.is_delayed:
+        problem = replace(problem, log_entry=_log_entry(problem, start))
     try:
         maximum = search(problem, start, stages.first)
     except NoMaximum:
@@ -68,6 +71,14 @@ def _joint_maximum(cohort: Cohort, model: JointModel) -> Solution:
         problem = replace(problem, may_compile=False)
         maximum = search(problem, start, stages.first)
     return with_weibulls(Solution(problem, maximum))
+
+
+def _log_entry(problem: Problem, start: Start) -> float:
+    """By Nelson and Aalen's estimate, or by the start's baselines, which bridge times with no one at risk."""
+    outcomes = [cause.outcome for cause in problem.causes]
+    observed = sum(KaplanMeier(own).cumulative_hazard(np.asarray(own.entry)).mean() for own in outcomes)
+    at_start = problem.evaluate(problem.rules[0], 0, start.theta, start.nodes).by_subject.log_entry
+    return min(-float(observed), float(np.asarray(at_start).mean()))
 
 
 class TwoStages:

@@ -191,7 +191,10 @@ def _interior(model: Bayesian, values: np.ndarray, se: np.ndarray, priors: Prior
 
 
 def _summary(parameters: list[Parameter], draws: np.ndarray, weights: np.ndarray, level: float) -> Summary:
-    """Means, SDs, equal-tailed credible intervals, and twice the smaller tail beyond zero."""
+    """Means, SDs, equal-tailed credible intervals, and twice the smaller tail beyond zero.
+
+    The draws cannot show a p-value below one over their effective number.
+    """
     covariance = np.atleast_2d(np.cov(draws.T, aweights=weights))
     estimates = {}
     for parameter, own, variance in zip(parameters, draws.T, covariance.diagonal(), strict=True):
@@ -199,6 +202,6 @@ def _summary(parameters: list[Parameter], draws: np.ndarray, weights: np.ndarray
         below = weights[order].cumsum() - weights[order] / 2
         lower, upper = np.interp([(1 - level) / 2, (1 + level) / 2], below, own[order]).tolist()
         tail = min(weights @ (own > 0), weights @ (own <= 0))
-        p_value = np.nan if parameter.scale == "positive" else min(2 * float(tail), 1)
+        p_value = np.nan if parameter.scale == "positive" else float(np.clip(2 * tail, weights @ weights, 1))
         estimates[parameter] = Estimate(float(weights @ own), float(variance) ** 0.5, lower, upper, p_value)
     return Summary(parameters, estimates, covariance)

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 MAX_COMPILED_EFFECTS = 2  # with more, the second derivatives take too long to compile
 HOPELESS = 12.0  # a log hazard ratio for one SD of the features
+# Losing many subjects before entry can mimic a skewed marker. A fit may put the cumulative hazard before
+# entry at this many times what the events alone give, and this much more.
+ENTRY_TIMES, ENTRY_MARGIN = 2.0, 0.5
 WORTH_COMPILING = 200_000  # subjects, for one fit
 
 
@@ -44,6 +47,8 @@ class Problem:
     source: Source
     units: Units
     may_compile: bool = True
+    #: The mean log of subjects' chances of surviving to their entry, by the events alone.
+    log_entry: float | None = None
 
     @property
     def prepared(self) -> Prepared:
@@ -114,6 +119,18 @@ class Problem:
         law = FeatureLaw(self.prepared, features, self.structure)
         size = law.largest_log_ratio(theta)
         return size > HOPELESS or (size > VAST and bool(law.runaway(theta)))
+
+    def objection(self, evaluation: Evaluation) -> str | None:
+        if self.log_entry is None or evaluation.by_subject.log_entry is None:
+            return None
+        fitted = float(evaluation.by_subject.log_entry.mean())
+        if fitted > ENTRY_TIMES * self.log_entry - ENTRY_MARGIN:
+            return None
+        return (
+            f"the fit drifts to a population of whom under {np.exp(fitted):.0%} reach their entry, where the "
+            f"events suggest {np.exp(self.log_entry):.0%}. That happens when a marker's effects are not "
+            "normal. Transform it, set baseline=weibull, or count time from entry with age as a covariate"
+        )
 
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
         return self.kernel.evaluate(rule, order, theta, nodes)

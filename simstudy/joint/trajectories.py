@@ -1,5 +1,6 @@
 """Markers' terms as functions of time, between visits and beyond them."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated
@@ -12,6 +13,9 @@ from simstudy.data.designs import Design
 from simstudy.data.formulas import variables
 from simstudy.data.wording import first_few
 from simstudy.joint.parameters import TIME
+
+_NUMBER = r"(\d+\.?\d*|\.\d+)"
+_COMPARISON = re.compile(rf"\b{TIME}\s*[<>]=?\s*{_NUMBER}|(?<![\w.]){_NUMBER}\s*[<>]=?\s*{TIME}\b")
 
 
 class Changes:
@@ -36,9 +40,7 @@ class Changes:
         """Each subject's first place among `visits`."""
         if not self.counts.all():
             ids = first_few(self.cohort.subject_columns["id"][self.counts == 0])
-            raise FitError(
-                f"id {ids} has no visit that gives {', '.join(self.columns)}, which the hazard needs"
-            )
+            raise FitError(f"no visit of id {ids} gives {', '.join(self.columns)}, which the hazard needs")
         return np.cumsum(self.counts) - self.counts
 
     def times(self, subjects: np.ndarray) -> Annotated[np.ndarray, "changes subjects"]:
@@ -55,6 +57,12 @@ def changes_of(cohort: Cohort, designs: Sequence[Design]) -> Changes | None:
     return cohort.shared(("changes", *names), lambda: Changes(cohort, names)) if names else None
 
 
+def steps_of(designs: Sequence[Design]) -> list[float]:
+    """The numbers that the formulas compare with time, as `I(time > 2)` does. A term may jump there."""
+    found = (match for design in designs for match in _COMPARISON.findall(design.formula))
+    return sorted({float(after or before) for after, before in found})
+
+
 class Trajectories:
     """The `links.Curves` of some subjects: the terms of these designs, one design after another.
 
@@ -64,14 +72,15 @@ class Trajectories:
     def __init__(self, cohort: Cohort, designs: Sequence[Design], subjects: np.ndarray) -> None:
         self.designs, self.subjects = designs, subjects
         self.changes = changes_of(cohort, designs)
-        self.breaks = self.changes.times(subjects) if self.changes else np.zeros((0, len(subjects)))
+        self._changed = self.changes.times(subjects) if self.changes else np.zeros((0, len(subjects)))
+        self.breaks = np.vstack([self._changed, *(np.full(len(subjects), own) for own in steps_of(designs))])
         used = {"id", *_variables(designs)}
         self.baseline = {name: own[subjects] for name, own in cohort.subject_columns.items() if name in used}
 
     def at(self, times: np.ndarray, held: np.ndarray | None = None) -> np.ndarray:
         columns = {TIME: times.ravel()}
         if self.changes:
-            passed = (self.breaks[:, None] < (times if held is None else held)).sum(axis=0)
+            passed = (self._changed[:, None] < (times if held is None else held)).sum(axis=0)
             visits = self.changes.visits[self.changes.firsts[self.subjects] + passed].ravel()
             columns |= {name: column[visits] for name, column in self.changes.columns.items()}
         owners = np.tile(np.arange(len(self.subjects)), len(times))

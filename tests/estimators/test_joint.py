@@ -7,8 +7,9 @@ import pytest
 from estimators.cohorts import REFERENCE, awkward, changed, delayed, markers, pbc
 from estimators.oracles import assert_matches, pairs
 
-from simstudy import Cohort, InputError
+from simstudy import Cohort, FitError, InputError
 from simstudy.config.plugins import resolve_estimators
+from simstudy.dgp.joint import joint as draw
 from simstudy.estimators.general import joint
 
 PBC = {"mean": "time", "hazard": "age", "baseline": "weibull"}
@@ -149,3 +150,66 @@ def test_a_hazard_that_falls_steeply_after_a_late_entry_has_a_negative_shape():
     assert fit.estimates["shape"].estimate == pytest.approx(-2, abs=3.5 * fit.estimates["shape"].se)
     assert "gamma_0" not in fit.estimates
     assert "falls faster than any Weibull's" in fit.warnings[0]
+
+
+def test_a_fit_that_mimics_skew_by_losing_subjects_before_entry_is_no_result():
+    """On the scale of age, its likelihood goes on rising where under 5% survive to entry, against 45%."""
+    data = pbc()
+    subjects, visits = data.subjects, data.visits
+    on_age = Cohort(
+        subjects.assign(entry=subjects.age, event_time=subjects.age + subjects.event_time),
+        visits.assign(time=visits.time + subjects.age.to_numpy()[data.visit_subject]),
+        markers=data.markers,
+    )
+    with pytest.raises(FitError, match="reach their entry, where the events suggest 45%"):
+        joint(on_age)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cohort_that_really_lost_most_subjects_before_entry_is_fitted(seed):
+    model = {"entry": [0, 25], "event_rate": 0.9, "random": 1, "alpha_value": 1.5, "n_subjects": 300}
+    fit = joint(draw(np.random.default_rng(seed), **model).data, random=1, mean="time")
+    assert fit.estimates["alpha_value"].estimate == pytest.approx(
+        1.5, abs=4 * fit.estimates["alpha_value"].se
+    )
+
+
+@pytest.mark.parametrize("association", ["value", "area"])
+def test_a_step_in_time_gives_the_fit_of_a_covariate_that_changes_then(association):
+    """Everyone has a visit at the step, from which the covariate is carried forward."""
+    data = draw(np.random.default_rng(0), n_subjects=300).data
+    step = np.unique(data.visits.time)[2]
+    late = Cohort(
+        data.subjects, data.visits.assign(late=1.0 * (data.visits.time >= step)), markers=data.markers
+    )
+    ours = joint(data, mean=f"I(time >= {step})", association=association)
+    theirs = joint(late, mean="late", association=association)
+    assert ours.log_likelihood == pytest.approx(theirs.log_likelihood, abs=0.01)
+    assert_matches(ours, {name: own for name, own in pairs(theirs).items() if "late" not in name})
+
+
+@pytest.mark.parametrize("name", ["joint", "two_stage"])
+def test_a_subject_with_no_covariate_to_carry_forward_is_left_out(name):
+    data = awkward(entry=False)
+    data = data.select(np.ones(data.n_subjects, bool), data.visit_subject > 0)
+    is_seen = np.bincount(data.visit_subject, minlength=data.n_subjects) > 0
+    fit, expected = (fitted(name, own, markers="a", mean="dose") for own in (data, data.select(is_seen)))
+    assert_matches(fit, pairs(expected))
+    assert fit.diagnostics["n_subjects"] == is_seen.sum()
+    assert np.isnan(next(iter(fit.subjects.values()))[0])
+    assert any("are left out" in warning for warning in fit.warnings)
+
+
+@pytest.mark.parametrize("name", ["joint", "two_stage"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"random": 1, "association": ["value", "effects"]},
+        {"association": ["slope", "effects"]},
+        {"random": 1, "mean": "time", "association": "slope"},
+    ],
+    ids=str,
+)
+def test_links_that_no_data_could_tell_apart_are_refused(name, model):
+    with pytest.raises(InputError, match="cannot be estimated: under these random effects"):
+        fitted(name, pbc(), **model)

@@ -126,6 +126,7 @@ class General:
         if nodes is not None and nodes.shape[-1] == subjects and self.groups[-1].sign < 0:
             nodes = np.concatenate([nodes, np.asarray(prior_nodes(len(nodes), subjects))], axis=-1)
         next_nodes = None if nodes is None else np.array(nodes)
+        log_entry = np.zeros(subjects)
 
         by_strata: dict[tuple[int, ...], Coefficients] = {}
         with np.errstate(all="ignore"):  # a search may try absurd values, and sees that they are not finite
@@ -148,6 +149,8 @@ class General:
                         None if nodes is None else nodes[..., own_nodes],
                     )
                     value += group.sign * here.value.sum()
+                    if group.sign < 0:
+                        log_entry[own] = here.value
                     if not order:
                         continue
                     part = _differentiated(here, order)
@@ -163,7 +166,7 @@ class General:
                         next_nodes[..., own_nodes] = here.next_nodes()
         return Evaluation(
             Totals(np.array(value), gradient[:-1], hessian[:-1, :-1] if order == 2 else None, probe),
-            BySubject(next_nodes, effects, None if gradients is None else gradients[:-1]),
+            BySubject(next_nodes, effects, None if gradients is None else gradients[:-1], log_entry),
         )
 
 

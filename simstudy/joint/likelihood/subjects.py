@@ -9,13 +9,14 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from simstudy.data.cohort import Cohort
+from simstudy.data.designs import Design
 from simstudy.data.outcome import Outcome
 from simstudy.joint.features import Features, Kind, columns, linked_designs
 from simstudy.joint.likelihood.coefficients import Layout
 from simstudy.joint.likelihood.rules import Grid, time_rule
 from simstudy.joint.likelihood.small import pairs, shared
 from simstudy.joint.prepared import Prepared, PreparedCause
-from simstudy.joint.trajectories import Changes, changes_of
+from simstudy.joint.trajectories import Changes, changes_of, steps_of
 
 GROUP = 4096  # subjects
 PIECES = 4  # however many pieces follow-up has, each gets the nodes that it would if there were this many
@@ -97,11 +98,13 @@ class Source:
         return bool(structure.timed_links) or not (is_flat or self.is_exact)
 
     @cached_property
-    def changes(self) -> Changes | None:
+    def timed_designs(self) -> list[Design]:
         markers = {linked.marker for linked in self.prepared.structure.timed_links}
-        return changes_of(
-            self.cohort, [x for marker in markers for x in linked_designs(self.prepared, marker)]
-        )
+        return [design for marker in markers for design in linked_designs(self.prepared, marker)]
+
+    @cached_property
+    def changes(self) -> Changes | None:
+        return changes_of(self.cohort, self.timed_designs)
 
     def groups(self) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
         """Strata, and subjects in them. Those with far more breaks in their follow-up go apart."""
@@ -215,8 +218,9 @@ class Group:
     def pieces(
         self, start: np.ndarray, stop: np.ndarray, cuts: Iterable[np.ndarray | float], size: int
     ) -> Pieces:
-        """Each subject's time, cut at the `cuts` and wherever one of their covariates changes."""
+        """Each subject's time, cut at the `cuts` and wherever a term of a marker may jump."""
         power = max(own.power for own in self.source.causes)
+        cuts = [*cuts, *steps_of(self.source.timed_designs)]
         edges = [start, stop, *(np.broadcast_to(cut, stop.shape) for cut in cuts)]
         if changes := self.source.changes:  # some subjects have none, and need pieces all the same
             edges += list(changes.times(self.subjects))
