@@ -45,6 +45,7 @@ SUSPECT_RULES = 8  # a climb that fails under one of the first rules is tried un
 PINCHED = 1e-4  # where an SD is this small, mapped coordinates are likelier at fault than the rule
 FEW_SUSPECT_RULES = 2  # there if finer rules are dear, and wherever the search ran off
 SUBJECTS_PER_NOISE = 1000  # moving the nodes can change the value by 1, and by 1 more for this many subjects
+MAX_SE_RULES = 4  # SEs that still change after so many finer rules belong to a direction that is all but flat
 MAX_OBJECTIONS = 4  # in a row: a step may overshoot, and the next ones come back
 MAX_ADAPTATIONS = 4  # nodes that chase a posterior with two modes never settle, so near the top they stop
 
@@ -313,7 +314,7 @@ class _Search:
         """The covariance under ever finer rules, until the SEs stop changing."""
         covariance = top.covariance
         with suppress(FitError):  # a nearly flat direction may lose its curvature
-            for rule in rules:
+            for rule in rules[:MAX_SE_RULES]:
                 before = covariance
                 here = self.evaluate(rule, 2, top.point)
                 if not np.isfinite(here.value):

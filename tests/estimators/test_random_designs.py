@@ -70,7 +70,7 @@ def distance_from_the_maximum(case, fit, finer=False):
         if baseline == "spline":
             settings["places"] = np.unique(problem.causes[0].knots[0].places) + np.log(problem.causes[0].unit)
         oracle = (WithSpline if baseline == "spline" else LocationScale)(case.data, slope, **settings)
-        nodes = ((11, 91) if finer else (7, 61)) if slope else (21, 121)
+        nodes = ((11, 91) if finer else (7, 61)) if slope else (101 if finer else 21, 121)
         oracle.place(at(maximum.theta), *nodes)
     variances, axes = np.linalg.eigh(maximum.covariance)
     steps = 1e-4 * (axes * np.sqrt(np.maximum(variances, 0))).T[-maximum.free.sum() :]
