@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.contract import FitError
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import KaplanMeier
-from simstudy.inference.ml import Maximum, NoMaximum
+from simstudy.inference.ml import Disagreement, Maximum, NoMaximum
 from simstudy.inference.regression import Regression
 from simstudy.joint.baselines import BaselineStart
 from simstudy.joint.cox import cox_regression, hazard_design, hazard_terms
@@ -64,8 +64,8 @@ def _joint_maximum(cohort: Cohort, model: JointModel) -> Solution:
         problem = replace(problem, log_entry=_log_entry(problem, start))
     try:
         maximum = search(problem, start, stages.first)
-    except NoMaximum:
-        if problem.kernel is problem.general:
+    except NoMaximum as error:
+        if problem.kernel is problem.general or isinstance(error, Disagreement):  # the latter: at no cliff
             raise
         # Only the general kernel gives more nodes to those for whom a strong association makes a cliff.
         problem = replace(problem, may_compile=False)

@@ -32,6 +32,7 @@ HOPELESS = 12.0  # a log hazard ratio for one SD of the features
 # Losing many subjects before entry can mimic a skewed marker. A fit may put the cumulative hazard before
 # entry at this many times what the events alone give, and this much more.
 ENTRY_TIMES, ENTRY_MARGIN = 2.0, 0.5
+LEAST_LONE_NODES = 4  # a lone hazard's are cheap, and fewer can seem enough only under a coarse rule for z
 WORTH_COMPILING = 200_000  # subjects, for one fit
 
 
@@ -99,13 +100,14 @@ class Problem:
         """None for the compiled kernel, whose finer rules cost less than finding out which is needed."""
         if self.kernel is not self.general:
             return []
-        scores, hazards, shapes = self.general.dimensions
-        is_costly = hazards + shapes > 1  # a lone hazard's nodes are cheap, so they are always refined
-        used = (scores, is_costly, shapes, self.causes and self.source.needs_times)
+        used = (*self.general.dimensions, self.causes and self.source.needs_times)
         return list(itertools.compress(Rule._fields, used))
 
     def rules_after(self, rule: Rule, settled: frozenset[str]) -> list[Rule]:
-        return ladder(self.general.dimensions, rule, settled)
+        dimensions = self.general.dimensions
+        if "hazards" in settled and dimensions.hazards + dimensions.shapes == 1:
+            rule = rule._replace(hazards=max(rule.hazards, LEAST_LONE_NODES))
+        return ladder(dimensions, rule, settled)
 
     @property
     def probed(self) -> np.ndarray:
