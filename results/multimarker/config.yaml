@@ -72,6 +72,8 @@ estimators:
     hazard: male
     baseline: weibull
     slopes: false
+    entry: null
+    causes: null
     reuse_event: false
   full:
     name: full
@@ -79,6 +81,8 @@ estimators:
     hazard: male
     baseline: weibull
     slopes: false
+    entry: null
+    causes: null
     reuse_event: false
     inference:
       name: ml
@@ -86,9 +90,15 @@ estimators:
     name: baseline_weibull
     hazard: male
     baseline: weibull
+    entry: null
+    causes: null
+scores: {}
+measures: {}
+resamples: null
 sweep: {}
 conditions: []
 replicates: 1000
+first_replicate: 1
 precision:
   mcse: null
   measure: bias

@@ -55,6 +55,8 @@ estimators:
     name: true_values
     hazard: ''
     marker: null
+    entry: null
+    causes: null
     separation: null
     min_measurements: 0
     second_stage: cox
@@ -64,6 +66,8 @@ estimators:
     hazard: ''
     measure: sd
     marker: null
+    entry: null
+    causes: null
     separation: null
     min_measurements: 2
     second_stage: cox
@@ -76,6 +80,8 @@ estimators:
     scale: ''
     hazard: ''
     marker: null
+    entry: null
+    causes: null
     separation: null
     min_measurements: 0
     second_stage: cox
@@ -90,6 +96,8 @@ estimators:
     scale: ''
     hazard: ''
     marker: null
+    entry: null
+    causes: null
     separation: null
     min_measurements: 0
     second_stage: cox
@@ -107,6 +115,8 @@ estimators:
     intervals: 15
     criterion: aic
     marker: null
+    entry: null
+    causes: null
     separation: null
     min_measurements: 0
     inference:
@@ -122,10 +132,15 @@ estimators:
     intervals: 15
     criterion: aic
     marker: null
+    entry: null
+    causes: null
     separation: null
     min_measurements: 0
     inference:
       name: ml
+scores: {}
+measures: {}
+resamples: null
 sweep:
   dgp.n_measurements:
   - 4
@@ -133,6 +148,7 @@ sweep:
   - 10
 conditions: []
 replicates: 1000
+first_replicate: 1
 precision:
   mcse: null
   measure: bias
