@@ -21,6 +21,9 @@ MAX_MOVE = 0.01  # any combination of the estimates
 MAX_SE_CHANGE = 0.008  # a probed parameter's SE, as a share
 MAX_VALUE_CHANGE = 0.1  # the log-likelihood, for each `VALUE_SUBJECTS` subjects or fewer
 VALUE_SUBJECTS = 1500
+NEARLY = (
+    1.5  # after a first rule that errs by no more than this many times those, one more check is the cheapest
+)
 SETTLED = 0.4  # an axis of the rule that errs by no more than this share of those is refined no further
 
 # The curvature changes over a fixed distance, which is more SEs in a larger cohort. So each of these is
@@ -146,10 +149,12 @@ def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes)
             raise NoMaximum(
                 "the search does not settle, though the rules agree", coordinates.theta(search.latest)
             )
-        if settled := search.settled_axes(top, rule, finer):
+        keeps_top = ses_hold and gap.keeps_curvature and is_shrinking and not top.near_boundary
+        is_nearly_done = keeps_top and not index and gap.move < NEARLY * MAX_MOVE
+        if not is_nearly_done and (settled := search.settled_axes(top, rule, finer)):
             rules[index + 1 :] = likelihood.rules_after(rule, settled)
         search.point = top.point + gap.step / max(gap.move, 1)
-        if ses_hold and gap.keeps_curvature and is_shrinking and not top.near_boundary:
+        if keeps_top:
             top = top._replace(point=search.point, value=gap.finer.value)
         else:
             top, coarser = None, top

@@ -179,7 +179,7 @@ DIFFERENCES = {
 }
 
 
-#: The figures that fall just under 93% with gaps, which docs/ambulatory.md discusses.
+#: The figures that fall just under 93% with gaps, which results/ambulatory.md discusses.
 KNOWN_MISSES = {
     (36, "shape"): "period_by_time",
     (36, "both"): "period_by_time",
