@@ -254,9 +254,7 @@ class _Search:
         may_pinch = isinstance(self.coordinates, Mapped) and self.likelihood.axes
         is_pinched = may_pinch and (np.abs(self.latest[self.coordinates.signless]) < PINCHED).any()
         is_hopeless = self.likelihood.is_hopeless(self.coordinates.theta(self.latest))
-        if is_pinched or is_hopeless:
-            return FEW_SUSPECT_RULES
-        return CHEAP_RULES if self.likelihood.axes else SUSPECT_RULES  # with axes, later rules take minutes
+        return FEW_SUSPECT_RULES if is_pinched or is_hopeless else SUSPECT_RULES
 
     def compare(self, top: _Top, finer: Rule) -> _Gap:
         there = self.evaluate(finer, 1, top.point)

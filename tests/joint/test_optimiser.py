@@ -35,6 +35,9 @@ class Normal:
     rules = tuple(Rule(number, 1) for number in range(5))
     axes = ()
 
+    def objection(self, evaluation):
+        return None
+
     def is_hopeless(self, theta):
         return False
 
