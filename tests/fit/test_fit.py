@@ -44,8 +44,8 @@ def rows(result, estimator):
 @pytest.mark.parametrize(
     ("name", "arguments", "key"),
     [
-        ("variability", ["estimators=[jm2]", *TYPED], "jm2_maximum_likelihood"),
-        ("variability_strong", ["estimators=[jm2]", *TYPED], "jm2_maximum_likelihood"),
+        ("variability", ["estimators=[jm2]", "intervals=15", *TYPED], "jm2_maximum_likelihood"),
+        ("variability_strong", ["estimators=[jm2]", "intervals=15", *TYPED], "jm2_maximum_likelihood"),
         (
             "pbc",
             [

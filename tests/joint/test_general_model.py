@@ -87,9 +87,9 @@ class TwoByTwo(BruteForce):
         def alpha(marker, cause, term="Intercept"):
             return p[Parameter(Role.ASSOCIATION, marker, cause, term)]
 
-        time, cause = (column[:, None, ""] for column in self.cohort.outcome())
+        time, cause = (column[:, None] for column in self.cohort.outcome())
         one = p[Role.LOG_RATE, "", "one", "Intercept", None, ""] + alpha("a", "one") * a
-        one += p[Role.COVARIATE, "", "one", "x", None, ""] * self.x[:, None, ""]
+        one += p[Role.COVARIATE, "", "one", "x", None, ""] * self.x[:, None]
         one += alpha("a", "one", "sigma") * np.exp(log_sigma_a) + alpha("b", "one", "sigma") * np.exp(
             log_sigma_b
         )
