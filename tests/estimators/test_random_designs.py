@@ -120,6 +120,10 @@ def test_the_general_joint_model_fits_any_links_causes_entry_and_baseline():
         fit = case.fit()
         if not isinstance(fit, FitError):
             kinds["fitted, with a warning" if fit.warnings else "fitted"] += 1
+        elif "for male is infinite" in str(fit):
+            male, cause = case.data.subject_columns["male"], case.data.outcome()[1]
+            assert any(len(set(male[cause == code])) == 1 for code in set(cause) - {0})
+            kinds["a level with no events"] += 1
         elif (
             re.search("the search rose to", str(fit))
             and np.bincount(case.data.outcome()[1])[1:].min() < FEW_EVENTS
