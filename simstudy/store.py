@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -27,9 +25,10 @@ import pyarrow.parquet as pq
 import yaml
 
 from simstudy import outputs
+from simstudy.chunks import CHUNKS
 from simstudy.contract import InputError
 from simstudy.measures.own import OwnMeasures
-from simstudy.outputs import SUPERSEDED, replacing
+from simstudy.outputs import SUPERSEDED
 from simstudy.resources import PACKAGE
 from simstudy.sources import STORED_CODE
 
@@ -38,22 +37,8 @@ ESTIMATES, DIAGNOSTICS, SUMMARY = "estimates.parquet", "diagnostics.parquet", "s
 SCORES, MEASURES = "scores.parquet", "measures.parquet"  # only in a study that has some
 _FRAMES = (ESTIMATES, DIAGNOSTICS, SCORES, MEASURES)
 CONFIG, PROVENANCE = "config.yaml", "provenance.json"
-CHUNKS = "chunks"
 _KIND = "study"  # of output
-_NOTES = b"simstudy"  # the key in a chunk's metadata
 LIBRARIES = ("simstudy", "numpy", "scipy", "pandas", "pyarrow", "jax", "jaxlib", "numpyro", "lifelines")
-
-#: A row of a chunk is an estimate, a failure (no parameter) or a diagnostic (its value in `estimate`).
-#: A cell is one estimator on one generator: a digest of the seed, both settings and both sources.
-#: A score is stored as a diagnostic that has one of these for its status, and its label for its message.
-SCORE, SCORE_ERROR = "score", "score_error"
-TEXTS = ("cell", "parameter", "status", "message")
-NUMBERS = ("truth", "estimate", "se", "lower", "upper", "p_value", "seconds")
-CHUNK_SCHEMA = pa.schema(
-    [(name, pa.dictionary(pa.int32(), pa.string())) for name in TEXTS]
-    + [("replicate", pa.int64()), ("diagnostic", pa.bool_())]
-    + [(name, pa.float64()) for name in NUMBERS]
-)
 
 
 @dataclass
@@ -345,57 +330,3 @@ def _reading(path: Path, remedy: str = "Run") -> Iterator[None]:
         raise InputError(
             f"{path} is damaged ({str(error).splitlines()[0]}). {remedy} the study's command again."
         ) from None
-
-
-class Chunks:
-    """The finished fits of every run into one folder, in numbered files that are never changed.
-
-    A file is named `NUMBER-CHECKSUM.parquet`. One from the first release has only the number.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder / CHUNKS
-        self.folder.mkdir(exist_ok=True)
-        self._last = max((int(path.name[:8]) for path in self._files("parquet", "damaged")), default=0)
-
-    def _files(self, *suffixes: str) -> list[Path]:
-        name = re.compile(rf"\d{{8}}(-[0-9a-f]{{16}})?\.({'|'.join(suffixes)})")
-        return sorted(path for path in self.folder.iterdir() if name.fullmatch(path.name))
-
-    def read(self, tell: Callable[[str], None]) -> Iterator[pa.Table]:
-        """Each chunk, oldest first. A damaged one is renamed, and so its fits count as missing."""
-        for path in self._files("parquet"):
-            content = path.read_bytes()
-            try:
-                if path.stem[9:] not in ("", _checksum(content)):
-                    raise ValueError
-                file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-                table = file.read(use_threads=False)
-                yield table.cast(CHUNK_SCHEMA).replace_schema_metadata(table.schema.metadata)
-            except (OSError, ValueError, pa.ArrowException):
-                path.replace(path.with_suffix(".damaged"))
-                tell(f"{path} is damaged. It is set aside, and its replicates will be computed again.")
-
-    def add(self, table: pa.Table, **notes: object) -> None:
-        """Store these rows, with `notes` on them in JSON."""
-        noted, unnamed = table.replace_schema_metadata({_NOTES: json.dumps(notes)}), self.folder / ".next"
-        with replacing(unnamed) as temporary:
-            pq.write_table(noted, temporary, use_dictionary=list(TEXTS))
-        unnamed.replace(self.folder / f"{self._last + 1:08d}-{_checksum(unnamed.read_bytes())}.parquet")
-        self._last += 1
-
-    def prune(self, keep: pa.Table, **notes: object) -> None:
-        """Delete everything stored but `keep`."""
-        obsolete = self._files("parquet", "damaged")
-        self.add(keep, **notes)
-        for path in obsolete:
-            path.unlink()
-        outputs.delete_archives(self.folder.parent)
-
-
-def notes_on(chunk: pa.Table) -> dict[str, Any]:
-    return json.loads((chunk.schema.metadata or {}).get(_NOTES, "{}"))
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]

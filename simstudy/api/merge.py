@@ -13,6 +13,7 @@ from simstudy import store
 from simstudy.api.merge_checks import Part, require_one_study
 from simstudy.api.own_measures import with_measures
 from simstudy.api.results import StudyResults
+from simstudy.chunks import CHUNKS, Chunks, notes_on
 from simstudy.config.plugins import Resolver
 from simstudy.config.scenario import can_vary
 from simstudy.contract import InputError, Settings
@@ -189,20 +190,20 @@ class _Joined:
 
 def _copy_chunks(parts: Sequence[Part], folder: Path) -> None:
     """So that running the study into the merged folder computes only what no part has."""
-    chunks = store.Chunks(folder)
+    chunks = Chunks(folder)
     for part in parts:
-        if part.folder.samefile(folder) or not (part.folder / store.CHUNKS).is_dir():
+        if part.folder.samefile(folder) or not (part.folder / CHUNKS).is_dir():
             continue
         cells, replicates = (
             pa.array(part.record["cells"]),
             pa.array(part.results.estimates["replicate"].unique()),
         )
-        for table in store.Chunks(part.folder).read(tell):
+        for table in Chunks(part.folder).read(tell):
             kept = table.filter(
                 pc.and_(pc.is_in(table["cell"], cells), pc.is_in(table["replicate"], replicates))
             )
             if len(kept):
-                chunks.add(kept, inputs=store.notes_on(table).get("inputs", {}))
+                chunks.add(kept, inputs=notes_on(table).get("inputs", {}))
 
 
 def _measures(parts: Sequence[Part], trust: bool) -> dict[str, Plugin]:

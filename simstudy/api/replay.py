@@ -12,6 +12,7 @@ import pandas as pd
 from simstudy import global_state, outputs, store
 from simstudy.api.keywords import STUDY_KEYS, taking
 from simstudy.api.results import StudyResults
+from simstudy.chunks import NUMBERS
 from simstudy.config.conditions import make_plan
 from simstudy.config.files import read_yaml
 from simstudy.config.overrides import parse_values, split_argument, unquoted
@@ -40,7 +41,7 @@ from simstudy.study.progress import tell
 from simstudy.study.redraw import redraw
 from simstudy.vectors import flattened
 
-_COLUMNS = ["estimator", "parameter", *store.NUMBERS[:-1], "status", "message"]
+_COLUMNS = ["estimator", "parameter", *NUMBERS[:-1], "status", "message"]
 
 
 @dataclass

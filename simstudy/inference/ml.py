@@ -21,9 +21,7 @@ MAX_MOVE = 0.01  # any combination of the estimates
 MAX_SE_CHANGE = 0.008  # a probed parameter's SE, as a share
 MAX_VALUE_CHANGE = 0.1  # the log-likelihood, for each `VALUE_SUBJECTS` subjects or fewer
 VALUE_SUBJECTS = 1500
-NEARLY = (
-    1.5  # after a first rule that errs by no more than this many times those, one more check is the cheapest
-)
+NEARLY = 1.5  # after a first rule that errs by under this many times those, one more check is cheapest
 SETTLED = 0.4  # an axis of the rule that errs by no more than this share of those is refined no further
 
 # The curvature changes over a fixed distance, which is more SEs in a larger cohort. So each of these is

@@ -13,6 +13,7 @@ from types import TracebackType
 import pyarrow as pa
 
 from simstudy import global_state, store
+from simstudy.chunks import CHUNK_SCHEMA, SCORE, Chunks
 from simstudy.plan import Plan, Plugin
 from simstudy.study import reads, stored, workers
 from simstudy.study.backends import Backend, open_backend
@@ -96,11 +97,11 @@ class Study:
 
     def complete(self, folder: Path, replicates: Sequence[int]) -> stored.Frames:
         """Bring each condition up to its number of replicates, and return the results."""
-        chunks = store.Chunks(folder)
+        chunks = Chunks(folder)
         store.write_latest_recipe(folder, self.recipe)  # lets `replay` work on an unfinished study
         if self._first_round and self.config["refit"]:
             # Stored, so that no later run brings the old fits back.
-            chunks.add(store.CHUNK_SCHEMA.empty_table(), refit=self.config["refit"])
+            chunks.add(CHUNK_SCHEMA.empty_table(), refit=self.config["refit"])
         found = stored.load(chunks, self.layout, self.inputs, tell)
         fits = reusable(found.rows, self.layout, self.config["timeout"])
         first = self.config["first_replicate"]
@@ -108,7 +109,7 @@ class Study:
         labels = {cell.id: cell.label for cell in self.layout.cells}
         cleared = [labels[cell] for cell in fits["cell"].unique()]
         watch = Watch(gaps, cleared, self.config["give_up_after"], first)
-        watch.working_scores.update(found.rows.loc[found.rows["status"] == store.SCORE, "message"].unique())
+        watch.working_scores.update(found.rows.loc[found.rows["status"] == SCORE, "message"].unique())
         if self._first_round and self.progress:
             self._announce(folder, len(fits) > 0, gaps, found.others)
         self._first_round = False
@@ -119,10 +120,10 @@ class Study:
         return stored.tidy(found.rows, self.plan, self.layout, replicates)
 
     def prune(self, folder: Path) -> None:
-        chunks = store.Chunks(folder)
+        chunks = Chunks(folder)
         rows = stored.load(chunks, self.layout, self.inputs, tell).rows
         chunks.prune(
-            pa.Table.from_pandas(rows, store.CHUNK_SCHEMA, preserve_index=False), inputs=self.inputs.record
+            pa.Table.from_pandas(rows, CHUNK_SCHEMA, preserve_index=False), inputs=self.inputs.record
         )
 
     def _announce(self, folder: Path, resuming: bool, gaps: list[Gap], others: int) -> None:
@@ -136,7 +137,7 @@ class Study:
         if resuming:
             tell(f"Reusing the fits stored in {folder}; {_count(gaps):,} still to do.")
 
-    def _compute(self, gaps: list[Gap], chunks: store.Chunks, watch: Watch) -> None:
+    def _compute(self, gaps: list[Gap], chunks: Chunks, watch: Watch) -> None:
         schedule, backend = Schedule(gaps, self._batch), self._backend
         running: dict[Future, tuple[Gap, range]] = {}
         if not backend.slots():
@@ -224,7 +225,7 @@ def _count(gaps: list[Gap]) -> int:
 
 
 class _Saver:
-    def __init__(self, chunks: store.Chunks, inputs: Inputs) -> None:
+    def __init__(self, chunks: Chunks, inputs: Inputs) -> None:
         self.chunks, self.inputs = chunks, inputs
         self.tables, self.saved = list[pa.Table](), time.monotonic()
 
@@ -237,7 +238,7 @@ class _Saver:
 
 
 @contextmanager
-def _saving(chunks: store.Chunks, inputs: Inputs) -> Iterator[_Saver]:
+def _saving(chunks: Chunks, inputs: Inputs) -> Iterator[_Saver]:
     """Gathers finished chunks into fewer files, and writes the last of them however the run ends."""
     saver = _Saver(chunks, inputs)
     try:

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from simstudy.store import SCORE_ERROR
+from simstudy.chunks import SCORE_ERROR
 from simstudy.study.cells import Cell, Layout, Stream
 
 CHUNK_SECONDS = 0.5  # at first; chunks lengthen as a run goes on, up to LONGEST

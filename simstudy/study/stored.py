@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from simstudy.chunks import CHUNK_SCHEMA, NUMBERS, SCORE, SCORE_ERROR, Chunks, notes_on
 from simstudy.measures import group_index
 from simstudy.plan import Plan, as_text, plain
-from simstudy.store import CHUNK_SCHEMA, NUMBERS, SCORE, SCORE_ERROR, Chunks, notes_on
 from simstudy.study.cells import Cell, Layout
 from simstudy.study.chunk import Outcome, Scored
 from simstudy.study.inputs import Inputs, Record

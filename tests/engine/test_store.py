@@ -15,6 +15,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError, Sample, store
+from simstudy.chunks import Chunks
 from simstudy.config.plugins import resolve_estimators
 from simstudy.measures import summarise
 
@@ -222,7 +223,7 @@ def test_any_flipped_bit_in_a_chunk_is_noticed(project):
     whole = path.read_bytes()
     for place in range(len(whole)):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
-        assert not list(store.Chunks(project.out).read(lambda message: None)), place
+        assert not list(Chunks(project.out).read(lambda message: None)), place
 
 
 def test_a_report_refuses_damaged_estimates_and_a_run_mends_them(project, assert_same):
@@ -317,7 +318,7 @@ def test_a_study_in_format_1_opens(format_1):
     summary = summarise(results.estimates, results.keys)
     assert summary[["dgp.n", "n_ok", "n_failed"]].values.tolist() == [[5, 9, 1], [10, 5, 5]]
     assert len(results.diagnostics) == summary["n_ok"].sum()
-    stored = [chunk.to_pandas() for chunk in store.Chunks(format_1).read(pytest.fail)]
+    stored = [chunk.to_pandas() for chunk in Chunks(format_1).read(pytest.fail)]
     assert sum((~chunk["diagnostic"]).sum() for chunk in stored) == len(results.estimates)
 
 
