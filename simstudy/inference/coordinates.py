@@ -12,7 +12,8 @@ import numpy as np
 
 from simstudy.inference.wald import COMPLEX_STEP
 
-DIFFERENCE = 1e-7  # the step for a second derivative; SDs come as close to zero as 1e-4
+PINCHED = 1e-4  # an SD so small that a map which divides by it is all but singular
+DIFFERENCE = 1e-7  # the step for a second derivative, well below that
 
 
 class Coordinates(Protocol):
@@ -26,6 +27,9 @@ class Coordinates(Protocol):
 
     def bending(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The second term of equation 23: the gradient in theta times theta's second derivatives."""
+
+    def is_singular(self, point: np.ndarray) -> bool:
+        """Whether the map may be to blame for a search that fails here."""
 
 
 class _Triangle(NamedTuple):
@@ -91,6 +95,9 @@ class Factored:
         bending[self._span, self._span] = (slopes + slopes.T).take(at.place_ac) * at.b_is_d
         return bending.take(self._places, axis=0).take(self._places, axis=1)
 
+    def is_singular(self, point: np.ndarray) -> bool:
+        return False
+
     def _filled(self, point: np.ndarray) -> np.ndarray:
         filled = self._all.copy()
         filled[self.free] = point
@@ -146,3 +153,6 @@ class Mapped:
         )
         curved = (up - down) / (2 * DIFFERENCE * COMPLEX_STEP)
         return directions.T @ (curved + curved.T) / 2 @ directions
+
+    def is_singular(self, point: np.ndarray) -> bool:
+        return bool((np.abs(point[self.signless]) < PINCHED).any())

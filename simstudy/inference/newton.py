@@ -16,6 +16,7 @@ FLAT = 1e-11  # a curvature this small beside the largest is none
 LEAST_CURVATURE = 1e-12  # beside the largest; keeps a step along a flat direction finite
 SUFFICIENT_GAIN = 1e-4  # the share of the promised gain that a step must deliver
 ROUNDING = 1e-13  # of a function's value, as a share
+LENGTHENING = 1.5
 SHORTENING = 3
 MAX_SHORTENINGS = 30
 # These apply where the value is only good to within some noise.
@@ -52,12 +53,14 @@ def maximise(
 ) -> tuple[np.ndarray, Local[Extra]]:
     """The maximum, and the function there. Parameters should be of order one.
 
-    It stops when the next step would move no combination of parameters by more than `tolerance` SEs.
+    It stops when the next step would move no combination of parameters by more than `tolerance` SEs. A step
+    moves no parameter by more than `max_move`, or than `LENGTHENING` times the step before it.
     """
     point, here = start, evaluate(start)
     if not here.is_finite:
         raise FitError("the likelihood is not finite at the starting values")
     highest, nearest, idle = -np.inf, np.inf, 0
+    reach = max_move
     for _ in range(max_steps):
         step = ascent_step(here.gradient, here.hessian)
         squared_distance = here.gradient @ step
@@ -71,8 +74,10 @@ def maximise(
         highest = max(highest, here.value)
         nearest = min(nearest, squared_distance)
 
-        step *= min(1.0, max_move / np.abs(step).max())
-        point, here = _line_search(evaluate, point, here, step, squared_distance, noise)
+        step *= min(1.0, reach / np.abs(step).max())
+        step, here = _line_search(evaluate, point, here, step, squared_distance, noise)
+        point = point + step
+        reach = max(max_move, LENGTHENING * np.abs(step).max())
     raise FitError(f"no convergence in {max_steps} Newton steps")
 
 
@@ -84,18 +89,18 @@ def _line_search(
     squared_distance: float,
     noise: float,
 ) -> tuple[np.ndarray, Local[Extra]]:
-    """Shorten the step until it gains enough, or halves the gradient and loses no more than the noise."""
+    """The step, shortened until it gains enough, or halves the gradient and loses no more than the noise."""
     for tries in range(1, MAX_SHORTENINGS + 1):
         there = evaluate(point + step)
         gain = there.value - here.value if there.is_finite else -np.inf
         promised = here.gradient @ step
         if gain >= SUFFICIENT_GAIN * promised - ROUNDING * abs(here.value):
-            return point + step, there
+            return step, there
         if (
             gain > -noise
             and there.gradient @ ascent_step(there.gradient, here.hessian) < squared_distance / 4
         ):
-            return point + step, there
+            return step, there
         if tries >= PATIENCE and promised < LOST_IN_NOISE * noise:
             break
         step = step / SHORTENING

@@ -9,6 +9,7 @@ from simstudy.contract import FitError
 from simstudy.inference.newton import Local, maximise
 
 EXACT = 1e-6  # in SEs
+ROUGH = 0.3  # near enough for a start
 MAX_STEPS = 60
 MAX_MOVE = 50.0  # of a standardised coefficient in one step
 FLAT = 1e-6  # an eigenvalue of the information: a covariate separates the events, and there is no maximum

@@ -3,7 +3,7 @@
 Associations are numbered among themselves, from 0. All is on standardised data.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from simstudy.joint.parameters import TIME, Role
 from simstudy.joint.prepared import Prepared
 from simstudy.joint.structure import Structure
 
-NO_VARIANCE = 1e-3  # of a feature given those before it, as a share of its whole variance
+NO_VARIANCE = 1e-3  # of a feature given others, as a share of its whole variance
 AT_ZERO = 0.05  # in SEs: a variance of log sigma
 # An association is running off to infinity if it is this large while its feature's SD, given the others, is
 # this small.
@@ -70,7 +70,7 @@ class FeatureLaw:
     def redundant(self) -> list[int]:
         """The associations whose features, whatever the data, vary only as those before them do."""
         products = (self.loadings @ self.loadings.mT).sum(axis=0) + self.of_covariates
-        return self._dependent(products, SPANNED, np.maximum(products.diagonal(), SPANNED))
+        return _dependent(products, self.causes, SPANNED * np.maximum(products.diagonal(), SPANNED))
 
     def _own_linear_variances(self, features: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return _own_variances(self._linear(theta), features)
@@ -86,24 +86,14 @@ class FeatureLaw:
         return covariance * scales * scales[:, None]
 
     def without_variance(self, theta: np.ndarray) -> list[int]:
-        """The associations whose features do not vary, given those before them."""
+        """The associations whose features do not vary, given those that vary more."""
         covariance = self.covariance(theta)
         for feature, least_se in self.least_ses.items():
             if self._linear(theta)[feature, feature] < AT_ZERO * least_se:
                 covariance[feature] = covariance[:, feature] = 0
-        return self._dependent(covariance, NO_VARIANCE, covariance.diagonal())
-
-    def _dependent(self, covariance: np.ndarray, share: float, sizes: np.ndarray) -> list[int]:
-        """Those that keep no more than this share of their size, given the earlier ones of their cause."""
-        found = []
-        for associations in self.causes:
-            rest = covariance
-            for own in associations.tolist():
-                if rest[own, own] > share * sizes[own]:
-                    rest = rest - np.outer(rest[own], rest[own]) / rest[own, own]
-                else:
-                    found.append(own)
-        return found
+        variances = covariance.diagonal()
+        orders = [own[np.argsort(-variances[own], kind="stable")] for own in self.causes]
+        return _dependent(covariance, orders, NO_VARIANCE * variances)
 
     def runaway(self, theta: np.ndarray) -> list[int]:
         """The association that is running off to infinity, if any is."""
@@ -150,6 +140,19 @@ class FeatureLaw:
             shares = np.linalg.pinv(covariance[np.ix_(kept, kept)]) @ covariance[np.ix_(kept, gone)]
             found += kept[(np.abs(shares) > NOTABLE_SHARE).any(axis=1)].tolist()
         return sorted(found)
+
+
+def _dependent(covariance: np.ndarray, orders: Sequence[np.ndarray], least: np.ndarray) -> list[int]:
+    """The features that keep no more than their `least` variance, given those before them in an order."""
+    found = []
+    for order in orders:
+        rest = covariance
+        for own in order.tolist():
+            if rest[own, own] > least[own]:
+                rest = rest - np.outer(rest[own], rest[own]) / rest[own, own]
+            else:
+                found.append(own)
+    return sorted(found)
 
 
 def _own_variances(covariance: np.ndarray, features: np.ndarray) -> np.ndarray:

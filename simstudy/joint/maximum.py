@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.contract import FitError
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import KaplanMeier
-from simstudy.inference.ml import Disagreement, Maximum, NoMaximum
+from simstudy.inference.ml import Maximum, NoMaximum
 from simstudy.inference.regression import Regression
 from simstudy.joint.baselines import BaselineStart
 from simstudy.joint.cox import cox_regression, hazard_design, hazard_terms
@@ -26,7 +26,7 @@ from simstudy.joint.search import Identification, Solution, search
 from simstudy.joint.specification import Cause, JointModel
 from simstudy.joint.start import Start, moment_start, rough_effects, uncorrelated
 
-ROUGH = 0.1  # in SEs: near enough for a start
+NEAR = 0.1  # in SEs: a regression that starts every parameter of a hazard is worth taking this far
 WILD = 20.0  # a standardised coefficient from terms that are all but collinear, which is no start
 OFF_BOUNDARY = 1e-4  # added to variances: the event may show variation that the measurements did not
 
@@ -64,8 +64,8 @@ def _joint_maximum(cohort: Cohort, model: JointModel) -> Solution:
         problem = replace(problem, log_entry=_log_entry(problem, start))
     try:
         maximum = search(problem, start, stages.first)
-    except NoMaximum as error:
-        if problem.kernel is problem.general or isinstance(error, Disagreement):  # the latter: at no cliff
+    except NoMaximum:
+        if problem.kernel is problem.general:
             raise
         # Only the general kernel gives more nodes to those for whom a strong association makes a cliff.
         problem = replace(problem, may_compile=False)
@@ -84,8 +84,8 @@ def _log_entry(problem: Problem, start: Start) -> float:
 class TwoStages:
     """What the measurements alone say of each subject, and a Cox regression on that for each cause.
 
-    Where all subjects share each sigma, moments are start enough, and the first stage is maximised only if it
-    is wanted for its own sake.
+    Where all subjects share each sigma and no variance is near zero, moments are start enough. The first
+    stage is then maximised only if it is wanted for its own sake.
     """
 
     def __init__(self, cohort: Cohort, model: JointModel, is_start: bool = False) -> None:
@@ -93,7 +93,7 @@ class TwoStages:
             hazard_design(cohort, cause)  # if it has no maximum, fail before any work
         self.cohort = cohort
         self.first = None
-        if not is_start or any(marker.is_variable for marker in model.markers):
+        if not is_start or not _suits_moments(cohort, model):
             self.first = maximise(cohort, model.without_causes())
             model = replace(model, markers=self.first.problem.structure.model.markers)
         self.model = model
@@ -216,7 +216,7 @@ class TwoStages:
                 predicted = Predicted(problem.source, beta, self.effects)
                 flat = _baseline_start(cause, own, np.zeros(problem.subjects))
                 coefficients, baseline = timed_start(problem, predicted, number, associations[varies], flat)
-            elif not own.hazard.strata and (quick := cause.baseline.regression(own.outcome, design, ROUGH)):
+            elif not own.hazard.strata and (quick := cause.baseline.regression(own.outcome, design, NEAR)):
                 values, coefficients = np.split(quick.values, [len(quick.values) - len(design)])
                 baseline = BaselineStart(values, np.ones(len(values), bool))
             elif len(design):
@@ -231,6 +231,12 @@ class TwoStages:
         alpha[varies], gamma = np.split(coefficients, [varies.sum()])
         free = np.concatenate([np.ones(len(gamma), bool), baseline.free, varies])
         return np.concatenate([gamma, baseline.values, alpha]), free
+
+
+def _suits_moments(cohort: Cohort, model: JointModel) -> bool:
+    if any(marker.is_variable for marker in model.markers):
+        return False
+    return not any(marker.may_lack_an_effect for marker in prepare(cohort, model).markers)
 
 
 def _baseline_start(cause: Cause, own: PreparedCause, log_risk: np.ndarray) -> BaselineStart:

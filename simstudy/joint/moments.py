@@ -30,6 +30,10 @@ class Rough(NamedTuple):
     weight: Annotated[np.ndarray, "effects effects subjects"]
     noise: Annotated[np.ndarray, "effects effects"]
 
+    @property
+    def least_effect_variance(self) -> float:
+        return LEAST_EFFECT_VARIANCE * self.variance / np.sqrt(len(self.squares))
+
 
 class RoughScale(NamedTuple):
     zeta: np.ndarray
@@ -74,9 +78,8 @@ def effects_covariance(markers: Sequence[Rough]) -> np.ndarray:
         )
 
     covariance = np.vstack([np.hstack([block(left, right) for right in markers]) for left in markers])
-    subjects = markers[0].signal.shape[1]
-    errors = np.array([marker.variance for marker in markers for _ in marker.signal])
-    sds = np.sqrt(np.maximum(covariance.diagonal(), LEAST_EFFECT_VARIANCE * errors / np.sqrt(subjects)))
+    least = [marker.least_effect_variance for marker in markers for _ in marker.signal]
+    sds = np.sqrt(np.maximum(covariance.diagonal(), least))
     correlation = covariance / sds / sds[:, None]
     np.fill_diagonal(correlation, 1)
     spread, directions = np.linalg.eigh(correlation)

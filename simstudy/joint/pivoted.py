@@ -6,109 +6,97 @@ effects have one Cholesky factor, the best determined first, and a hazard has a 
 factor's independent scores. The likelihood is smooth in those.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from simstudy.inference.coordinates import Mapped
-from simstudy.joint.parameters import INTERCEPT, RATE_ROLES, Parameter, Role
+from simstudy.joint.parameters import RATE_ROLES, SIGMA, Parameter, Role
 from simstudy.joint.problem import Problem
-from simstudy.joint.structure import Structure
 
 
 def pivoted(problem: Problem, theta: np.ndarray, free: np.ndarray, order: np.ndarray) -> Mapped:
     """`order` lists the effects, those of log sigma too, from the one whose variance is the surest."""
     structure = problem.structure
-    mapping = _Map(problem, free, order)
+    places = structure.pair_places[np.ix_(order, order)]
+    hazards = [_Hazard(problem, cause.name, free, order) for cause in structure.model.causes]
+
+    def to_theta(points: np.ndarray) -> np.ndarray:
+        factor = np.tril(points[..., places])
+        root = factor[..., np.argsort(order), :]
+        thetas = structure.with_covariance(points, root @ root.mT)
+        for hazard in hazards:
+            hazard.to_theta(thetas, factor)
+        return thetas
+
     factor = np.linalg.cholesky(structure.covariance(theta)[np.ix_(order, order)])
     point = theta.copy()
-    point[mapping.places] = factor + np.tril(factor, -1).T
-    positions, associations = mapping.scored
-    point[associations] = (theta[associations] * mapping.slopes(theta)) @ factor[np.ix_(positions, positions)]
-    point[mapping.rates] += mapping.centring(theta)
-    curved = [*mapping.places.ravel(), *associations, *mapping.sigma_means]
-    return Mapped(mapping, point, free, sds=mapping.places.diagonal(), curved=np.array(curved))
+    point[places] = factor + np.tril(factor, -1).T
+    curved = places.ravel().tolist()
+    for hazard in hazards:
+        hazard.to_point(point, factor)
+        curved += [*hazard.associations, *hazard.sigma_means]
+    return Mapped(to_theta, point, free, sds=places.diagonal(), curved=np.array(curved))
 
 
-@dataclass
-class _Map:
-    problem: Problem
-    free: np.ndarray
-    order: np.ndarray
+class _Hazard:
+    """One cause's free associations with the effects, and its rates."""
 
-    @property
-    def structure(self) -> Structure:
-        return self.problem.structure
+    def __init__(self, problem: Problem, cause: str, free: np.ndarray, order: np.ndarray) -> None:
+        structure, features = problem.structure, problem.source.features
+        assert features
+        self.positions: list[int] = []  # in the order
+        self.associations: list[int] = []  # their places
+        self.of_sigma: list[int] = []  # which of those are with a sigma
+        self.sigma_means: list[int] = []  # the places of those log sigmas' means
+        for position, number in enumerate(order):
+            marker, term = structure.all_effects[number]
+            place = structure.place.get(Parameter(Role.ASSOCIATION, marker, cause, term))
+            if place is None or not free[place]:
+                continue
+            if term == SIGMA:
+                mean, *covariates = structure.places(Role.LOG_SIGMA, marker=marker)
+                if covariates:  # sigma then varies even if its effect does not
+                    continue
+                self.of_sigma.append(len(self.positions))
+                self.sigma_means.append(mean)
+            self.positions.append(position)
+            self.associations.append(place)
 
-    @cached_property
-    def places(self) -> np.ndarray:
-        """Of the factor's entries."""
-        return self.structure.pair_places[np.ix_(self.order, self.order)]
+        self.with_sigmas = np.array(self.associations, int)[self.of_sigma]
+        self.typical = (features.to_standard @ features.typical)[self.with_sigmas - structure.at.alpha.start]
+        rates = structure.places(*RATE_ROLES, cause=cause)
+        self.rates = rates[free[rates]]
 
-    @cached_property
-    def scored(self) -> tuple[np.ndarray, np.ndarray]:
-        """The positions in the order whose effect has a free association of its own, and their places.
+    def to_point(self, vector: np.ndarray, factor: np.ndarray) -> None:
+        """In place."""
+        vector[self.rates] += self._centring(vector)
+        on_effects = vector[self.associations] * self._slopes(vector)
+        vector[self.associations] = on_effects @ self._own_factor(factor)
 
-        With covariates of log sigma, sigma varies even if its effect does not, so that one is left as it is.
-        """
-        structure = self.structure
-        found = []
-        if len(structure.model.causes) == 1:
-            for position, number in enumerate(self.order):
-                marker, term = structure.all_effects[number]
-                place = structure.place.get(
-                    Parameter(Role.ASSOCIATION, marker, structure.model.causes[0].name, term)
-                )
-                has_covariates = (
-                    number >= len(structure.effects)
-                    and len(structure.places(Role.LOG_SIGMA, marker=marker)) > 1
-                )
-                if place is not None and self.free[place] and not has_covariates:
-                    found.append((position, place))
-        positions, places = np.array(found, int).reshape(-1, 2).T
-        return positions, places
+    def to_theta(self, vectors: np.ndarray, factor: np.ndarray) -> None:
+        """In place, by back-substitution, which a singular factor survives."""
+        alpha = vectors[..., self.associations]
+        own = self._own_factor(factor)
+        for row in reversed(range(len(self.positions))):
+            later = own[..., row + 1 :, row] * alpha[..., row + 1 :]
+            pivot = own[..., row, row]
+            alpha[..., row] = np.where(pivot.real == 0, 0, (alpha[..., row] - later.sum(axis=-1)) / pivot)
+        vectors[..., self.associations] = alpha / self._slopes(vectors)
+        vectors[..., self.rates] -= self._centring(vectors)
 
-    @cached_property
-    def _of_sigma(self) -> np.ndarray:
-        """Which of the scored associations are with a sigma."""
-        return self.order[self.scored[0]] >= len(self.structure.effects)
+    def _own_factor(self, factor: np.ndarray) -> np.ndarray:
+        """The part for this cause's features. A lone one that rests on several scores has its whole SD."""
+        rows = factor[..., self.positions, :]
+        if len(self.positions) == 1 and self.positions[0] > 0:
+            return np.sqrt(rows @ rows.mT)
+        return rows[..., self.positions]
 
-    @cached_property
-    def sigma_means(self) -> list[int]:
-        """The places of those log sigmas' means."""
-        markers = [self.structure.parameters[place].marker for place in self.scored[1][self._of_sigma]]
-        return [self.structure.place[Parameter(Role.LOG_SIGMA, marker, term=INTERCEPT)] for marker in markers]
-
-    @cached_property
-    def rates(self) -> np.ndarray:
-        places = self.structure.places(*RATE_ROLES)
-        return places[self.free[places]]
-
-    def slopes(self, theta: np.ndarray) -> np.ndarray:
-        """Each scored feature's derivative in its effect."""
-        slopes = np.ones_like(theta[..., self.scored[1]])
-        slopes[..., self._of_sigma] = np.exp(theta[..., self.sigma_means])
+    def _slopes(self, theta: np.ndarray) -> np.ndarray:
+        """Each feature's derivative in its effect."""
+        slopes = np.ones_like(theta[..., self.associations])
+        slopes[..., self.of_sigma] = np.exp(theta[..., self.sigma_means])
         return slopes
 
-    def centring(self, theta: np.ndarray) -> np.ndarray:
+    def _centring(self, theta: np.ndarray) -> np.ndarray:
         """What the sigmas at their medians add to the log hazard, which a vast association makes vast."""
-        places, features = self.scored[1][self._of_sigma], self.problem.source.features
-        typical = features.to_standard @ features.typical if features else np.zeros(0)
-        medians = np.exp(theta[..., self.sigma_means]) - typical[places - self.structure.at.alpha.start]
-        return (theta[..., places] * medians).sum(axis=-1, keepdims=True)
-
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        factor = np.tril(points[..., self.places])
-        root = factor[..., np.argsort(self.order), :]
-        theta = self.structure.with_covariance(points, root @ root.mT)
-
-        positions, associations = self.scored
-        alpha = points[..., associations]
-        for row in reversed(range(len(positions))):  # back-substitution, which a singular factor survives
-            later = factor[..., positions[row + 1 :], positions[row]] * alpha[..., row + 1 :]
-            pivot = factor[..., positions[row], positions[row]]
-            alpha[..., row] = np.where(pivot.real == 0, 0, (alpha[..., row] - later.sum(axis=-1)) / pivot)
-        theta[..., associations] = alpha / self.slopes(theta)
-        theta[..., self.rates] -= self.centring(theta)
-        return theta
+        medians = np.exp(theta[..., self.sigma_means]) - self.typical
+        return (theta[..., self.with_sigmas] * medians).sum(axis=-1, keepdims=True)

@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.contract import FitError
 from simstudy.data.outcome import Outcome
 from simstudy.inference.newton import Local
-from simstudy.inference.regression import Regression, regression_maximum
+from simstudy.inference.regression import ROUGH, Regression, regression_maximum
 from simstudy.joint.baselines import BaselineStart
 from simstudy.joint.cox import Stratum, partial_maximum, stratum_of
 from simstudy.joint.likelihood.small import gram, pairs, shared
@@ -17,7 +17,6 @@ from simstudy.joint.likelihood.subjects import Group, Source
 from simstudy.joint.parameters import Role
 from simstudy.joint.problem import Problem
 
-ROUGH = 0.3  # in SEs: near enough for a start
 PANELS = 12  # of events: as many with equal numbers of them, and as many of equal length
 PANEL_NODES = 5
 

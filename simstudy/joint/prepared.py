@@ -27,6 +27,7 @@ from simstudy.joint.standardised import (
 from simstudy.joint.structure import Structure, Terms, structure_of
 
 NO_ERROR = 1e-10  # a variance within subjects, beside the marker's whole variance
+DOUBTFUL_VARIANCE = 5.0  # times the least that a start gives an effect: two SEs with two visits, or more
 # A hazard that falls steeply from time 0 spreads the events' log times, and needs nodes crowded at the start.
 POWER_PER_SD = 3.0
 POWERS = (2.0, 12.0)
@@ -56,6 +57,13 @@ class PreparedMarker:
     def rough_covariance(self) -> np.ndarray:
         """Of its effects."""
         return effects_covariance([self.rough])
+
+    @property
+    def may_lack_an_effect(self) -> bool:
+        """Whether the moments leave room for a variance of zero."""
+        return bool(
+            self.rough_covariance.diagonal().min() < DOUBTFUL_VARIANCE * self.rough.least_effect_variance
+        )
 
     @property
     def least_se(self) -> float:

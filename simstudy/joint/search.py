@@ -125,10 +125,13 @@ def _in_either_coordinates(problem: Problem, start: Start, first: Solution | Non
 
 def _doubt(problem: Problem, start: Start, first: Solution | None) -> np.ndarray | None:
     """How sure each effect's variance is, if the start shows that one may be zero."""
-    effects = len(problem.structure.effects)
-    taus = start.theta[problem.structure.pair_places.diagonal()[effects:]]
-    if not problem.causes and (taus**2 < 2 * LOG_SIGMA_VARIANCES[0]).any():  # by the moments
-        return np.append(np.full(effects, np.inf), taus)
+    if not problem.causes:  # by the moments
+        variances = problem.structure.covariance(start.theta).diagonal().copy()
+        of_sigmas = variances[len(problem.structure.effects) :]
+        is_faint = of_sigmas < 2 * LOG_SIGMA_VARIANCES[0]
+        of_sigmas[is_faint] = 0
+        may_lack_an_effect = any(marker.may_lack_an_effect for marker in problem.prepared.markers)
+        return variances if is_faint.any() or may_lack_an_effect else None
     if first and first.maximum.near_boundary and (sureness := _sureness(first)).min() < SURE:
         return sureness
     return None

@@ -10,7 +10,7 @@ from simstudy.contract import FitError
 from simstudy.data.outcome import Outcome
 from simstudy.inference.arrays import Array, library
 from simstudy.inference.newton import Local
-from simstudy.inference.regression import regression_maximum
+from simstudy.inference.regression import ROUGH, regression_maximum
 from simstudy.joint.baselines import Baseline, BaselineStart, Linear, exposures
 from simstudy.joint.gaussian import dot
 from simstudy.joint.parameters import Parameter, Role
@@ -21,7 +21,6 @@ TIMES_PER_KNOT = 2  # distinct event times: with fewer, a spline could have a sp
 OUTER_QUANTILE = 0.05
 CELLS = 4  # of the time integral, between one knot and the next
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(3)
-ROUGH = 0.3  # in SEs: near enough for a start
 LEAST_SHAPE = 0.05  # of the Weibull that a start follows before the first knot
 
 

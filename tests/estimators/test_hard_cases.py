@@ -122,9 +122,6 @@ def test_a_strong_association_with_a_slope_that_barely_varies_is_estimated():
     estimates = [fit.estimates["alpha_1"].estimate for fit in fits if "alpha_1" in fit.estimates]
     assert len(estimates) > len(fits) / 2
     assert np.median(estimates) == pytest.approx(-4, rel=0.5)
-    assert all("quadrature" in str(failure) for failure in failures)
-    if len(failures) == 1:
-        pytest.xfail("one cohort's likelihood is so flat in alpha_1 that no two quadrature rules agree")
     assert not failures
 
 
@@ -189,3 +186,13 @@ def test_nuts_copes_with_100_subjects(baseline):
         return joint_model(data, np.random.default_rng(1), baseline=baseline, inference="nuts")
 
     assert len(outcomes(sampled, 100, n_subjects=100, truncate=True)[1]) < 2
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("events", ["one", "each"])
+def test_a_marker_with_no_level_of_its_own_does_not_cost_another_its_association(seed, events):
+    data = markers(seed, n_subjects=600, n_markers=2, d=[1e-6, 2], theta=[0, 0.4], events=events).data
+    fit = full(data)
+    estimate = fit.estimates["theta[y2]"]
+    assert estimate.estimate == pytest.approx(0.4, abs=4 * estimate.se)
+    assert any(warning.startswith("theta[y1]") for warning in fit.warnings)

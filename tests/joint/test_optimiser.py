@@ -152,3 +152,17 @@ def test_newton_follows_rosenbrocks_valley(start):
 def test_newton_names_why_it_fails(value, slope, error, message):
     with pytest.raises(error, match=message):
         maximise(lambda x: Local(value(x[0]), np.array([slope]), -np.eye(1), None), np.zeros(1))
+
+
+def test_newton_lengthens_its_steps_to_reach_a_far_maximum():
+    point, _ = maximise(
+        lambda x: Local(-((x[0] - 900) ** 2) / 2, 900 - x, -np.eye(1), None), np.zeros(1), max_steps=20
+    )
+    assert point == pytest.approx([900])
+
+
+def test_a_failure_that_finer_rules_agree_with_is_not_retried_under_them_all():
+    likelihood = Normal(INTERIOR, stiffness=(0,) * 5)
+    with pytest.raises(NoMaximum):
+        search(likelihood)
+    assert {rule for rule, order in likelihood.calls if order == 2} == {0, 1}
