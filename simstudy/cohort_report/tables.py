@@ -6,11 +6,12 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from simstudy.cohort_report.fits import ASSOCIATIONS, Model, hazard_ratio, power_of_ten
-from simstudy.contract import Estimate
+from simstudy.contract import Estimate, Fit
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables
 from simstudy.family import formulas_in
 from simstudy.joint.parameters import INTERCEPT, SURVIVAL_ROLES, TIME, Parameter, Role
+from simstudy.joint.results import SurvivalFit
 from simstudy.reading.layout import Names
 from simstudy.report.files import file_name
 from simstudy.report.table import Cell, Number, Section, Table, decimals_for
@@ -247,12 +248,23 @@ def _models(models: Sequence[Model]) -> Table:
         [m.label, m.status, *(cell(own, name) for name in shown)]
         for m, own in zip(models, numbers, strict=True)
     ]
+    titles = ["Method", "Status", *(headings[name] for name in shown)]
+    subjects = [_subject_of_likelihood(model.fit) for model in models]
+    if len(set(subjects) - {None}) > 1:
+        titles.append("Likelihood of")
+        rows = [[*row, own] for row, own in zip(rows, subjects, strict=True)]
     notes = [f"{model.label}: {model.message}" for model in models if model.message]
     if sum(model.fit.log_likelihood is not None for model in models) > 1:
         notes.append("Compare likelihoods only between joint models of the same markers and subjects.")
-    return Table(
-        "The fitted models.", ["Method", "Status", *(headings[name] for name in shown)], rows, notes, 2
-    )
+    return Table("The fitted models.", titles, rows, notes, 2)
+
+
+def _subject_of_likelihood(fit: Fit) -> str | None:
+    if fit.log_likelihood is None or not isinstance(fit, SurvivalFit):
+        return None
+    if not fit.models:
+        return "events"
+    return "markers and events" if fit.models[0].model.causes else "markers"
 
 
 def fitted_by(models: Sequence[Model]) -> str:

@@ -12,7 +12,9 @@ from simstudy.contract import Fit, InputError, Settings
 from simstudy.data.joins import rows_of
 from simstudy.data.wording import as_typed, count, first_few
 from simstudy.family import Answer, Question
-from simstudy.prediction.model import Model, describe, reason
+from simstudy.prediction.base import FEWEST
+from simstudy.prediction.disclosure import shareable
+from simstudy.prediction.model import Model, reason
 from simstudy.reading.files import Source
 from simstudy.reading.layout import Names
 from simstudy.reading.new_subjects import NewSubjects, read_new_subjects
@@ -26,12 +28,17 @@ def stored_models(fits: Mapping[str, Fit], recipe: Recipe, notes: list[str]) -> 
     estimators = {}
     for label, fit in fits.items():
         try:
-            parts = describe(fit)
+            parts, left_out = shareable(fit)
             json.dumps(parts, allow_nan=False)
             for source in map(recipe.markers.__getitem__, Model(parts).markers):
                 if source.is_transform:
                     check_transform(source.column)
             estimators[label] = parts
+            if left_out:
+                notes.append(
+                    f"{label} will not predict for {first_few(left_out)}: with under {FEWEST} subjects or "
+                    "events, a stored baseline would give away their times. Merge small strata."
+                )
         except Exception as error:
             notes.append(f"{label} is not stored for prediction: {reason(error)}")
     return {"reading": asdict(recipe), "estimators": estimators} if estimators else None

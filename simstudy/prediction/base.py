@@ -14,6 +14,7 @@ from simstudy.joint.specification import Cause
 from simstudy.prediction.plain import Plain
 
 LONE_CAUSE = "event"
+FEWEST = 5  # subjects or events behind a stored number, so that it gives away no one's values
 DRAWS_SEED = 0  # an interval is a fixed function of the model and of the subject's own data
 
 
@@ -71,7 +72,10 @@ def strata_of(design: Design, known: Sequence[str]) -> np.ndarray:
     if not design.strata:
         return np.zeros(design.matrix.shape[1], int)
     for level in set(design.strata.levels) - set(known):
-        raise InputError(f"the fitted data had no stratum {level}. {suggest(level, known)}")
+        raise InputError(
+            f"the model has no stratum {level}: the fitted data lacked it, or had under {FEWEST} subjects or "
+            f"events in it. {suggest(level, known)}"
+        )
     return np.array([known.index(level) for level in design.strata.levels])[design.strata.codes]
 
 

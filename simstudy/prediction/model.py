@@ -12,7 +12,7 @@ from simstudy.data.wording import first_few
 from simstudy.joint.parameters import TIME
 from simstudy.joint.results import SurvivalFit
 from simstudy.joint.risks import AT_ONCE
-from simstudy.joint.specification import Cause
+from simstudy.joint.specification import Cause, JointModel
 from simstudy.prediction.base import Asked, Predictor, label_of
 from simstudy.prediction.joint_model import JointPredictor, describe_joint
 from simstudy.prediction.plain import Plain
@@ -42,13 +42,17 @@ def reason(error: Exception) -> str:
     return str(error) if isinstance(error, InputError) else describe_failure(error)[1]
 
 
+def fitted_parts(fit: Fit) -> list[tuple[Cohort, JointModel]]:
+    """What each part that `describe` gives was fitted to, and its specification."""
+    assert isinstance(fit, SurvivalFit)
+    if first := fit.first_stage:
+        return [(first.cohort, first.model)]
+    return [(own.problem.source.cohort, own.model) for own in fit.models]
+
+
 def causes_of(fit: Fit) -> dict[str, Cause]:
     """Those whose risks a fit gives, by their labels and in the order of `Model.causes`."""
-    assert isinstance(fit, SurvivalFit)
-    fitted = [(own.problem.source.cohort, own.model) for own in fit.models]
-    if first := fit.first_stage:
-        fitted = [(first.cohort, first.model)]
-    return {label_of(cohort, cause): cause for cohort, model in fitted for cause in model.causes}
+    return {label_of(cohort, cause): cause for cohort, model in fitted_parts(fit) for cause in model.causes}
 
 
 class Model:

@@ -17,6 +17,7 @@ from simstudy.joint.risks import increments
 from simstudy.joint.summary import Summary
 from simstudy.prediction.base import (
     DRAWS_SEED,
+    FEWEST,
     Asked,
     Predictor,
     describe_span,
@@ -28,7 +29,6 @@ from simstudy.prediction.plain import Plain, StoredDesign, describe_design
 
 MAX_INTERVALS = 20  # of a baseline. Breslow's own steps would give away each event time.
 EVENTS_PER_INTERVAL = 8
-LEAST_SUBJECTS = 5  # behind a stored mean, so that it gives away no one's values
 DRAWS = 400
 SUBJECTS_AT_ONCE = 20_000  # for all draws together
 
@@ -97,7 +97,7 @@ def _baseline(
     for number, own in enumerate(events):
         start, stop = edges[number : number + 2]
         exposure = risk * (np.clip(outcome.time, start, stop) - np.clip(outcome.entry, start, stop))
-        is_few = np.count_nonzero(np.bincount(subject, exposure)) < LEAST_SUBJECTS
+        is_few = np.count_nonzero(np.bincount(subject, exposure)) < FEWEST
         centres.append(pooled if is_few else terms @ exposure / exposure.sum())
         log_rates.append(np.log(own / exposure.sum()) + coefficients @ centres[-1] - log_risk.max())
     return {

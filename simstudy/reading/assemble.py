@@ -185,7 +185,7 @@ class _Assembly:
                 raise InputError(f"column {name} has no values.")
             self._drop_subjects(pd.isna(column), f"missing {name}")
         for name, column in ((self.layout.time, self.time), *self.varying.items()):
-            self._drop_visits(pd.isna(column), f"with missing {name}")
+            self._drop_visits(pd.isna(column), f"with missing {name} from every model")
         for name, values in self.markers.items():
             if absent := (np.isnan(values) & self.kept[self.tables.subject]).sum():
                 self.notes.append(f"{name} is missing in {count(absent, 'row')}.")

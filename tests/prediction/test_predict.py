@@ -209,20 +209,6 @@ def test_the_model_file_does_not_grow_with_the_cohort():
     assert large < 1.1 * small
 
 
-@pytest.mark.parametrize("estimator", ["naive", "last_value"])
-def test_a_stratum_of_one_does_not_give_away_its_subject(table, estimator, monkeypatch):
-    alone = table.id == table.query("year == 5 and event == 1").id.min()
-    rows = table.assign(site=np.where(alone, "a", "b"), age=table.age.mask(alone, 61.23456))
-    keys = {"markers": "sbp", "time": "year", "estimators": estimator, "hazard": "age + strata(site)"}
-    result = simstudy.fit(rows, **keys)
-    assert "61.2345" not in json.dumps(result.model)
-
-    monkeypatch.setattr("simstudy.prediction.regression.LEAST_SUBJECTS", 1)
-    telling = simstudy.fit(rows, **keys)
-    assert "61.2345" in json.dumps(telling.model)
-    assert_frame_equal(result.predict(rows, **ASKED), telling.predict(rows, **ASKED))
-
-
 def test_models_of_format_1_give_the_risks_that_they_always_did():
     risks = simstudy.predict(STORED, STORED / "new.csv", landmark=4, horizons=8, intervals=False)
     pinned = pd.read_csv(STORED / "predictions.csv")

@@ -1,0 +1,129 @@
+"""A fit's model for a file that may be shared: no baseline in it gives away a subject's event time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.contract import Fit, InputError
+from simstudy.data.cohort import Cohort
+from simstudy.data.outcome import Outcome
+from simstudy.joint.cox import hazard_design
+from simstudy.joint.parameters import BASELINE_ROLES
+from simstudy.joint.specification import Cause
+from simstudy.prediction.base import FEWEST, strata_of
+from simstudy.prediction.model import describe, fitted_parts
+from simstudy.prediction.plain import Plain
+
+LINE_KNOTS = np.array([0.25, 0.75])  # as shares of the cohort's follow-up
+
+
+class Shareable(NamedTuple):
+    parts: list[Plain]
+    left_out: list[str]  # strata
+
+
+class _Baseline(NamedTuple):
+    """One stratum's, with the Jacobian of its values in the fitted ones."""
+
+    knots: np.ndarray
+    values: np.ndarray
+    jacobian: np.ndarray
+
+
+def shareable(fit: Fit) -> Shareable:
+    """What `describe` gives, without the strata that are too small, and with coarser knots where need be."""
+    parts, left_out = describe(fit), []
+    for part, (cohort, model) in zip(parts, fitted_parts(fit), strict=True):
+        for plain, cause in zip(part["causes"], model.causes, strict=True):
+            for stratum, has_event, times in _strata(cohort, cause):
+                if len(has_event) < FEWEST or 0 < has_event.sum() < FEWEST:
+                    _leave_out(part, plain, stratum)
+                    left_out.append(stratum)
+                elif part["kind"] == "joint":
+                    _coarsen(part, plain, stratum, times[has_event])
+            if not plain["strata"]:
+                raise InputError(
+                    f"{plain['label']} has under {FEWEST} events{' in each stratum' if stratum else ''}, "
+                    "so its baseline would give away their times."
+                )
+    return Shareable(parts, list(dict.fromkeys(left_out)))
+
+
+def _strata(cohort: Cohort, cause: Cause) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each one's name, which of its subjects had the event, and the ends of their follow-up."""
+    design, outcome = hazard_design(cohort, cause), Outcome.of(cohort, cause.outcome)
+    names = design.strata.levels if design.strata else [""]
+    codes, has_event = strata_of(design, names), outcome.events(cause.code) > 0
+    for code, name in enumerate(names):
+        yield name, has_event[codes == code], outcome.time[codes == code]
+
+
+def _places(part: Plain, cause: Plain, stratum: str) -> list[int]:
+    """Of the stratum's baseline among a joint model's parameters."""
+    return [
+        place
+        for place, own in enumerate(part["parameters"])
+        if own["role"] in BASELINE_ROLES
+        and (own.get("cause", ""), own.get("stratum", "")) == (cause["name"], stratum)
+    ]
+
+
+def _leave_out(part: Plain, cause: Plain, stratum: str) -> None:
+    del cause["strata"][stratum]
+    if part["kind"] == "joint":
+        kept = np.setdiff1d(range(len(part["parameters"])), _places(part, cause, stratum))
+        part["parameters"] = [part["parameters"][place] for place in kept]
+        part["covariance"] = np.array(part["covariance"])[np.ix_(kept, kept)].tolist()
+
+
+def _coarsen(part: Plain, cause: Plain, stratum: str, event_times: np.ndarray) -> None:
+    places = _places(part, cause, stratum)
+    knots = np.array(cause["strata"][stratum]["knots"])
+    values = np.array([part["parameters"][place]["value"] for place in places])
+    name, start, last = cause["baseline"]["name"], part["start"], part["last"]
+    if name not in ("spline", "piecewise"):  # the others have no knots at events
+        return
+    if not len(event_times):  # nothing reads them
+        coarse = _Baseline(np.full(len(knots), last), 0 * values, np.zeros((len(values),) * 2))
+    elif name == "piecewise":
+        coarse = _merged_intervals(knots, values, event_times, last)
+    elif len(set(knots)) == len(LINE_KNOTS):
+        coarse = _same_line(knots, values, start + LINE_KNOTS * (last - start))
+    else:  # its knots are quantiles of many events, or one time that they share
+        return
+
+    cause["strata"][stratum]["knots"] = coarse.knots.tolist()
+    for place, value in zip(places, coarse.values.tolist(), strict=True):
+        part["parameters"][place]["value"] = value
+    jacobian = np.eye(len(part["parameters"]))
+    jacobian[np.ix_(places, places)] = coarse.jacobian
+    part["covariance"] = (jacobian @ np.array(part["covariance"]) @ jacobian.T).tolist()
+
+
+def _same_line(knots: np.ndarray, values: np.ndarray, others: np.ndarray) -> _Baseline:
+    """A spline with two knots is a line in log time, so any other two describe it exactly."""
+    along = np.log(others / knots[0]) / np.log(knots[1] / knots[0])
+    jacobian = np.zeros((len(values),) * 2)
+    jacobian[:2, :2] = np.column_stack([1 - along, along])
+    return _Baseline(np.pad(others, (0, len(knots) - 2), "edge"), jacobian @ values, jacobian)
+
+
+def _merged_intervals(
+    knots: np.ndarray, values: np.ndarray, event_times: np.ndarray, last: float
+) -> _Baseline:
+    """Each has enough events. The cumulative hazard is as it was at the cuts that remain."""
+    passed = np.searchsorted(np.sort(event_times), knots, side="right")
+    kept = [0]
+    for number in range(1, len(knots)):
+        if min(passed[number] - passed[kept[-1]], len(event_times) - passed[number]) >= FEWEST:
+            kept.append(number)
+
+    coarse = _Baseline(np.full(len(knots), last), np.zeros(len(values)), np.zeros((len(values),) * 2))
+    widths = np.diff(knots)
+    for row, (first, stop) in enumerate(zip(kept, [*kept[1:], len(values)], strict=True)):
+        cumulative = np.exp(values[first:stop]) * widths[first:stop]
+        coarse.knots[row] = knots[first]
+        coarse.values[row] = np.log(cumulative.sum() / widths[first:stop].sum())
+        coarse.jacobian[row, first:stop] = cumulative / cumulative.sum()
+    return coarse
