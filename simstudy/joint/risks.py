@@ -12,10 +12,10 @@ from simstudy.joint.likelihood.coefficients import Coefficients
 from simstudy.joint.likelihood.general import Averaged, General, prior_nodes
 from simstudy.joint.likelihood.hazards import Hazards
 from simstudy.joint.likelihood.rules import Grid, ladder, points, time_rule
-from simstudy.joint.likelihood.small import TINY
 from simstudy.joint.likelihood.subjects import Group
 
 AT_ONCE = 1e-12  # a landmark at the start of the clock moves on by this share of the last horizon
+LEAST_DENSITY = 1e-30
 CURVE_SUBJECTS = 2000  # a larger cohort is thinned evenly to about this many
 CLIFF = 3  # times the nodes that a rule gives a hazard, since the effects' prior is wide
 CURVE_TIMES = 12
@@ -34,6 +34,8 @@ class Hazarded(NamedTuple):
 
 class Path:
     """A group's hazards over any stretch of time: from `start` to the last of the `horizons`."""
+
+    precision: type[np.floating] = np.float64  # of the shares
 
     def __init__(
         self,
@@ -72,7 +74,11 @@ class Path:
                 for part in (slice(timed), slice(timed, None))
             )
             log_baseline = self.offset[:, batch] + of_baseline
-            shares = Hazards(log_baseline + of_markers, self.random[:, batch], events.size).shares(events.u)
+            offset, functions, u = (
+                own.astype(self.precision)
+                for own in (log_baseline + of_markers, self.random[:, batch], events.u)
+            )
+            shares = Hazards(offset, functions, events.size).shares(u)
             weights = (events.weights * here.share).reshape(-1, shares.shape[1]).T
             yield Hazarded(batch, here, weights, shares, log_baseline)
 
@@ -80,9 +86,11 @@ class Path:
 class Forecast(Path):
     """The follow-up of a `group` ends at its subjects' landmarks. This looks on from there."""
 
+    precision = np.float32  # several times as fast, and a risk keeps six decimals
+
     def __init__(self, general: General, group: Group, horizons: np.ndarray, rule: Rule) -> None:
         super().__init__(general, group, group.outcomes[0].time, horizons, rule)
-        self._is_passed = 1.0 * (self.pieces.edges[1:].T[:, None] <= horizons.T[:, :, None])
+        self._is_passed = (self.pieces.edges[1:].T[:, None] <= horizons.T[:, :, None]).astype(self.precision)
 
     def at_nodes(self, own: Hazarded) -> Annotated[np.ndarray, "causes subjects horizons nodes"]:
         causes, subjects, _, nodes = own.shares.shape
@@ -104,11 +112,13 @@ def increments(shares: Annotated[np.ndarray, "causes subjects pieces times nodes
     """The chance of each cause within each piece of time. With survival to the end, they add up to 1."""
     total = shares[0] if len(shares) == 1 else shares.sum(axis=0)
     whole = total.sum(axis=2)
-    any_event = np.exp(whole - whole.cumsum(axis=1)) * -np.expm1(-whole)
+    earlier = np.tri(whole.shape[1], k=-1, dtype=shares.dtype) @ whole
+    any_event = np.exp(-earlier) * -np.expm1(-whole)
     if len(shares) == 1:
         return any_event[None]
-    so_far = _integration(shares.shape[3]) @ total
-    densities = (shares * np.exp(so_far.min(axis=2, keepdims=True) - so_far)).sum(axis=3) + TINY
+    so_far = _integration(shares.shape[3]).astype(shares.dtype) @ total
+    survival = np.exp(so_far.min(axis=2, keepdims=True) - so_far)
+    densities = np.einsum("cnpjk,npjk->cnpk", shares, survival) + LEAST_DENSITY
     return any_event * densities / densities.sum(axis=0)
 
 

@@ -33,7 +33,7 @@ class Hazards(NamedTuple):
         if times == 1 and self.size == 1:
             eta = (u.reshape(causes, -1, subjects) + self.offset.swapaxes(1, 2)).swapaxes(1, 2)[:, :, None]
         else:
-            coefficients = np.ones((causes, subjects, self.size + 1, u[0].size // subjects))
+            coefficients = np.ones((causes, subjects, self.size + 1, u[0].size // subjects), u.dtype)
             coefficients[:, :, 1:] = u.reshape(causes, self.size, -1, subjects).transpose(0, 3, 1, 2)
             terms = np.concatenate([self.offset[:, :, None], self.functions[:, :, : self.size]], axis=2)
             eta = terms.mT @ coefficients
