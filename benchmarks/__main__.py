@@ -14,6 +14,7 @@ AREAS = (
     "headline",
     "estimators",
     "joint",
+    "batch",
     "engine",
     "fit",
     "prediction",

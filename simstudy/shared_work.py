@@ -1,6 +1,5 @@
 """Work that several estimators of one replicate share. It is done once, and each is charged its time."""
 
-import threading
 import time
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
@@ -23,12 +22,8 @@ class _Cost:
     parts: set["_Cost"] = field(default_factory=set)  # all the shared work that it used, at any depth
 
 
-class _InProgress(threading.local):
-    def __init__(self) -> None:
-        self.costs: list[_Cost] = []  # outermost first
-
-
-_in_progress = _InProgress()
+#: The pieces under way, outermost first. Each replicate of a batch has its own.
+_in_progress: ContextVar[tuple[_Cost, ...]] = ContextVar("in_progress", default=())
 
 
 class Account:
@@ -67,21 +62,21 @@ class SharedWork:
         if key not in self._results:
             self._results[key] = _timed(compute)
         result, cost = self._results[key]
-        if _in_progress.costs:
-            _in_progress.costs[-1].parts.update(cost.parts, [cost])
+        if outer := _in_progress.get():
+            outer[-1].parts.update(cost.parts, [cost])
         if Account.current is not None:
             Account.current.used.update(cost.parts, [cost])
         return result
 
 
 def _timed(compute: Callable[[], T]) -> tuple[T, _Cost]:
-    cost, outer = _Cost(), _in_progress.costs
-    outer.append(cost)
+    cost, outer = _Cost(), _in_progress.get()
+    _in_progress.set((*outer, cost))
     began = time.perf_counter()
     try:
         result = compute()
     finally:
-        outer.pop()
+        _in_progress.set(outer)
     elapsed = time.perf_counter() - began
     cost.seconds += elapsed
     if outer:

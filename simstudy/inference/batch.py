@@ -1,35 +1,32 @@
 """Fitting a chunk of replicates at once, for a GPU, with the same estimator code.
 
-Each replicate's estimator runs in a thread of its own. Once all are waiting on a compiled function, the
-calls of one kind run as a single call under `vmap`. A replicate that needs more steps or a finer rule goes
-on in smaller batches after the rest have finished, and a replicate that fails touches no other.
+Each replicate's estimator runs as a coroutine, until it calls a compiled function. Once all are waiting, the
+calls of one kind run as a single call. A replicate that needs more steps or a finer rule goes on in later
+calls of the same size, whose unused places cost nothing. A replicate that fails touches no other.
 """
 
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
-from queue import SimpleQueue
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from greenlet import getcurrent, greenlet
 
 from simstudy.contract import InputError
-from simstudy.inference.compiled import batcher, executable, signature
+from simstudy.inference.compiled import Request, batcher, executable, signature
 
 Result = TypeVar("Result")
+Tree = TypeVar("Tree")
 
-MAX_THREADS = 1024
-_CPU_BYTES = 256e6  # working memory for a batch where the device states no limit
-
-
-class _Request(NamedTuple):
-    function: Callable
-    static: tuple
-    arrays: tuple
-    cost: Hashable
-    answer: Future
+MAX_REPLICATES = 1024
+#: Replicates that are evaluated side by side. A CPU gains nothing from many.
+WIDTHS = {"gpu": 512, "cpu": 2}
+KEPT_SHARE = 0.25  # of the device's memory, for replicates' data
+CPU_BYTES = 4e9  # stands for that memory where the device states no limit
 
 
 def require_gpu() -> None:
@@ -42,68 +39,133 @@ def require_gpu() -> None:
 
 def run_together(calls: Sequence[Callable[[], Result]]) -> list[Result | Exception]:
     """Each call's result, or the exception that it raised."""
-    if len(calls) > MAX_THREADS:
-        return run_together(calls[:MAX_THREADS]) + run_together(calls[MAX_THREADS:])
+    if len(calls) > MAX_REPLICATES:
+        return run_together(calls[:MAX_REPLICATES]) + run_together(calls[MAX_REPLICATES:])
     results: dict[int, Result | Exception] = {}
-    inbox: SimpleQueue[_Request | None] = SimpleQueue()
+    scheduler, queue, device = getcurrent(), _Queue(), _Device(len(calls))
 
-    def collect(function: Callable, static: tuple, arrays: tuple, cost: Hashable) -> object:
-        request = _Request(function, static, arrays, cost, Future())
-        inbox.put(request)
-        return request.answer.result()
+    def wait_for(request: Request) -> object:
+        queue.add(getcurrent(), request)
+        return scheduler.switch()
 
     def run(index: int) -> None:
-        batcher.set(collect)
+        batcher.set(wait_for)
         try:
             results[index] = calls[index]()
         except Exception as error:
             results[index] = error
-        finally:
-            inbox.put(None)
 
     for index in range(len(calls)):
-        threading.Thread(target=run, args=(index,), daemon=True).start()
-    waiting: dict[Hashable, list[_Request]] = defaultdict(list)
-    running = len(calls)
-    while True:
-        for request in filter(None, [inbox.get() for _ in range(running)]):
-            waiting[signature(*request[:3]), request.cost].append(request)
-        if not waiting:
-            return [results[index] for index in range(len(calls))]
-        # The earliest kind of call goes first, so that stragglers catch up and join the others' next one.
-        requests = waiting.pop(next(iter(waiting)))
-        running = len(requests)
+        greenlet(run).switch(index)
+    while waiting := queue.next_kind():
         try:
-            answers = _answer(requests)
+            answers = device.answer(list(waiting.values()))
         except Exception as error:
-            for request in requests:
-                request.answer.set_exception(error)
+            for replicate in waiting:
+                replicate.throw(error)
         else:
-            for request, answer in zip(requests, answers, strict=True):
-                request.answer.set_result(answer)
+            for replicate, answer in zip(waiting, answers, strict=True):
+                replicate.switch(answer)
+    return [results[index] for index in range(len(calls))]
 
 
-def _answer(requests: list[_Request]) -> list[object]:
-    """Batches come in few sizes, padded with repeats, since each size is compiled anew."""
-    function, static, arrays = requests[0][:3]
-    size = min(
-        8 ** int(np.ceil(np.log2(max(len(requests), 2)) / 3 - 1e-9)), _capacity(function, static, arrays)
-    )
-    answers = []
-    for first in range(0, len(requests), size):
-        part = [request.arrays for request in requests[first : first + size]]
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *part, *[part[0]] * (size - len(part)))
-        leaves, structure = jax.tree.flatten(executable(function, static, stacked, batched=True)(*stacked))
-        rows = zip(*(np.asarray(leaf)[: len(part)] for leaf in leaves), strict=True)
-        answers += [jax.tree.unflatten(structure, row) for row in rows]
-    return answers
+class _Queue:
+    """The earliest kind of call goes first, so that stragglers catch up and join the others' next one."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[Hashable, dict[greenlet, Request]] = defaultdict(dict)
+
+    def add(self, replicate: greenlet, request: Request) -> None:
+        kind = (request.function, request.static, signature((request.own, request.lasting)))
+        self._waiting[kind][replicate] = request
+
+    def next_kind(self) -> dict[greenlet, Request]:
+        for kind, waiting in self._waiting.items():
+            if waiting:
+                self._waiting[kind] = {}
+                return waiting
+        return {}
 
 
-def _capacity(function: Callable, static: tuple, arrays: tuple) -> int:
-    """How many replicates fit in half the device's memory, as a power of two."""
-    one = jax.tree.map(lambda leaf: np.asarray(leaf)[None], arrays)
-    memory = executable(function, static, one, batched=True).memory_analysis()
-    assert memory
-    needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
-    available = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 2 * _CPU_BYTES) / 2
-    return min(1 << max(int(available // needed), 1).bit_length() - 1, MAX_THREADS)
+class _Kept(NamedTuple):
+    """Values of a lasting argument, on the device."""
+
+    rows: dict[int, int]  # by their identities
+    values: list[object]  # which keep those identities their own
+    arrays: object
+
+    @property
+    def size(self) -> int:
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self.arrays))
+
+
+class _Device:
+    """Every call has one size, so each function is compiled once."""
+
+    def __init__(self, replicates: int) -> None:
+        self.size = 1 << (replicates - 1).bit_length()
+        self.width = min(WIDTHS.get(jax.default_backend(), WIDTHS["gpu"]), self.size)
+        self.room = KEPT_SHARE * (jax.devices()[0].memory_stats() or {}).get("bytes_limit", CPU_BYTES)
+        self._kept: list[_Kept] = []
+
+    def answer(self, requests: Sequence[Request]) -> list[object]:
+        first, count = requests[0], len(requests)
+        kept = [self._on_device(values) for values in zip(*(own.lasting for own in requests), strict=True)]
+        rows = [[own.rows[id(x)] for own, x in zip(kept, each.lasting, strict=True)] for each in requests]
+        stacked = self._stacked([(each.own, own) for each, own in zip(requests, rows, strict=True)])
+        slabs = np.int64(-(-count // self.width))
+        arguments = (*stacked, [own.arrays for own in kept], slabs)
+        compiled = executable(_by_slabs, (first.function, first.static, self.width), arguments)
+        leaves, structure = jax.tree.flatten(compiled(*arguments))
+        by_replicate = zip(*(np.asarray(leaf)[:count] for leaf in leaves), strict=True)
+        return [jax.tree.unflatten(structure, row) for row in by_replicate]
+
+    def _on_device(self, values: Sequence[object]) -> _Kept:
+        distinct = {id(value): value for value in values}
+        for kept in self._kept:
+            if kept.rows.keys() >= distinct.keys():
+                return kept
+        while sum(kept.size for kept in self._kept) > self.room:
+            del self._kept[0]
+        rows = {identity: row for row, identity in enumerate(distinct)}
+        arrays = jax.device_put(self._stacked(distinct.values()))
+        self._kept.append(_Kept(rows, list(distinct.values()), arrays))
+        return self._kept[-1]
+
+    def _stacked(self, trees: Iterable[Tree]) -> Tree:
+        """Repeats fill the last slab that is used."""
+
+        def stack(*leaves: np.ndarray) -> np.ndarray:
+            stacked = np.zeros((self.size, *np.shape(leaves[0])), np.asarray(leaves[0]).dtype)
+            filled = [*leaves, *[leaves[0]] * (-len(leaves) % self.width)]
+            np.stack(filled, out=stacked[: len(filled)])
+            return stacked
+
+        return jax.tree.map(stack, *trees)
+
+
+def _by_slabs(
+    function: Callable,
+    static: tuple,
+    width: int,
+    own: tuple,
+    rows: list[jax.Array],
+    lasting: list[object],
+    slabs: jax.Array,
+) -> object:
+    """The function for the first `slabs * width` replicates."""
+
+    @jax.jit
+    def evaluate(first: jax.Array) -> object:
+        cut = partial(jax.lax.dynamic_slice_in_dim, start_index=first, slice_size=width)
+        data = [jax.tree.map(itemgetter(cut(at)), arrays) for at, arrays in zip(rows, lasting, strict=True)]
+        return jax.vmap(partial(function, *static))(*jax.tree.map(cut, own), *data)
+
+    def add(slab: jax.Array, results: object) -> object:
+        paste = partial(jax.lax.dynamic_update_slice_in_dim, start_index=slab * width, axis=0)
+        return jax.tree.map(paste, results, evaluate(slab * width))
+
+    shapes = jax.eval_shape(evaluate, slabs)
+    size = len(jax.tree.leaves(own)[0])
+    empty = jax.tree.map(lambda each: jnp.zeros((size, *each.shape[1:]), each.dtype), shapes)
+    return jax.lax.fori_loop(0 * slabs, slabs, add, empty)

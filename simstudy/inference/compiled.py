@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -26,16 +26,26 @@ if "xla_backend_extra_options" not in os.environ.setdefault("XLA_FLAGS", ""):
     _WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
     os.environ["XLA_FLAGS"] = f"{os.environ['XLA_FLAGS']} {_WHOLE_LOOPS}".strip()
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 1}
-if jax.__version_info__ < (
-    0,
-    11,
-):  # its older code generator compiles faster; later versions refuse the option
+# The older code generator compiles faster. Later versions refuse the option.
+if jax.__version_info__ < (0, 11):
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 Result = TypeVar("Result")
 
 #: The longest wait for another process to compile a model. Most take less, and waiting only saves work.
 TURN_SECONDS = 15.0
+
+_ADDRESS = r" at 0x\w+"  # in a function's repr; it differs between processes
+
+
+class Request(NamedTuple):
+    """A call, as a batch sees it."""
+
+    function: Callable
+    static: tuple
+    own: tuple
+    lasting: tuple  # these never change, so they stay on the device for later calls
+
 
 #: Set while a chunk of replicates runs as one batch; it then takes every call.
 batcher: ContextVar[Callable | None] = ContextVar("batcher", default=None)
@@ -62,38 +72,35 @@ _CACHE = _cache_folder()
 def call(
     function: Callable[..., Result],
     static: tuple,
-    *arrays: object,
-    cost: Hashable = None,
+    *own: object,
+    lasting: tuple = (),
     single: bool = False,
 ) -> Result:
-    """`function(*static, *arrays)`, as NumPy arrays. Calls of unlike `cost` never share a batch.
+    """`function(*static, *own, *lasting)`, as NumPy arrays.
 
     `single` precision is about three times as fast on a CPU. A batch has no use for it.
     """
-    if collect := batcher.get():
-        return collect(function, static, arrays, cost)
+    if wait_for := batcher.get():
+        return wait_for(Request(function, static, own, lasting))
+    arrays = (*own, *lasting)
     with jax.enable_x64(not single):  # a user's estimator that wraps ours may have switched it off
         results = executable(function, static, arrays)(*arrays)
     return jax.tree.map(partial(np.asarray, dtype=float) if single else np.asarray, results)
 
 
-def signature(function: Callable, static: tuple, arrays: tuple) -> Hashable:
-    """What two calls must share to share their compiled code."""
+def signature(arrays: tuple) -> Hashable:
+    """What two calls' arguments must share to share their compiled code."""
     leaves, structure = jax.tree.flatten(arrays)
-    return function, static, structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+    return structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)
 
 
-def executable(
-    function: Callable, static: tuple, arrays: tuple, batched: bool = False
-) -> jax.stages.Compiled:
-    """The compiled function of `arrays`. If `batched`, they have a leading axis of replicates."""
-    key = (signature(function, static, arrays), batched, jax.enable_x64.value)
+def executable(function: Callable, static: tuple, arrays: tuple) -> jax.stages.Compiled:
+    key = (function, static, signature(arrays), jax.enable_x64.value)
     if key not in _executables:
-        bound = partial(function, *static)
         options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
-        jitted = jax.jit(jax.vmap(bound) if batched else bound, compiler_options=options)
+        jitted = jax.jit(partial(function, *static), compiler_options=options)
         with _compiling:
-            _executables[key] = _compile(jitted.lower(*arrays), repr(static))
+            _executables[key] = _compile(jitted.lower(*arrays), re.sub(_ADDRESS, "", repr(static)))
     return _executables[key]
 
 

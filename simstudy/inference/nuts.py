@@ -68,7 +68,7 @@ def sample(
         keys = rng.integers(2**32, size=(settings.chains, 2), dtype=np.uint32)
         acceptance = max(acceptance, settings.target_acceptance)
         tuning = (np.int64(thinning), np.float64(acceptance), np.int64(allowance))
-        chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning, cost=thinning)
+        chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning)
         ess, diagnostics, faults = _diagnose(watched(np.asarray(chains.theta)), chains.diverging, settings)
         allowance -= int(chains.spent.max())
         if allowance <= 0:

@@ -1,6 +1,6 @@
 """The data that a likelihood reads, cut into blocks of subjects, and the sum over those blocks."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Sequence
 from operator import itemgetter
 from typing import Annotated, NamedTuple, Protocol
 
@@ -81,7 +81,7 @@ def from_blocks(blocks: Array, subjects: int) -> np.ndarray:
 
 
 def over_blocks(
-    kernel: Kernel, order: Order, rule: NodeTables, theta: Theta, data: Data, nodes: Array
+    kernel: Kernel, order: Order, theta: Theta, nodes: Array, rule: NodeTables, data: Data
 ) -> Evaluation:
     """A kernel's evaluation of all the blocks in use, in JAX."""
 
@@ -107,15 +107,18 @@ def over_blocks(
     return jax.lax.fori_loop(0 * used, used, add, empty)
 
 
-def over_groups(evaluate: Callable[[Data, Array], Evaluation], data: Data, nodes: Array) -> Evaluation:
-    """Evaluate one group of blocks at a time, and put the results together."""
+def in_groups(data: Data) -> list[Data]:
     count = len(data.blocks.weight)
     if count == GROUP:
-        return evaluate(data, nodes)
-    results = []
-    for first in range(0, count, GROUP):
-        blocks, own_nodes = jax.tree.map(itemgetter(slice(first, first + GROUP)), (data.blocks, nodes))
-        results.append(evaluate(Data(blocks, data.hazard), own_nodes))
+        return [data]
+    cuts = [itemgetter(slice(first, first + GROUP)) for first in range(0, count, GROUP)]
+    return [Data(jax.tree.map(cut, data.blocks), data.hazard) for cut in cuts]
+
+
+def joined(results: Sequence[Evaluation]) -> Evaluation:
+    """The groups' evaluations as one."""
+    if len(results) == 1:
+        return results[0]
     return Evaluation(
         jax.tree.map(lambda *parts: np.sum(parts, axis=0), *(result.totals for result in results)),
         jax.tree.map(lambda *parts: np.concatenate(parts), *(result.by_subject for result in results)),

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from simstudy.inference.arrays import Array
-from simstudy.inference.compiled import call
+from simstudy.inference.compiled import batcher, call
 from simstudy.inference.likelihood import BySubject, Evaluation, Nodes, Order, Rule, Totals
 from simstudy.joint.compiled import blocks
 from simstudy.joint.compiled.blocks import Block, Data, Events, Hazard, from_blocks, to_blocks
@@ -30,7 +30,8 @@ class Compiled:
     def __init__(self, source: Source) -> None:
         structure, (marker,), self.subjects = source.prepared
         self.formula = OneMarker(structure.anonymous)
-        self._is_tame = True  # so far, single precision has been safe
+        self._is_batched = batcher.get() is not None
+        self._is_tame = not self._is_batched  # so far, single precision has been safe
 
         def measured() -> Block:
             own = to_blocks((marker.measurements, marker.standardised_scale.matrix[1:]), self.subjects)
@@ -42,6 +43,7 @@ class Compiled:
             events = Events(cause.outcome.time, cause.outcome.cause, cause.standardised_hazard.matrix[1:])
             block = self.data.blocks._replace(events=to_blocks(events, self.subjects))
             self.data = Data(block, Hazard(cause.knots[0], features.typical[-1] / marker.sd))
+        self._groups = blocks.in_groups(self.data)
 
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
         """In single precision, until a result shows that this is not safe."""
@@ -49,11 +51,13 @@ class Compiled:
         at = self.formula.structure.at
         tau = abs(theta[at.tau.start])
         self._is_tame &= tau > LEAST_TAU and theta[at.zeta.start] - LOW_SCORE * tau > math.log(LEAST_SIGMA)
-        static = (self.formula, max(order, 1))
-        one_group = partial(
-            call, blocks.over_blocks, static, node_tables(rule), theta, cost=rule, single=bool(self._is_tame)
-        )
-        totals, own = blocks.over_groups(one_group, self.data, to_blocks(nodes, self.subjects))
+        order = 2 if self._is_batched else max(order, 1)  # so that all replicates share each call
+        evaluate = partial(call, blocks.over_blocks, (self.formula, order), theta, single=bool(self._is_tame))
+        by_group = to_blocks(nodes, self.subjects)
+        by_group = by_group.reshape(-1, blocks.GROUP, *by_group.shape[1:])
+        pairs = zip(by_group, self._groups, strict=True)
+        tables = node_tables(rule)
+        totals, own = blocks.joined([evaluate(placed, lasting=(tables, data)) for placed, data in pairs])
         if self._is_tame and not _is_safe(totals):
             self._is_tame = False
             return self.evaluate(rule, order, theta, nodes)
@@ -63,18 +67,18 @@ class Compiled:
         )
 
     def log_likelihoods(self, rule: Rule, nodes: Array) -> Callable[[np.ndarray], np.ndarray]:
-        arguments, single = self.arguments(rule, nodes), self._is_tame and self.subjects <= MOST_SUMMED
+        lasting, single = self.arguments(rule, nodes), self._is_tame and self.subjects <= MOST_SUMMED
         return lambda thetas: np.asarray(
-            call(_values, (self.formula,), thetas, *arguments, cost=rule, single=single)
+            call(_values, (self.formula,), thetas, lasting=lasting, single=single)
         )
 
-    def arguments(self, rule: Rule, nodes: Array) -> tuple[NodeTables, Data, Array]:
+    def arguments(self, rule: Rule, nodes: Array) -> tuple[Array, NodeTables, Data]:
         """Those of `value_and_gradient` after theta."""
         data, nodes = self.data, to_blocks(nodes, self.subjects)
         if self.subjects <= blocks.BLOCK:  # a small cohort would pay for much padding
             own, nodes = blocks.in_quarters((data.blocks, nodes))
             data = data._replace(blocks=own)
-        return node_tables(rule), data, nodes
+        return nodes, node_tables(rule), data
 
 
 def _is_safe(totals: Totals) -> bool:
@@ -90,14 +94,14 @@ def _is_safe(totals: Totals) -> bool:
     return bool(np.abs(np.linalg.eigvalsh(scaled)).min() > LEAST_EIGENVALUE)
 
 
-def _values(formula: OneMarker, thetas: jax.Array, rule: NodeTables, data: Data, nodes: Array) -> Array:
+def _values(formula: OneMarker, thetas: jax.Array, nodes: Array, rule: NodeTables, data: Data) -> Array:
     return jax.lax.map(
-        lambda theta: blocks.over_blocks(formula, 0, rule, theta, data, nodes).totals.value, thetas
+        lambda theta: blocks.over_blocks(formula, 0, theta, nodes, rule, data).totals.value, thetas
     )
 
 
 def value_and_gradient(
-    formula: OneMarker, theta: jax.Array, rule: NodeTables, data: Data, nodes: Array
+    formula: OneMarker, theta: jax.Array, nodes: Array, rule: NodeTables, data: Data
 ) -> tuple[Array, Array]:
     """For use inside a compiled function."""
-    return blocks.over_blocks(formula, 1, rule, theta, data, nodes).totals[:2]
+    return blocks.over_blocks(formula, 1, theta, nodes, rule, data).totals[:2]
