@@ -88,12 +88,12 @@ def hazard_checks(solution: Solution) -> list[HazardCheck]:
             *(structure.parameters[place] for place in structure.places(Role.COVARIATE, cause=cause.name)),
         ]
         tests = {
-            term: score_test(row[None], np.vstack([fitted, drifts[0]]))
+            term: score_test(row[None], np.vstack([fitted, drifts[0]]), of_events=True)
             for term, row in zip(terms, drifts[1:], strict=True)
         }
         if not cause.links:
             del tests[None]
-        over_time = score_test(events - expected, fitted)
+        over_time = score_test(events - expected, fitted, of_events=True)
         found = {term: test for term, test in tests.items() if test}
         checks.append(
             HazardCheck(cause.name, cuts, events.sum(axis=1), expected.sum(axis=1), over_time, found)

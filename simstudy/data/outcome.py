@@ -64,9 +64,12 @@ class KaplanMeier:
     def survival(self, times: np.ndarray) -> np.ndarray:
         return self._survival[np.searchsorted(self._steps, times, side="right")]
 
-    def cumulative_hazard(self, times: np.ndarray) -> np.ndarray:
-        """Nelson and Aalen's."""
-        return self._summed(self._events / self._at_steps, times)
+    def hazard_before_entry(self) -> tuple[float, float]:
+        """Nelson and Aalen's cumulative hazard at each subject's entry: the mean, and its variance."""
+        entries = np.sort(np.broadcast_to(self._outcome.entry, len(self._times)))
+        later = 1 - np.searchsorted(entries, self._steps) / len(entries)
+        weights = later / self._at_steps
+        return float(self._events @ weights), float(self._events @ weights**2)
 
     def limits(self, times: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The interval of `survival`, by Greenwood's formula."""

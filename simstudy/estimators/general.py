@@ -97,11 +97,11 @@ def _check_structure(data: Cohort, model: JointModel, is_joint: bool) -> None:
     if len(structure.effects) > MAX_EFFECTS:
         raise InputError(f"it takes at most {MAX_EFFECTS} random effects, not {len(structure.effects)}.")
     features = features_of(data, prepared, np.zeros(len(structure.link_loadings)))
-    for number in FeatureLaw(prepared, features, structure).redundant():
+    for number in FeatureLaw(data, prepared, features, structure).redundant():
         name = model.notation.name(structure.parameters[structure.at.alpha][number])
         raise InputError(
             f"{name} cannot be estimated: under these random effects its feature is the same for all "
-            "subjects, or follows from the other links'. Leave a link out of association, or add to random."
+            "subjects, or follows from the other terms. Leave a link out of association, or add to random."
         )
     scores, *others = features.dimensions
     if (dimensions := scores + sum(others) * is_joint) > MAX_DIMENSIONS:

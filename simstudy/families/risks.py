@@ -10,9 +10,9 @@ import pandas as pd
 
 from simstudy.contract import Fit, InputError, Settings
 from simstudy.data.joins import rows_of
+from simstudy.data.summaries import MIN_GROUP
 from simstudy.data.wording import as_typed, count, first_few
 from simstudy.family import Answer, Question
-from simstudy.prediction.base import FEWEST
 from simstudy.prediction.disclosure import shareable
 from simstudy.prediction.model import Model, reason
 from simstudy.reading.files import Source
@@ -28,7 +28,7 @@ def stored_models(fits: Mapping[str, Fit], recipe: Recipe, notes: list[str]) -> 
     estimators = {}
     for label, fit in fits.items():
         try:
-            parts, left_out = shareable(fit)
+            parts, left_out, has_merged = shareable(fit)
             json.dumps(parts, allow_nan=False)
             for source in map(recipe.markers.__getitem__, Model(parts).markers):
                 if source.is_transform:
@@ -36,8 +36,13 @@ def stored_models(fits: Mapping[str, Fit], recipe: Recipe, notes: list[str]) -> 
             estimators[label] = parts
             if left_out:
                 notes.append(
-                    f"{label} will not predict for {first_few(left_out)}: with under {FEWEST} subjects or "
+                    f"{label} will not predict for {first_few(left_out)}: with under {MIN_GROUP} subjects or "
                     "events, a stored baseline would give away their times. Merge small strata."
+                )
+            if has_merged:
+                notes.append(
+                    f"{label} is stored with its intervals merged until each has {MIN_GROUP} events, to hide "
+                    "their times. That smooths its predictions. Set fewer intervals to avoid it."
                 )
         except Exception as error:
             notes.append(f"{label} is not stored for prediction: {reason(error)}")

@@ -66,8 +66,9 @@ def hazard_design(cohort: Cohort, cause: Cause) -> Design:
         is_event = outcome_of(cohort, cause).cause > 0
         design = baseline_design(cohort, cause.hazard, "hazard")
         if len(design.names) > 1 and (terms := _separating(cohort, design, is_event)):
+            events = f"events of {cause.name}" if cohort.causes and cause.name else "events"
             raise FitError(
-                f"the hazard ratio for {', '.join(terms)} is infinite or zero, since all the events lie "
+                f"the hazard ratio for {', '.join(terms)} is infinite or zero, since all the {events} lie "
                 "at one extreme of it. Merge a level that has no events with another, or leave the term out."
             )
         return design

@@ -177,7 +177,7 @@ def _spanned(cohort: Cohort, prepared: Prepared, cause: int, grid: np.ndarray | 
     links = [own for own in structure.links if own.cause == cause and isinstance(own.link, TimedLink)]
     if not links:
         return _constant_alone()
-    grid = _grid(cohort, structure.model.causes[cause].outcome) if grid is None else grid
+    grid = time_grid(cohort, structure.model.causes[cause].outcome) if grid is None else grid
     on_grid = columns(cohort, prepared, links, np.zeros(1, int), grid[:, None])[:, :, 0]
 
     # Each column's kind, and the columns of the data that it reads.
@@ -223,7 +223,7 @@ def _spanned(cohort: Cohort, prepared: Prepared, cause: int, grid: np.ndarray | 
     return _Spanned(Basis(links, [functions[rows] for rows in of_kind]), parts)
 
 
-def _grid(cohort: Cohort, outcome: str) -> np.ndarray:
+def time_grid(cohort: Cohort, outcome: str) -> np.ndarray:
     """Positive times that cover the follow-up and the visits."""
 
     def compute() -> np.ndarray:

@@ -10,6 +10,8 @@ import numpy as np
 from simstudy.inference.arrays import Array
 from simstudy.joint.parameters import AREA, SIGMA, SLOPE, VALUE
 
+MOST_TERMS = 64  # more than any marker has random terms
+
 
 @dataclass(frozen=True)
 class Link(ABC):
@@ -25,6 +27,12 @@ class Link(ABC):
     @abstractmethod
     def features(self, effects: Annotated[Array, "random_terms subjects"], sigma: Array) -> Sequence[Array]:
         """In the user's units. Each is a linear function of the effects, plus any function of sigma."""
+
+    @property
+    def reads_sigma(self) -> bool:
+        no_effects = np.zeros((MOST_TERMS, 1))
+        low, high = (self.features(no_effects, np.full(1, sigma)) for sigma in (1.0, 2.0))
+        return not np.array_equal(low, high)
 
     def spreads(self, effects: np.ndarray, sd: float) -> np.ndarray | None:
         """A matrix that turns features of order 1 into these. It only helps the search; None is the identity.

@@ -9,11 +9,11 @@ import numpy as np
 
 from simstudy.contract import FitError
 from simstudy.data.cohort import Cohort
-from simstudy.data.outcome import KaplanMeier
 from simstudy.inference.ml import Maximum, NoMaximum
 from simstudy.inference.regression import Regression
 from simstudy.joint.baselines import BaselineStart
 from simstudy.joint.cox import cox_regression, hazard_design, hazard_terms
+from simstudy.joint.entry_guard import EntryGuard
 from simstudy.joint.features import Features, features_of
 from simstudy.joint.identification import FeatureLaw
 from simstudy.joint.late_weibull import with_powers, with_weibulls
@@ -59,9 +59,10 @@ def _mixed_maximum(cohort: Cohort, model: JointModel) -> Solution:
 def _joint_maximum(cohort: Cohort, model: JointModel) -> Solution:
     stages = TwoStages(cohort, with_powers(cohort, model), is_start=True)
     problem = set_up(cohort, stages.prepared, stages.features)
+    problem = replace(problem, markers_alone=partial(maximise, cohort, stages.model.without_causes()))
     start = stages.joint_start(problem)
     if problem.causes[0].outcome.is_delayed:
-        problem = replace(problem, log_entry=_log_entry(problem, start))
+        problem = replace(problem, entry_guard=_entry_guard(problem, start))
     try:
         maximum = search(problem, start, stages.first)
     except NoMaximum:
@@ -73,12 +74,10 @@ def _joint_maximum(cohort: Cohort, model: JointModel) -> Solution:
     return with_weibulls(Solution(problem, maximum))
 
 
-def _log_entry(problem: Problem, start: Start) -> float:
-    """By Nelson and Aalen's estimate, or by the start's baselines, which bridge times with no one at risk."""
+def _entry_guard(problem: Problem, start: Start) -> EntryGuard:
+    log_entry = problem.evaluate(problem.rules[0], 0, start.theta, start.nodes).by_subject.log_entry
     outcomes = [cause.outcome for cause in problem.causes]
-    observed = sum(KaplanMeier(own).cumulative_hazard(np.asarray(own.entry)).mean() for own in outcomes)
-    at_start = problem.evaluate(problem.rules[0], 0, start.theta, start.nodes).by_subject.log_entry
-    return min(-float(observed), float(np.asarray(at_start).mean()))
+    return EntryGuard.of(problem.structure.model, outcomes, -float(np.asarray(log_entry).mean()))
 
 
 class TwoStages:
@@ -123,7 +122,8 @@ class TwoStages:
         """The features by the first stage, and its maximum, if that has a variance near zero."""
         if not (self.first and self.first.maximum.near_boundary):
             return None
-        return FeatureLaw(self.prepared, self.features, self.first.problem.structure), self.first.maximum
+        law = FeatureLaw(self.cohort, self.prepared, self.features, self.first.problem.structure)
+        return law, self.first.maximum
 
     @cached_property
     def _constant(self) -> list[int]:

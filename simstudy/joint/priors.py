@@ -18,7 +18,7 @@ from simstudy.joint.compiled.kernel import value_and_gradient
 from simstudy.joint.compiled.one_marker import OneMarker
 from simstudy.joint.parameters import Role
 from simstudy.joint.problem import Problem
-from simstudy.joint.search import Solution, feature_law
+from simstudy.joint.search import Solution
 from simstudy.joint.structure import Structure
 from simstudy.joint.units import Units, to_theta
 
@@ -115,7 +115,7 @@ def plausible_limits(solution: Solution) -> np.ndarray:
     if not problem.causes:
         return np.zeros(0)
     alpha = problem.structure.at.alpha
-    sds = np.sqrt(feature_law(problem).covariance(maximum.theta).diagonal())
+    sds = np.sqrt(problem.feature_law().covariance(maximum.theta).diagonal())
     reach = np.abs(maximum.theta[alpha]) + PLAUSIBLE_SES * np.sqrt(maximum.covariance.diagonal()[alpha])
     with np.errstate(divide="ignore"):
         return np.maximum(PLAUSIBLE_PER_SD / sds, reach)

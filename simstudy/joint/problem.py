@@ -12,8 +12,10 @@ import numpy as np
 
 from simstudy.data.cohort import Cohort
 from simstudy.inference.likelihood import Evaluation, Nodes, Order, Rule
+from simstudy.inference.ml import Maximum
+from simstudy.joint.entry_guard import EntryGuard
 from simstudy.joint.features import Features
-from simstudy.joint.identification import VAST, FeatureLaw
+from simstudy.joint.identification import SURE, VAST, FeatureLaw
 from simstudy.joint.likelihood.coefficients import layout_of
 from simstudy.joint.likelihood.general import General
 from simstudy.joint.likelihood.rules import ladder
@@ -29,9 +31,6 @@ if TYPE_CHECKING:
 
 MAX_COMPILED_EFFECTS = 2  # with more, the second derivatives take too long to compile
 HOPELESS = 12.0  # a log hazard ratio for one SD of the features
-# Losing many subjects before entry can mimic a skewed marker. A fit may put the cumulative hazard before
-# entry at this many times what the events alone give, and this much more.
-ENTRY_TIMES, ENTRY_MARGIN = 2.0, 0.5
 LEAST_LONE_NODES = 4  # a lone hazard's are cheap, and fewer can seem enough only under a coarse rule for z
 WORTH_COMPILING = 200_000  # subjects, for one fit
 
@@ -48,8 +47,9 @@ class Problem:
     source: Source
     units: Units
     may_compile: bool = True
-    #: The mean log of subjects' chances of surviving to their entry, by the events alone.
-    log_entry: float | None = None
+    entry_guard: EntryGuard | None = None
+    #: The mixed model and its maximum. A search for a joint model's maximum may ask for them.
+    markers_alone: Callable[[], tuple[Problem, Maximum]] | None = None
 
     @property
     def prepared(self) -> Prepared:
@@ -113,26 +113,37 @@ class Problem:
     def probed(self) -> np.ndarray:
         return self.structure.probed
 
+    def feature_law(self, fitted: Structure | None = None) -> FeatureLaw:
+        """The hazards' features, as functions of the parameters of `fitted` or else of the problem's own."""
+        cohort, features = self.source.cohort, self.source.features
+        assert features
+        return FeatureLaw(cohort, self.prepared, features, fitted or self.structure)
+
+    def runaway(self, theta: np.ndarray) -> int | None:
+        """An association that is running off, and whose feature may not vary by the markers' own maximum."""
+        others = np.flatnonzero(theta[self.structure.at.alpha]).tolist()
+        suspects = self.feature_law().runaways(theta)
+        return next((own for own in suspects if self.sureness(own, others) < SURE), None)
+
+    def sureness(self, association: int, others: Sequence[int] = ()) -> float:
+        """As `FeatureLaw.sureness`, by the markers alone."""
+        assert self.markers_alone
+        markers, maximum = self.markers_alone()
+        return self.feature_law(markers.structure).sureness(maximum, association, others)
+
     def is_hopeless(self, theta: np.ndarray) -> bool:
         """Never under the compiled kernel, whose coarse rules may mislead a search for a while."""
-        features, alpha = self.source.features, theta[self.structure.at.alpha]
-        if not features or np.abs(alpha).max() < HOPELESS / 4 or self.kernel is not self.general:
+        alpha = theta[self.structure.at.alpha]
+        if np.abs(alpha).max(initial=0) < HOPELESS / 4 or self.kernel is not self.general:
             return False
-        law = FeatureLaw(self.prepared, features, self.structure)
-        size = law.largest_log_ratio(theta)
-        return size > HOPELESS or (size > VAST and bool(law.runaway(theta)))
+        size = self.feature_law().log_ratios(theta).max()
+        return size > HOPELESS or (size > VAST and self.runaway(theta) is not None)
 
     def objection(self, evaluation: Evaluation) -> str | None:
-        if self.log_entry is None or evaluation.by_subject.log_entry is None:
+        log_entry = evaluation.by_subject.log_entry
+        if self.entry_guard is None or log_entry is None:
             return None
-        fitted = float(evaluation.by_subject.log_entry.mean())
-        if fitted > ENTRY_TIMES * self.log_entry - ENTRY_MARGIN:
-            return None
-        return (
-            f"the fit drifts to a population of whom under {np.exp(fitted):.0%} reach their entry, where the "
-            f"events suggest {np.exp(self.log_entry):.0%}. That happens when a marker's effects are not "
-            "normal. Transform it, set baseline=weibull, or count time from entry with age as a covariate"
-        )
+        return self.entry_guard.objection(-float(log_entry.mean()))
 
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
         return self.kernel.evaluate(rule, order, theta, nodes)

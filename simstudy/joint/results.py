@@ -98,7 +98,10 @@ class SurvivalFit(Fit):
         warnings = []
         for name, quantity in (held | lost | faint).items():
             if name in held:
-                cause = f"cannot be estimated: it is not identified, as subjects' {quantity} barely varies"
+                cause = (
+                    f"cannot be estimated: it is not identified, as subjects' {quantity} barely varies, "
+                    "or does so only with the hazard's other terms"
+                )
             elif name in lost:
                 cause = f"cannot be estimated apart from {' and '.join(held)}"
             else:

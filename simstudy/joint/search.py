@@ -9,17 +9,21 @@ import numpy as np
 from simstudy.data.wording import count
 from simstudy.inference.coordinates import Factored
 from simstudy.inference.ml import Disagreement, Maximum, NoMaximum, find_maximum
+from simstudy.inference.newton import inverse_where_curved
 from simstudy.inference.wald import with_ses
-from simstudy.joint.identification import VAST, FeatureLaw
+from simstudy.joint.identification import SURE, VAST
 from simstudy.joint.moments import LOG_SIGMA_VARIANCES
-from simstudy.joint.parameters import Parameter
+from simstudy.joint.parameters import SURVIVAL_ROLES, Parameter
 from simstudy.joint.pivoted import pivoted
 from simstudy.joint.problem import Problem
 from simstudy.joint.start import Start
 from simstudy.joint.structure import Structure
 
 VAST_COEFFICIENT = 50.0  # on standardised data
-SURE = 3.0  # a variance this many SEs from zero is in no doubt
+MAY_BE_CONSTANT = 1.0  # a variance within this many SEs of zero
+LEAST_SHARE = (
+    0.5  # of a variance given the other parameters. The whole variance is no less, but for rounding.
+)
 
 
 class Identification(NamedTuple):
@@ -50,7 +54,7 @@ class Solution(NamedTuple):
         held = np.flatnonzero(~maximum.free[problem.structure.at.alpha]).tolist()
         if not problem.causes or not (held or maximum.near_boundary):
             return Identification()
-        return Identification.of(problem.structure, *feature_law(problem).verdict(maximum, held), held)
+        return Identification.of(problem.structure, *problem.feature_law().verdict(maximum, held), held)
 
 
 def search(problem: Problem, start: Start, first: Solution | None = None) -> Maximum:
@@ -59,40 +63,58 @@ def search(problem: Problem, start: Start, first: Solution | None = None) -> Max
     try:
         maximum = _in_either_coordinates(problem, start, first)
     except NoMaximum as error:
-        lost = _running_off(problem, error, first)
+        lost = [_running_off(problem, error)]
     else:
         if not (maximum.singular and problem.causes):
             return maximum
-        constant = feature_law(problem).without_variance(maximum.theta)
+        constant = problem.feature_law().without_variance(maximum.theta)
         lost = [association for association in constant if start.free[alpha][association]]
         if not lost:
-            return maximum
+            return _with_flat_coefficients_refused(problem, maximum)
     kept = np.ones(len(start.theta), bool)
     kept[alpha][lost] = False
     return search(problem, Start(start.theta * kept, start.nodes, start.free & kept), first)
 
 
-def _running_off(problem: Problem, error: NoMaximum, first: Solution | None) -> list[int]:
+def _running_off(problem: Problem, error: NoMaximum) -> int:
     """The association that a failed search drove to infinity as its feature's variance vanished.
 
     If there is none, the failure stands.
     """
     if not problem.causes:
         raise error
-    law = feature_law(problem)
-    size, lost = law.largest_log_ratio(error.theta), law.runaway(error.theta)
-    is_moderate = size < VAST and np.abs(error.theta[problem.structure.at.alpha]).max() < VAST_COEFFICIENT
-    # Rules that disagree at moderate values say nothing of the data, so the markers' own maximum must say it.
+    sizes, lost = problem.feature_law().log_ratios(error.theta), problem.runaway(error.theta)
+    largest = np.abs(error.theta[problem.structure.at.alpha]).max(initial=0)
+    is_moderate = sizes.max() < VAST and largest < VAST_COEFFICIENT
+    # Rules that disagree at moderate values say nothing of the data, so the markers must say more.
     needs_evidence = is_moderate and isinstance(error, Disagreement)
-    if lost and (
-        not needs_evidence or (first and feature_law(problem, first).may_be_constant(first.maximum, lost[0]))
-    ):
+    if lost is not None and (not needs_evidence or problem.sureness(lost) <= MAY_BE_CONSTANT):
         return lost
-    if size > VAST:
-        events = count(int(min(cause.outcome.cause.sum() for cause in problem.causes)), "event")
-        reached = f"the search rose to a log hazard ratio of {size:.0f} for one SD"
+    if sizes.max() > VAST:
+        cause = int(sizes.argmax())
+        events = count(int(problem.causes[cause].outcome.cause.sum()), "event")
+        if name := problem.structure.model.causes[cause].name:
+            events += f" of {name}"
+        reached = f"the search rose to a log hazard ratio of {sizes.max():.0f} for one SD"
         raise NoMaximum(f"no maximum was found: with {events}, {reached}", error.theta) from None
     raise error
+
+
+def _with_flat_coefficients_refused(problem: Problem, maximum: Maximum) -> Maximum:
+    """A singular maximum has flat directions, which get no variance. None may be among the hazards' own."""
+    rule, nodes = list(maximum.errors)[-1], maximum.evaluation.by_subject.nodes
+    hessian = np.asarray(problem.evaluate(rule, 2, maximum.theta, nodes).totals.hessian)
+    places = problem.structure.places(*SURVIVAL_ROLES)
+    places = places[maximum.free[places]]
+    given_the_rest, is_curved = inverse_where_curved(-hessian[np.ix_(places, places)])
+    if (
+        not is_curved
+        or (maximum.covariance.diagonal()[places] < LEAST_SHARE * given_the_rest.diagonal()).any()
+    ):
+        raise NoMaximum(
+            "the information matrix is singular: these data do not identify the hazard", maximum.theta
+        )
+    return maximum
 
 
 def _in_either_coordinates(problem: Problem, start: Start, first: Solution | None) -> Maximum:
@@ -139,12 +161,12 @@ def _doubt(problem: Problem, start: Start, first: Solution | None) -> np.ndarray
 
 def _is_vast(problem: Problem, error: NoMaximum) -> bool:
     """Then the search ran off, and would in any coordinates."""
-    return bool(problem.causes) and feature_law(problem).largest_log_ratio(error.theta) > VAST
+    return bool(problem.causes) and problem.feature_law().log_ratios(error.theta).max() > VAST
 
 
 def _has_lost_a_feature(problem: Problem, start: Start, error: NoMaximum) -> bool:
     is_free = start.free[problem.structure.at.alpha]
-    return bool(problem.causes) and bool(is_free[feature_law(problem).without_variance(error.theta)].any())
+    return bool(problem.causes) and bool(is_free[problem.feature_law().without_variance(error.theta)].any())
 
 
 def _sureness(solution: Solution) -> np.ndarray:
@@ -154,10 +176,3 @@ def _sureness(solution: Solution) -> np.ndarray:
         lambda x: problem.structure.covariance(x).diagonal(0, 1, 2), maximum.theta, maximum.covariance
     )
     return variances / np.maximum(ses, np.maximum(problem.least_ses, np.finfo(float).tiny))
-
-
-def feature_law(problem: Problem, fitted: Solution | None = None) -> FeatureLaw:
-    """The hazard's features, as functions of the parameters of `fitted` or else of the problem's own."""
-    assert problem.source.features
-    structure = fitted.problem.structure if fitted else problem.structure
-    return FeatureLaw(problem.prepared, problem.source.features, structure)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias, TypeVar
 from simstudy.contract import Between, InputError, suggest
 from simstudy.data.formulas import terms_of
 from simstudy.joint.baselines import Baseline, Exponential, Piecewise, Weibull
-from simstudy.joint.links import LINKS, Link, Variability
+from simstudy.joint.links import LINKS, Link
 from simstudy.joint.parameters import TIME
 from simstudy.joint.specification import Marker
 from simstudy.joint.spline import Spline
@@ -24,7 +24,7 @@ BaselineName: TypeAlias = Literal["spline", "piecewise", "weibull", "exponential
 Intervals = Annotated[int, Between(1, 200)]
 
 DEFAULT_ASSOCIATION = "value"
-_BASELINES = {
+BASELINES = {
     "spline": Spline(),
     "piecewise": Piecewise(),
     "weibull": Weibull(),
@@ -97,9 +97,10 @@ def markers_of(
     """Unless `variability` says, sigma differs between subjects if a link or a `scale` formula needs it."""
     means, scales = formulas("mean", mean, names), formulas("scale", scale, names)
     randoms = formulas("random", random, names, TIME)
+    with_sigma_links = {link.marker for own in links.values() for link in own if link.reads_sigma}
     markers = []
     for name, is_variable in for_each("variability", variability, names, None).items():
-        is_needed = bool(scales[name]) or any(Variability(name) in own for own in links.values())
+        is_needed = bool(scales[name]) or name in with_sigma_links
         if is_needed and is_variable is False:
             user = "its scale formula" if scales[name] else "the association with its variability"
             raise InputError(f"variability is false for {name}, but {user} needs it. Leave one of them out.")
@@ -113,4 +114,4 @@ def baseline_of(name: BaselineName | None, intervals: int | None) -> Baseline:
     """A spline, or piecewise if only `intervals` is given."""
     if intervals is not None and name in (None, "piecewise"):
         return Piecewise(intervals)
-    return _BASELINES[name or "spline"]
+    return BASELINES[name or "spline"]

@@ -97,16 +97,7 @@ class Structure:
 
     @cached_property
     def sigma_links(self) -> list[Linked]:
-        """Those whose features depend on sigma."""
-
-        def features(linked: Linked, sigma: float) -> Sequence[Array]:
-            return linked.link.features(
-                np.zeros((len(self.terms.random[linked.marker]), 1)), np.full(1, sigma)
-            )
-
-        return [
-            linked for linked in self.links if not np.array_equal(features(linked, 1), features(linked, 2))
-        ]
+        return [linked for linked in self.links if linked.link.reads_sigma]
 
     @cached_property
     def _parts(self) -> list[list[Parameter]]:

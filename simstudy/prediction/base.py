@@ -6,15 +6,15 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from simstudy.contract import InputError, suggest
+from simstudy.contract import InputError
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design
 from simstudy.data.outcome import Outcome
+from simstudy.data.summaries import MIN_GROUP
 from simstudy.joint.specification import Cause
 from simstudy.prediction.plain import Plain
 
 LONE_CAUSE = "event"
-FEWEST = 5  # subjects or events behind a stored number, so that it gives away no one's values
 DRAWS_SEED = 0  # an interval is a fixed function of the model and of the subject's own data
 
 
@@ -73,8 +73,8 @@ def strata_of(design: Design, known: Sequence[str]) -> np.ndarray:
         return np.zeros(design.matrix.shape[1], int)
     for level in set(design.strata.levels) - set(known):
         raise InputError(
-            f"the model has no stratum {level}: the fitted data lacked it, or had under {FEWEST} subjects or "
-            f"events in it. {suggest(level, known)}"
+            f"the model has no stratum {level}: the fitted data lacked it, or had under {MIN_GROUP} subjects "
+            "or events in it. Leave its subjects out, or fit again with it merged into another."
         )
     return np.array([known.index(level) for level in design.strata.levels])[design.strata.codes]
 

@@ -8,10 +8,12 @@ import numpy as np
 from simstudy.contract import Fit, InputError
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
+from simstudy.data.summaries import MIN_GROUP, beside_events
 from simstudy.joint.cox import hazard_design
 from simstudy.joint.parameters import BASELINE_ROLES
 from simstudy.joint.specification import Cause
-from simstudy.prediction.base import FEWEST, strata_of
+from simstudy.joint.spline import Spline
+from simstudy.prediction.base import strata_of
 from simstudy.prediction.model import describe, fitted_parts
 from simstudy.prediction.plain import Plain
 
@@ -21,6 +23,7 @@ LINE_KNOTS = np.array([0.25, 0.75])  # as shares of the cohort's follow-up
 class Shareable(NamedTuple):
     parts: list[Plain]
     left_out: list[str]  # strata
+    has_merged: bool  # some intervals
 
 
 class _Baseline(NamedTuple):
@@ -34,20 +37,24 @@ class _Baseline(NamedTuple):
 def shareable(fit: Fit) -> Shareable:
     """What `describe` gives, without the strata that are too small, and with coarser knots where need be."""
     parts, left_out = describe(fit), []
+    has_merged = False
     for part, (cohort, model) in zip(parts, fitted_parts(fit), strict=True):
         for plain, cause in zip(part["causes"], model.causes, strict=True):
             for stratum, has_event, times in _strata(cohort, cause):
-                if len(has_event) < FEWEST or 0 < has_event.sum() < FEWEST:
+                if len(has_event) < MIN_GROUP or 0 < has_event.sum() < MIN_GROUP:
                     _leave_out(part, plain, stratum)
                     left_out.append(stratum)
                 elif part["kind"] == "joint":
+                    own = plain["strata"][stratum]
+                    count = len(set(own["knots"]))
                     _coarsen(part, plain, stratum, times[has_event])
+                    has_merged |= own["has_events"] and len(set(own["knots"])) < count
             if not plain["strata"]:
                 raise InputError(
-                    f"{plain['label']} has under {FEWEST} events{' in each stratum' if stratum else ''}, "
+                    f"{plain['label']} has under {MIN_GROUP} events{' in each stratum' if stratum else ''}, "
                     "so its baseline would give away their times."
                 )
-    return Shareable(parts, list(dict.fromkeys(left_out)))
+    return Shareable(parts, list(dict.fromkeys(left_out)), has_merged)
 
 
 def _strata(cohort: Cohort, cause: Cause) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -88,10 +95,10 @@ def _coarsen(part: Plain, cause: Plain, stratum: str, event_times: np.ndarray) -
         coarse = _Baseline(np.full(len(knots), last), 0 * values, np.zeros((len(values),) * 2))
     elif name == "piecewise":
         coarse = _merged_intervals(knots, values, event_times, last)
-    elif len(set(knots)) == len(LINE_KNOTS):
-        coarse = _same_line(knots, values, start + LINE_KNOTS * (last - start))
-    else:  # its knots are quantiles of many events, or one time that they share
-        return
+    elif len(set(knots)) == len(LINE_KNOTS):  # any two describe a line in log time
+        coarse = _spline_at(start + LINE_KNOTS * (last - start), knots, values)
+    else:
+        coarse = _spline_at(beside_events(np.unique(knots), event_times), knots, values)
 
     cause["strata"][stratum]["knots"] = coarse.knots.tolist()
     for place, value in zip(places, coarse.values.tolist(), strict=True):
@@ -101,12 +108,11 @@ def _coarsen(part: Plain, cause: Plain, stratum: str, event_times: np.ndarray) -
     part["covariance"] = (jacobian @ np.array(part["covariance"]) @ jacobian.T).tolist()
 
 
-def _same_line(knots: np.ndarray, values: np.ndarray, others: np.ndarray) -> _Baseline:
-    """A spline with two knots is a line in log time, so any other two describe it exactly."""
-    along = np.log(others / knots[0]) / np.log(knots[1] / knots[0])
+def _spline_at(others: np.ndarray, knots: np.ndarray, values: np.ndarray) -> _Baseline:
+    """The spline that agrees with this one at the other knots."""
     jacobian = np.zeros((len(values),) * 2)
-    jacobian[:2, :2] = np.column_stack([1 - along, along])
-    return _Baseline(np.pad(others, (0, len(knots) - 2), "edge"), jacobian @ values, jacobian)
+    jacobian[: len(others)] = np.transpose(Spline().terms(Spline().knots_at(knots), others).terms)
+    return _Baseline(np.pad(others, (0, len(knots) - len(others)), "edge"), jacobian @ values, jacobian)
 
 
 def _merged_intervals(
@@ -116,14 +122,15 @@ def _merged_intervals(
     passed = np.searchsorted(np.sort(event_times), knots, side="right")
     kept = [0]
     for number in range(1, len(knots)):
-        if min(passed[number] - passed[kept[-1]], len(event_times) - passed[number]) >= FEWEST:
+        if min(passed[number] - passed[kept[-1]], len(event_times) - passed[number]) >= MIN_GROUP:
             kept.append(number)
+    edges = np.concatenate([knots[:1], beside_events(knots[kept[1:]], event_times), knots[-1:]])
 
-    coarse = _Baseline(np.full(len(knots), last), np.zeros(len(values)), np.zeros((len(values),) * 2))
-    widths = np.diff(knots)
-    for row, (first, stop) in enumerate(zip(kept, [*kept[1:], len(values)], strict=True)):
-        cumulative = np.exp(values[first:stop]) * widths[first:stop]
-        coarse.knots[row] = knots[first]
-        coarse.values[row] = np.log(cumulative.sum() / widths[first:stop].sum())
-        coarse.jacobian[row, first:stop] = cumulative / cumulative.sum()
-    return coarse
+    parts = np.exp(values) * np.diff(np.clip(knots, edges[:-1, None], edges[1:, None]))
+    cumulative = parts.sum(axis=1)
+    unused = (0, len(values) - len(kept))
+    return _Baseline(
+        np.append(edges[:-1], np.full(len(knots) - len(kept), last)),
+        np.pad(np.log(cumulative / np.diff(edges)), unused),
+        np.pad(parts / cumulative[:, None], [unused, (0, 0)]),
+    )

@@ -12,7 +12,7 @@ from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
 from simstudy.inference.likelihood import Nodes, Rule
 from simstudy.inference.wald import delta_method
-from simstudy.joint.baselines import Baseline, Exponential, Piecewise, Weibull
+from simstudy.joint.baselines import Baseline
 from simstudy.joint.features import features_of, linked_designs
 from simstudy.joint.late_weibull import Power
 from simstudy.joint.likelihood.coefficients import layout_of
@@ -27,8 +27,8 @@ from simstudy.joint.parameters import TIME, Effect, Parameter, ProportionalHazar
 from simstudy.joint.prepared import Prepared, PreparedCause, PreparedMarker, measured, reduced
 from simstudy.joint.problem import Problem
 from simstudy.joint.risks import Forecast, apart
+from simstudy.joint.settings import BASELINES
 from simstudy.joint.specification import Cause, JointModel, Marker
-from simstudy.joint.spline import Spline
 from simstudy.joint.standardised import Standardised
 from simstudy.joint.structure import Terms, structure_of
 from simstudy.joint.trajectories import Trajectories
@@ -45,12 +45,8 @@ from simstudy.prediction.base import (
 from simstudy.prediction.plain import Plain, StoredDesign, describe_design
 
 _LINKS: dict[str, type[Link]] = LINKS | {"level": Level}
-_BASELINES: dict[str, type[Baseline]] = {
-    "spline": Spline,
-    "piecewise": Piecewise,
-    "weibull": Weibull,
-    "exponential": Exponential,
-    "power": Power,
+_BASELINES: dict[str, type[Baseline]] = {name: type(own) for name, own in BASELINES.items()} | {
+    "power": Power
 }
 #: Ever finer. A subject goes on until two agree.
 RULES = [

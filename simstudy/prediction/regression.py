@@ -7,6 +7,7 @@ import numpy as np
 
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
+from simstudy.data.summaries import MIN_GROUP, beside_events
 from simstudy.joint.baselines import Piecewise
 from simstudy.joint.cox import hazard_design
 from simstudy.joint.likelihood.nodes import MAX_ETA
@@ -17,7 +18,6 @@ from simstudy.joint.risks import increments
 from simstudy.joint.summary import Summary
 from simstudy.prediction.base import (
     DRAWS_SEED,
-    FEWEST,
     Asked,
     Predictor,
     describe_span,
@@ -84,12 +84,15 @@ def _baseline(
 ) -> Plain:
     """In each interval: the events, and the rate at the centre of the terms among those at risk.
 
-    Where those are few, the centre is the whole cohort's, `pooled`. That changes no risk.
+    Where those are few, or few at one of its two levels, a term's centre is the whole cohort's,
+    `pooled`. That changes no risk.
     """
     if not outcome.cause.any():
         return None
     count = int(np.clip(outcome.cause.sum() // EVENTS_PER_INTERVAL, 1, MAX_INTERVALS))
     edges = np.unique(Piecewise(count).knots(outcome))
+    edges[1:-1] = beside_events(edges[1:-1], outcome.time[outcome.cause > 0])
+    levels = _subjects_by_level(subject, terms)
     log_risk = coefficients @ terms
     risk = np.exp(log_risk - log_risk.max())
     events = np.bincount(np.searchsorted(edges, outcome.time[outcome.cause > 0]) - 1)
@@ -97,8 +100,9 @@ def _baseline(
     for number, own in enumerate(events):
         start, stop = edges[number : number + 2]
         exposure = risk * (np.clip(outcome.time, start, stop) - np.clip(outcome.entry, start, stop))
-        is_few = np.count_nonzero(np.bincount(subject, exposure)) < FEWEST
-        centres.append(pooled if is_few else terms @ exposure / exposure.sum())
+        is_at_risk = np.bincount(subject, exposure) > 0
+        is_few = (levels & is_at_risk).sum(axis=2).min(axis=1) < MIN_GROUP
+        centres.append(np.where(is_few, pooled, terms @ exposure / exposure.sum()))
         log_rates.append(np.log(own / exposure.sum()) + coefficients @ centres[-1] - log_risk.max())
     return {
         "cuts": edges[1:-1].tolist(),
@@ -106,6 +110,16 @@ def _baseline(
         "centres": np.array(centres).tolist(),
         "log_rates": np.array(log_rates).tolist(),
     }
+
+
+def _subjects_by_level(subject: np.ndarray, terms: np.ndarray) -> Annotated[np.ndarray, "terms 2 subjects"]:
+    """Who has each of a term's two values. Where it has more, everyone counts for both."""
+    levels = np.ones((len(terms), 2, subject.max() + 1), bool)
+    for row, term in zip(levels, terms, strict=True):
+        is_high = term == term.max()
+        if (is_high | (term == term.min())).all():
+            row[:] = np.bincount(subject, is_high) > 0, np.bincount(subject, ~is_high) > 0
+    return levels
 
 
 class RegressionPredictor(Predictor):

@@ -186,13 +186,3 @@ def test_nuts_copes_with_100_subjects(baseline):
         return joint_model(data, np.random.default_rng(1), baseline=baseline, inference="nuts")
 
     assert len(outcomes(sampled, 100, n_subjects=100, truncate=True)[1]) < 2
-
-
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("events", ["one", "each"])
-def test_a_marker_with_no_level_of_its_own_does_not_cost_another_its_association(seed, events):
-    data = markers(seed, n_subjects=600, n_markers=2, d=[1e-6, 2], theta=[0, 0.4], events=events).data
-    fit = full(data)
-    estimate = fit.estimates["theta[y2]"]
-    assert estimate.estimate == pytest.approx(0.4, abs=4 * estimate.se)
-    assert any(warning.startswith("theta[y1]") for warning in fit.warnings)

@@ -163,6 +163,8 @@ def test_a_fit_that_mimics_skew_by_losing_subjects_before_entry_is_no_result():
     )
     with pytest.raises(FitError, match="reach their entry, where the events suggest 45%"):
         joint(on_age)
+    with pytest.raises(FitError, match="Add sex to mean"):
+        joint(on_age, hazard="sex")
 
 
 @pytest.mark.parametrize("seed", range(3))

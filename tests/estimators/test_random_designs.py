@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from estimators.designs import draw_case, draw_joint_case
 from estimators.oracles import LocationScale, Multimarker, WithSpline, cuts
 
 from simstudy import FitError, InputError
-from simstudy.joint.parameters import Role
+from simstudy.joint.parameters import Parameter, Role
 from simstudy.shared_work import is_one_off
 
 pytestmark = pytest.mark.slow
@@ -19,6 +20,8 @@ PARTS, PART = 8, 250
 JOINT_DESIGNS = 400
 FEW_EVENTS = 30
 BRUTE_FORCE_SUBJECTS = 80
+SURE_SD = 8  # in SEs, which is 4 for its variance
+COLLINEAR = 0.2  # an eigenvalue of the effects' correlations
 #: The most that may fail for numerical reasons, which no message about the data excuses.
 NUMERICAL_SHARE = 0.005
 
@@ -40,6 +43,18 @@ def cause_of(case, message):
     if re.search("the search rose to|too few events", message) and min(map(np.sum, events)) < FEW_EVENTS:
         return "a vast association with few events"
     return "numerical"
+
+
+def may_lack_a_feature(fitted):
+    """Whether the reported SDs and correlations leave room for an effect with no variance of its own."""
+    effects, estimates = fitted.problem.structure.all_effects, fitted.summary.estimates
+    correlations = np.eye(len(effects))
+    for (i, first), (j, second) in combinations(enumerate(effects), 2):
+        if own := estimates.get(Parameter.of_effects(first, second)):
+            correlations[i, j] = correlations[j, i] = own.estimate
+    sds = [estimates[Parameter.of_effects(effect, effect)] for effect in effects]
+    is_sure = all(own.se is not None and own.estimate > SURE_SD * own.se for own in sds)
+    return not is_sure or np.linalg.eigvalsh(correlations)[0] < COLLINEAR
 
 
 def distance_from_the_maximum(case, fit, finer=False):
@@ -84,7 +99,7 @@ def distance_from_the_maximum(case, fit, finer=False):
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_each_fit_is_a_maximum_or_a_failure_with_a_true_cause(part):
-    kinds, distances = Counter(), {}
+    kinds, distances, wrongly_left_out = Counter(), {}, []
     for seed in range(part * PART, (part + 1) * PART):
         case = draw_case(seed)
         is_one_off.set(seed % 2 == 1)  # as `fit` would, or as a study would
@@ -95,6 +110,8 @@ def test_each_fit_is_a_maximum_or_a_failure_with_a_true_cause(part):
                 print(seed, case.preset, fit)
             continue
         remarks = " ".join(fit.warnings)
+        if "cannot be estimated" in remarks and not any(map(may_lack_a_feature, fit.models)):
+            wrongly_left_out.append(seed)
         kinds[
             "left out"
             if "cannot be estimated" in remarks
@@ -105,6 +122,7 @@ def test_each_fit_is_a_maximum_or_a_failure_with_a_true_cause(part):
         if (distance := distance_from_the_maximum(case, fit)) is not None:
             distances[seed] = distance_from_the_maximum(case, fit, True) if max(distance) > 0.1 else distance
     print(dict(kinds), f"{len(distances)} by brute force, at worst", np.max([*distances.values()], axis=0))
+    assert wrongly_left_out == []
     assert {seed: both for seed, both in distances.items() if max(both) > 0.1} == {}
     assert kinds["numerical"] <= NUMERICAL_SHARE * PART
 

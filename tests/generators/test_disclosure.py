@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simstudy import Cohort
+from simstudy.data.summaries import group_means, mean_of
 from simstudy.dgp.from_fit.covariates import covariate_settings
 from simstudy.dgp.from_fit.follow_up import censoring_settings, visit_settings
-from simstudy.dgp.from_fit.summaries import group_means, mean_of
 
 RNG = np.random.default_rng(1)
 AGES = np.minimum(RNG.normal(55, 8, 300), 60)

@@ -204,3 +204,12 @@ def test_a_stratum_without_events_has_none_in_the_scenario():
     assert notes == ["The stratum site=b had no events, and so has none."]
     events = draw(scenario, 1).data.subjects.groupby("site", observed=True).event.sum()
     assert events["a"] > events["b"] == 0
+
+
+def test_a_hazard_that_falls_faster_than_any_weibulls_is_written_in_pieces():
+    model = {"random": "1", "mean": "time"}
+    cohort = joint(np.random.default_rng(1), entry=[2, 4], baseline="1/time^2", **model).data
+    fit, scenario, notes = scenario_of(cohort, "joint", model | {"baseline": "weibull"})
+    assert fit.estimates["shape"].estimate < 0
+    assert any("constant pieces" in note for note in notes)
+    assert_like(cohort, draw(scenario, 0).data)

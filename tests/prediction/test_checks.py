@@ -14,6 +14,7 @@ from simstudy.estimators import general
 from simstudy.estimators.last_value import last_value
 
 COVARIATE = {"covariates": {"x": {"levels": [0, 1], "shares": [0.5, 0.5]}}}
+RARE_COVARIATE = {"covariates": {"x": {"levels": [0, 1], "shares": [0.8, 0.2]}}}
 SIMPLE = {"random": "1", "mean": "time", "hazard": "x"}
 
 
@@ -73,6 +74,7 @@ def test_readings_at_one_time_do_not_seem_alike_for_being_sorted():
     [
         ({"hazard": "x"}, {}),
         (SIMPLE | {"association": ["value", "variability"]}, {}),
+        (SIMPLE, {"n_subjects": 300, "event_rate": 0.1} | RARE_COVARIATE),
         (SIMPLE | {"causes": {"cvd": 1, "other": 2}}, {"entry": [0, 4]}),
     ],
 )

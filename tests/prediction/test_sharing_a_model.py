@@ -73,4 +73,29 @@ def test_each_stored_interval_has_five_events_and_the_risks_at_its_cuts_hold(sub
     edges, (time, event) = np.unique(baseline(result)[""]["knots"]), result.cohort.outcome()
     assert np.bincount(np.searchsorted(edges, time[event == 1]))[1:].min() >= 5
     assert (len(edges) < 16) == is_merged
+    assert any("intervals merged" in note for note in result.notes) == is_merged
     np.testing.assert_allclose(*(risks(own, result.cohort, edges[1:]) for own in (stored, fitted)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "estimator", ["joint", "two_stage", "last_value", {"jm2": {"intervals": 4}}], ids=str
+)
+def test_no_knot_is_an_event_time(estimator):
+    """With 81 events, a median or a quartile is one of them."""
+    rows = cohort(200)
+    rows = rows.assign(event=1 * rows.id.isin(rows.query("event == 1").id.unique()[:81]))
+    result = simstudy.fit(rows, markers="sbp", estimators=estimator)
+    stored = baseline(result)[""]
+    knots = np.array(stored.get("knots") or stored["cuts"])
+    assert np.abs(knots[:, None] - rows.query("event == 1").event_time.unique()).min() > 1e-6
+    (parts,), (fit,) = result.model["estimators"].values(), result.fits.values()
+    np.testing.assert_allclose(
+        *(risks(own, result.cohort, [2, 9]) for own in (parts, describe(fit))), atol=2e-3
+    )
+
+
+def test_a_level_of_one_subject_does_not_show_when_they_left():
+    rows = cohort(200)
+    rows = rows.assign(rare=1 * (rows.id == rows.query("event == 1 and time == 2").id.min()))
+    result = simstudy.fit(rows, markers="sbp", estimators="last_value", hazard="rare")
+    assert len({centres[-1] for centres in baseline(result)[""]["centres"]}) == 1

@@ -10,6 +10,7 @@ import numpy as np
 from simstudy.contract import Fit, InputError, PluginFunction, Settings, suggest
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables
+from simstudy.data.summaries import MIN_GROUP
 from simstudy.dgp.from_fit.covariates import covariate_settings, without_rare_levels
 from simstudy.dgp.from_fit.follow_up import (
     before_selection,
@@ -20,7 +21,6 @@ from simstudy.dgp.from_fit.follow_up import (
 )
 from simstudy.dgp.from_fit.joint import FORMULAS, JointSettings, hazard_values
 from simstudy.dgp.from_fit.models import Source, Stated, location_scale_settings, multimarker_settings
-from simstudy.dgp.from_fit.summaries import MIN_GROUP
 from simstudy.dgp.joint import joint, joint_model
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker

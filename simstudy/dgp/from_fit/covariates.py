@@ -11,8 +11,8 @@ from simstudy.contract import InputError, Settings
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Column
 from simstudy.data.formulas import declared_factors, variables
+from simstudy.data.summaries import MIN_GROUP, definite, group_means, rounded, smallest_group
 from simstudy.dgp.covariates import Covariates
-from simstudy.dgp.from_fit.summaries import MIN_GROUP, definite, group_means, rounded, smallest_group
 from simstudy.dgp.settings import pilot_rng
 from simstudy.dgp.visits import Visits
 

@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.contract import Settings
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import KaplanMeier, Outcome
-from simstudy.dgp.from_fit.summaries import (
+from simstudy.data.summaries import (
     MIN_GROUP,
     group_means,
     mean_and_sd,

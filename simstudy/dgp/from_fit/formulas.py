@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design, subject_design, visit_design
 from simstudy.data.formulas import variables
-from simstudy.dgp.from_fit.summaries import near, rounded
+from simstudy.data.summaries import near, rounded
 
 #: The transforms that take knots, a centre or a scale from the data.
 _LEARNING = re.compile(r"(?<![\w.`])(ns|bs|poly|center|scale|standardize)\s*\(")

@@ -7,25 +7,26 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simstudy.contract import Setting, Settings
+from simstudy.contract import InputError, Setting, Settings
 from simstudy.data.designs import visit_design
+from simstudy.data.summaries import definite, near, rounded
 from simstudy.dgp.from_fit.models import (
+    IN_PIECES,
     SINGULAR,
     SMALLEST_EIGENVALUE,
     SMALLEST_SD,
     Source,
     piecewise_settings,
 )
-from simstudy.dgp.from_fit.summaries import definite, near, rounded
 from simstudy.dgp.joint.causes import association_setting, strata_of
 from simstudy.dgp.joint.effects import correlation_setting, label, sd_setting
 from simstudy.joint import baselines
-from simstudy.joint.links import LINKS, Effects
+from simstudy.joint.links import LINKS, Area, Effects, Slope, Value, Variability
 from simstudy.joint.parameters import INTERCEPT, SIGMA, Effect, Parameter, Role
 from simstudy.joint.specification import Cause, Marker
 from simstudy.joint.spline import Spline
 
-if TYPE_CHECKING:  # it loads JAX
+if TYPE_CHECKING:
     from simstudy.joint.fitted import FittedModel
 
 #: On an age scale, an intercept and a slope nearly cancel, and their correlation is near -1.
@@ -195,6 +196,8 @@ class JointSettings:
         """Returns what the markers' means add to the log hazard, through a link that includes them."""
         shift = 0.0
         for link in cause.links:
+            if not isinstance(link, Value | Slope | Area | Variability | Effects):
+                raise InputError(f"the generator has no link {type(link).__name__}.")
             fit_terms, terms, matrix = self.random[link.marker]
             fit_terms, terms = link.terms(fit_terms), link.terms(terms)
             values = np.array(
@@ -224,6 +227,9 @@ class JointSettings:
         knots, unit, outcome = own.knots[place], own.unit, own.outcome
         times = unit * outcome.time[outcome.cause > 0]
         if not isinstance(cause.baseline, Spline):
+            if not isinstance(cause.baseline, baselines.Piecewise):
+                knots = baselines.Piecewise().knots(outcome)
+                self.source.notes.append(IN_PIECES)
             log_cumulative = partial(self.fitted.log_cumulative, cause, stratum=place)
             return piecewise_settings(unit * knots, times, log_cumulative)
         moved = np.unique(rounded([near(knot, times) for knot in unit * np.exp(knots.places)]))

@@ -10,8 +10,8 @@ import numpy as np
 from simstudy.contract import Settings
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design, subject_design, visit_design
+from simstudy.data.summaries import definite, near, rounded
 from simstudy.dgp.from_fit.formulas import with_fixed_terms
-from simstudy.dgp.from_fit.summaries import definite, near, rounded
 from simstudy.joint import baselines
 from simstudy.joint.cox import outcome_of
 from simstudy.joint.parameters import INTERCEPT, SIGMA, TIME, Effect, Parameter, Role
@@ -22,6 +22,7 @@ from simstudy.joint.standardised import mean_design
 SMALLEST_EIGENVALUE = 1e-3
 SMALLEST_SD = 1e-6
 _SMALLEST_HAZARD = 1e-12  # beside the largest
+IN_PIECES = f"The smooth baseline hazard is written as up to {baselines.Piecewise.intervals} constant pieces."
 SINGULAR = "The fitted correlation matrix is singular, so it is moved slightly towards 0."
 _REWRITTEN = (
     "Terms that took knots or a centre from the data now have fixed ones. Their coefficients give the fitted "
@@ -167,9 +168,7 @@ def _baseline(source: Source, cause: Cause) -> tuple[float | None, dict[str, obj
     pieces = cause.baseline
     if not isinstance(pieces, baselines.Piecewise):
         pieces = baselines.Piecewise()
-        source.notes.append(
-            f"The smooth baseline hazard is written as up to {pieces.intervals} constant pieces."
-        )
+        source.notes.append(IN_PIECES)
     outcome = outcome_of(source.cohort, cause)
     assert source.stated.log_cumulative
     times = outcome.time[outcome.cause == 1]

@@ -147,7 +147,7 @@ class Coefficients:
         self.loading = values[at.loading].reshape(-1, effects).T  # Lambda
         self.covariance = shared(values[at.covariance], layout.entries)  # D
 
-        # Equation 11: E stacks the identity on M, and K is the covariance of b and u given z.
+        # Equation 11: `e` stacks the identity on M, and K is the covariance of b and u given z.
         self.e = np.eye(effects)
         if features:
             self.e = np.concatenate([self.e, shared(self.alpha, features.on_effects)])
@@ -210,7 +210,7 @@ class Coefficients:
 
     @cached_property
     def d_k(self) -> Annotated[np.ndarray, "Lambda+alpha+D rows rows+scores"]:
-        """The derivatives of K and, beside it, of the regression E Lambda on the scores."""
+        """The derivatives of K and, beside it, of the regression `e @ loading` on the scores."""
         at, (rows, effects), scores = self.layout.at, self.e.shape, self.loading.shape[1]
         slopes = np.zeros((at.covariance.stop, rows, rows + scores))
         for score in range(scores):
@@ -229,27 +229,35 @@ class Coefficients:
     ) -> np.ndarray:
         """The second derivatives of these arrays, weighted by a function's first derivatives in them."""
         assert self.features
-        at, (rows, effects) = self.layout.at, self.e.shape
-        on_effects = self.features.on_effects
+        at = self.layout.at
         bending = np.zeros((len(self.values),) * 2)
-        of_u = by_k[effects:]
-        by_hazard = np.concatenate([by_hazard, by_fixed[:, : self.features.timed]], axis=1)
-        with_alpha = bending[at.alpha]
-        with_alpha[:, at.beta] = (
-            by_hazard.ravel() @ self.features.on_means.reshape(len(on_effects), by_hazard.size, -1)
-        )[:, 1:]
-        with_alpha[:, at.loading] = (of_u[:, rows:].T @ on_effects).reshape(len(on_effects), -1)
-        through_d = (on_effects.mT @ (of_u[:, :rows] @ self.e)).reshape(len(on_effects), -1)
-        with_alpha[:, at.covariance] = 2 * through_d @ self.layout.entries.reshape(-1, effects**2).T
-        twice = (of_u[:, effects:rows] @ on_effects @ self.covariance).reshape(len(on_effects), -1)
-        with_alpha[:, at.alpha] = twice @ on_effects.reshape(len(on_effects), -1).T
-        bending += bending.T
+        if len(self.alpha):
+            by_timed = by_fixed[:, : self.features.timed]
+            bending[at.alpha] = self._with_alpha(by_k, np.concatenate([by_hazard, by_timed], axis=1))
+            bending += bending.T
 
         by_level = (
             events if self.is_exact else (by_fixed[:, self.features.timed :] * self.level_rates).sum(axis=1)
         )
         np.einsum("ii->i", bending)[at.baseline] = (by_level[:, None] * self.levels[2]).ravel()
         return bending
+
+    def _with_alpha(
+        self, by_k: np.ndarray, by_hazard: np.ndarray
+    ) -> Annotated[np.ndarray, "alpha parameters"]:
+        """With its transpose, this makes the associations' part of `bending`."""
+        assert self.features
+        at, (rows, effects), count = self.layout.at, self.e.shape, len(self.alpha)
+        on_effects, of_u = self.features.on_effects, by_k[effects:]
+        with_alpha = np.zeros((count, len(self.values)))
+        on_means = self.features.on_means.reshape(count, by_hazard.size, -1)
+        with_alpha[:, at.beta] = (by_hazard.ravel() @ on_means)[:, 1:]
+        with_alpha[:, at.loading] = (of_u[:, rows:].T @ on_effects).reshape(count, -1)
+        through_d = (on_effects.mT @ (of_u[:, :rows] @ self.e)).reshape(count, -1)
+        with_alpha[:, at.covariance] = 2 * through_d @ self.layout.entries.reshape(-1, effects**2).T
+        twice = (of_u[:, effects:rows] @ on_effects @ self.covariance).reshape(count, -1)
+        with_alpha[:, at.alpha] = twice @ on_effects.reshape(count, -1).T
+        return with_alpha
 
     @cached_property
     def span(self) -> Annotated[np.ndarray, "rows dimensions"] | None:

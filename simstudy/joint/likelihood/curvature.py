@@ -25,7 +25,7 @@ class Derivatives:
         self.effects = effects = given.effects
         transposed = given.markers.loadings.swapaxes(0, 1)
 
-        # Equation 19: g and H for the measurements' rows, and then as K sees them.
+        # Equation 19: g and Q, which is `h` here, for the measurements' rows, and then as K sees them.
         self.g, self.h = given.errors, -given.precision
         if events := given.events:
             self.k1 = (given.follow.at_event - events.means[:, : events.size]).reshape(-1, *self.points)
@@ -202,7 +202,7 @@ class Derivatives:
         return half + half.T
 
     def _trace(self, weight: np.ndarray) -> Annotated[np.ndarray, "on_covariance on_covariance"]:
-        """tr(dV H dV H), for each pair from the noise and K. Subjects share dK, so it follows their sum."""
+        """tr(dV Q dV Q), for each pair from the noise and K. Subjects share dK, so it follows their sum."""
         given, layout, rows = self.given, self.layout, len(self.g_k)
         d_k = self.coefficients.d_k[:, :, :rows]
         d_noise = (

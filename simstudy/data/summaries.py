@@ -32,6 +32,15 @@ def near(point: float, values: np.ndarray, owners: np.ndarray | None = None) -> 
     return mean_of(values[order[:MIN_GROUP]], among=values[order])
 
 
+def beside_events(knots: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The knots, with any that is a few subjects' own event time moved half-way to the next."""
+    distinct, counts = np.unique(times, return_counts=True)
+    nearest = np.abs(distinct - knots[:, None]).argmin(axis=1)
+    is_own = (_without_noise(distinct[nearest]) == _without_noise(knots)) & (counts[nearest] < MIN_GROUP)
+    neighbour = np.where(nearest + 1 < len(distinct), nearest + 1, nearest - 1)
+    return np.where(is_own, (distinct[nearest] + distinct[neighbour]) / 2, knots)
+
+
 def _mean(values: np.ndarray) -> float:
     """Exact where the values are tied."""
     return float(values[0] + (values - values[0]).mean())
