@@ -52,6 +52,7 @@ class Maximum(NamedTuple):
     near_boundary: bool  # whether it is nearly so
     errors: dict[Rule, float]  # for each rule tried, how far the next finer one moved its maximum
     evaluation: Evaluation  # under the finest rule used
+    hessian: np.ndarray  # in theta, where the last climb ended
 
 
 def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes) -> Maximum:
@@ -149,4 +150,5 @@ class _Refinement:
             near_boundary=top.near_boundary,
             errors=self.errors,
             evaluation=gap.finer.extra,
+            hessian=np.asarray(top.near.extra.totals.hessian),
         )

@@ -72,12 +72,13 @@ def with_weibulls(solution: Solution) -> Solution:
     cohort, features = problem.source.cohort, problem.source.features
     assert features
     prepared = prepare(cohort, replace(model, causes=tuple(causes)))
-    evaluation = maximum.evaluation
+    evaluation, back = maximum.evaluation, np.linalg.inv(jacobian)
     if (gradients := evaluation.by_subject.gradients) is not None:
-        by_subject = evaluation.by_subject._replace(gradients=np.linalg.inv(jacobian).T @ gradients)
+        by_subject = evaluation.by_subject._replace(gradients=back.T @ gradients)
         evaluation = evaluation._replace(by_subject=by_subject)
     covariance = jacobian @ maximum.covariance @ jacobian.T
+    hessian = back.T @ maximum.hessian @ back
     return Solution(
         set_up(cohort, prepared, replace(features, structure=prepared.structure)),
-        maximum._replace(theta=theta, covariance=covariance, evaluation=evaluation),
+        maximum._replace(theta=theta, covariance=covariance, evaluation=evaluation, hessian=hessian),
     )

@@ -229,7 +229,9 @@ class TwoStages:
 
         alpha = np.zeros(len(associations))
         alpha[varies], gamma = np.split(coefficients, [varies.sum()])
-        free = np.concatenate([np.ones(len(gamma), bool), baseline.free, varies])
+        # The events may show a variance that the measurements did not. With scores, finding out is too dear.
+        is_tried = varies | (not structure.variable)
+        free = np.concatenate([np.ones(len(gamma), bool), baseline.free, is_tried])
         return np.concatenate([gamma, baseline.values, alpha]), free
 
 

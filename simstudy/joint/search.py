@@ -59,20 +59,16 @@ class Solution(NamedTuple):
 
 def search(problem: Problem, start: Start, first: Solution | None = None) -> Maximum:
     """The maximum, with any association that has none held at zero. `first` is the markers' own maximum."""
-    alpha = problem.structure.at.alpha
     try:
         maximum = _in_either_coordinates(problem, start, first)
-    except NoMaximum as error:
-        lost = [_running_off(problem, error)]
-    else:
         if not (maximum.singular and problem.causes):
             return maximum
-        constant = problem.feature_law().without_variance(maximum.theta)
-        lost = [association for association in constant if start.free[alpha][association]]
-        if not lost:
+        if not (lost := _without_variance(problem, start, maximum.theta)):
             return _with_flat_coefficients_refused(problem, maximum)
+    except NoMaximum as error:
+        lost = [_running_off(problem, error)]
     kept = np.ones(len(start.theta), bool)
-    kept[alpha][lost] = False
+    kept[problem.structure.at.alpha][lost] = False
     return search(problem, Start(start.theta * kept, start.nodes, start.free & kept), first)
 
 
@@ -102,11 +98,9 @@ def _running_off(problem: Problem, error: NoMaximum) -> int:
 
 def _with_flat_coefficients_refused(problem: Problem, maximum: Maximum) -> Maximum:
     """A singular maximum has flat directions, which get no variance. None may be among the hazards' own."""
-    rule, nodes = list(maximum.errors)[-1], maximum.evaluation.by_subject.nodes
-    hessian = np.asarray(problem.evaluate(rule, 2, maximum.theta, nodes).totals.hessian)
     places = problem.structure.places(*SURVIVAL_ROLES)
     places = places[maximum.free[places]]
-    given_the_rest, is_curved = inverse_where_curved(-hessian[np.ix_(places, places)])
+    given_the_rest, is_curved = inverse_where_curved(-maximum.hessian[np.ix_(places, places)])
     if (
         not is_curved
         or (maximum.covariance.diagonal()[places] < LEAST_SHARE * given_the_rest.diagonal()).any()
@@ -130,7 +124,7 @@ def _in_either_coordinates(problem: Problem, start: Start, first: Solution | Non
         try:
             return by_surest(doubt)
         except NoMaximum as error:
-            if _is_vast(problem, error) or _has_lost_a_feature(problem, start, error):
+            if _is_vast(problem, error) or _without_variance(problem, start, error.theta):
                 raise
     try:
         sigmas = structure.pair_places.diagonal()[len(structure.effects) :]
@@ -164,9 +158,10 @@ def _is_vast(problem: Problem, error: NoMaximum) -> bool:
     return bool(problem.causes) and problem.feature_law().log_ratios(error.theta).max() > VAST
 
 
-def _has_lost_a_feature(problem: Problem, start: Start, error: NoMaximum) -> bool:
-    is_free = start.free[problem.structure.at.alpha]
-    return bool(problem.causes) and bool(is_free[problem.feature_law().without_variance(error.theta)].any())
+def _without_variance(problem: Problem, start: Start, theta: np.ndarray) -> list[int]:
+    """The free associations whose features do not vary."""
+    constant = problem.feature_law().without_variance(theta) if problem.causes else []
+    return [own for own in constant if start.free[problem.structure.at.alpha][own]]
 
 
 def _sureness(solution: Solution) -> np.ndarray:
