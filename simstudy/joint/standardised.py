@@ -11,6 +11,8 @@ from simstudy.data.designs import Design, check_terms, subject_design, visit_des
 from simstudy.data.formulas import summands
 
 SPANNED = 1e-9  # the share of a term's variance that others leave
+CLEARLY_LEFT = 0.01
+QUICK_ROWS = 20_000
 
 
 class Standardised(NamedTuple):
@@ -54,11 +56,22 @@ def random_effects_design(cohort: Cohort, random: str) -> Design:
 def _spans(design: Design, other: Design) -> bool:
     if set(other.names) <= set(design.names):
         return True
-    centred, wanted = (own.matrix[1:] - own.matrix[1:].mean(axis=1, keepdims=True) for own in (design, other))
+    step = design.matrix.shape[1] // QUICK_ROWS
+    if step > 1:  # a few rows are enough to show that it does not
+        rest, whole = _unexplained(design.matrix[1:, ::step], other.matrix[1:, ::step])
+        if (rest > CLEARLY_LEFT * whole + SPANNED * other.matrix[1:, 0] ** 2).any():
+            return False
+    rest, whole = _unexplained(design.matrix[1:], other.matrix[1:])
+    return bool((rest < SPANNED * whole).all())
+
+
+def _unexplained(terms: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The others' sums of squares about their regressions on the terms, and about their means."""
+    centred, wanted = (own - own.mean(axis=1, keepdims=True) for own in (terms, others))
     norms = np.linalg.norm(centred, axis=1, keepdims=True)
     basis = centred / np.where(norms > 0, norms, 1)
     rest = wanted - np.linalg.lstsq(basis.T, wanted.T)[0].T @ basis
-    return bool(((rest**2).sum(axis=1) < SPANNED * (wanted**2).sum(axis=1)).all())
+    return (rest**2).sum(axis=1), (wanted**2).sum(axis=1)
 
 
 def baseline_design(cohort: Cohort, formula: str, setting: str) -> Design:

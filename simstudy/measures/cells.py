@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,12 @@ class Cells:
     index: np.ndarray  # each row's cell
     size: int
 
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.bincount(self.index, minlength=self.size)
+
     def count(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.index[~np.isnan(values)], minlength=self.size)
+        return self._rows - np.bincount(self.index[np.isnan(values)], minlength=self.size)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         present = np.where(np.isnan(values), 0, values)
@@ -40,7 +45,9 @@ class Cells:
         Each sorted value is weighted by its chance of being a resample's median, which is a beta density.
         """
         present = np.flatnonzero(~np.isnan(values))
-        order = present[np.lexsort((values[present], self.index[present]))]
+        order = present[np.argsort(values[present])]
+        narrow = self.index[order].astype(np.min_scalar_type(self.size))  # which NumPy sorts by radix
+        order = order[np.argsort(narrow, kind="stable")]
         ordered, cell, count = values[order], self.index[order], self.count(values)
         share = (np.arange(len(order)) - (np.cumsum(count) - count)[cell] + 0.5) / count[cell]
         weight = (4 * share * (1 - share)) ** ((count[cell] - 1) / 2)
