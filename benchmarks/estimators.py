@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from simstudy.config.files import read_yaml
 from simstudy.config.plugins import resolve_estimators
 from simstudy.dgp.location_scale import location_scale
 from simstudy.dgp.multimarker import multimarker
+from simstudy.joint.problem import Problem
 from simstudy.resources import resource
 from simstudy.shared_work import is_one_off
 
@@ -40,8 +42,8 @@ def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
             f"growth {seconds[2] / seconds[1]:.1f} in time, {memory[1] / memory[0]:.1f} in memory"
         )
         yield f"`{name}`", measured, "growth 12" + ("; 400 times" if name == "full" else "")
-    gains = ", ".join(f"`{name}` {gain:.1f}" for name, gain in _apart("kernels"))
-    yield "The compiled kernel against the general one, warm fits", f"times faster: {gains}", "2 times"
+    gains = ", ".join(f"`{name}` {own:.1f} ({whole:.1f})" for name, whole, own in _apart("kernels"))
+    yield "The compiled kernel against the general one (and whole fits)", f"times faster: {gains}", "2 times"
     cold, warm, _ = _apart("aric")
     measured = f"cold {cold / yardstick:.2f} yardsticks; warm {warm:.2f} s"
     yield "`jm4`, six covariates, 13,161 subjects", measured, "cold, 1 yardstick"
@@ -97,13 +99,26 @@ def _at_three_sizes(name: str) -> list:
 
 
 def _kernels() -> list:
-    def seconds(name: str) -> float:
-        rng = np.random.default_rng(0)
-        return median_cpu([_fit(name, GENERATORS[name](rng)) for _ in range(12)])
+    """For whole fits, and for the evaluations of the likelihood within them."""
+    evaluate, inside = Problem.evaluate, []
 
-    fast = {name: seconds(name) for name in ("lmm2", "jm2", "lmm4", "jm4")}
-    is_one_off.set(True)  # as in `fit`
-    return [(name, seconds(name) / own) for name, own in fast.items()]
+    def timed(*arguments: Any) -> Any:
+        began = time.process_time()
+        evaluation = evaluate(*arguments)
+        inside.append(time.process_time() - began)
+        return evaluation
+
+    def seconds(name: str) -> np.ndarray:
+        rng, rows = np.random.default_rng(0), []
+        for fit in [_fit(name, GENERATORS[name](rng)) for _ in range(20)]:
+            inside.clear()
+            rows.append((_cpu(fit), sum(inside)))
+        return np.median(rows[1:], axis=0)
+
+    with patch.object(Problem, "evaluate", timed):
+        fast = {name: seconds(name) for name in ("lmm2", "jm2", "lmm4", "jm4")}
+        is_one_off.set(True)  # as in `fit`
+        return [(name, *(seconds(name) / own)) for name, own in fast.items()]
 
 
 def _large(job: str) -> list:

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.timing import median_cpu, run_simstudy
+from benchmarks.timing import Usage, median_cpu, run_simstudy
 from benchmarks.yardstick import cohort, jags, plain_numpyro
 from simstudy.estimators import joint
 
@@ -55,18 +55,19 @@ def _effective_samples_a_second(seed: int) -> float:
 def _tables(yardstick: float) -> Iterator[tuple[str, str, str]]:
     with TemporaryDirectory() as folder:
 
-        def reproduce(name: str, *keys: str) -> tuple[str, float]:
+        def reproduce(name: str, *keys: str) -> Usage:
             cache = str(Path(folder, f"{name}-compiled"))
-            usage = run_simstudy(
-                "reproduce", *keys, "jobs=2", f"out={Path(folder, name)}", JAX_COMPILATION_CACHE_DIR=cache
-            )
-            return (
-                f"{usage.cpu / yardstick:.1f} yardsticks ({usage.wall:.0f} s on two workers)",
-                usage.megabytes,
-            )
+            out = f"out={Path(folder, name)}"
+            return run_simstudy("reproduce", *keys, "jobs=2", out, JAX_COMPILATION_CACHE_DIR=cache)
 
-        measured, megabytes = reproduce("all")
-        yield "All five tables, empty compilation cache", measured, "10 yardsticks"
-        yield "Tables 4–6 alone, empty cache", reproduce("jhs", "tables=4,5,6")[0], "10 yardsticks"
-        few = reproduce("few", "replicates=100")[1]
-        yield "Largest process, at 100 and 1000 replicates", f"{few:.0f} MB, {megabytes:.0f} MB", "1000 MB"
+        def shown(usage: Usage) -> str:
+            return f"{usage.cpu / yardstick:.1f} yardsticks ({usage.wall:.0f} s on two workers)"
+
+        whole, few = reproduce("all"), reproduce("few", "replicates=100")
+        yield "All five tables, empty compilation cache", shown(whole), "10 yardsticks"
+        fixed = few.wall - (whole.wall - few.wall) / 9
+        job = "Its wall time at no replicates, by the line through 100 and 1000"
+        yield job, f"{fixed:.0f} s, {fixed / yardstick:.1f} yardsticks", "10 s"
+        yield "Tables 4–6 alone, empty cache", shown(reproduce("jhs", "tables=4,5,6")), "10 yardsticks"
+        sizes = f"{few.megabytes:.0f} MB, {whole.megabytes:.0f} MB"
+        yield "Largest process, at 100 and 1000 replicates", sizes, "1000 MB"

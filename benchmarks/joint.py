@@ -49,7 +49,7 @@ def measure(yardstick: float) -> Iterator[tuple[str, str, str]]:
             return partial(joint, draw(rng, n_subjects=subjects, **settings).data, **model)
 
         usual = median_cpu([fit_of(size) for _ in range(6)])
-        large = median_cpu([fit_of(size), fit_of(10 * size)])
+        large = median_cpu([fit_of(size), *(fit_of(10 * size) for _ in range(3))])
         memory = peak_bytes(fit_of(10 * size)) / peak_bytes(fit_of(size))
         measured = f"{shown(usual)}; growth {large / usual:.1f} in time, {memory:.1f} in memory"
         yield f"{job}, {size:,} subjects", measured, f"{target}; growth 12"
