@@ -14,11 +14,12 @@ import numpy as np
 
 from simstudy.inference.likelihood import Dimensions, Rule
 from simstudy.joint.likelihood.centring import Gaussian, centre, tiers
-from simstudy.joint.likelihood.hazards import Hazards
+from simstudy.joint.likelihood.hazards import Hazards, SummedOverTime
 from simstudy.joint.likelihood.moments import Curvatures, Moments
 from simstudy.joint.likelihood.rules import Grid, hazard_grid, most_nodes
 from simstudy.joint.likelihood.small import applied, dot
 
+MOST_NODES = 320  # in one dimension: enough for a log hazard with an SD of 10
 PART_NODES = 50_000  # for the points that are set apart and taken at once
 
 
@@ -36,6 +37,10 @@ class EventIntegral:
     ) -> None:
         """A `Grid` serves all points."""
         self.causes, self.size = len(hazards.offset), hazards.size
+        self._summed = None
+        if hazards.size == 1 and hazards.offset.shape[-1] > 1:
+            self._summed = SummedOverTime(hazards)
+            hazards = self._summed.hazards
         shift = applied(given.covariance, at_event)  # the hazard at the event only shifts a Gaussian
         centred, log_mass, extra = centre(Gaussian(given.mean + shift, given.covariance), hazards, span)
 
@@ -45,7 +50,7 @@ class EventIntegral:
         else:
             least = np.repeat([rule.hazards, rule.shapes], dimensions[1:])[:, None]
             scale = 1 + np.minimum(extra.reshape(len(extra), -1), most_nodes(dimensions) - 1)
-            (_, common), *finer = tiers(np.rint(least * scale).astype(int))
+            (_, common), *finer = tiers(np.minimum(np.rint(least * scale), MOST_NODES).astype(int))
             self.common = Moments(centred, hazards, hazard_grid(dimensions, rule, tuple(common.tolist())))
             for points, own in finer:
                 grid = hazard_grid(dimensions, rule, tuple(own.tolist()))
@@ -85,7 +90,9 @@ class EventIntegral:
         self, weight: Annotated[np.ndarray, "points"]
     ) -> Annotated[np.ndarray, "fixed fixed"]:
         """The second derivatives of F's weighted sum, in the coefficients that all subjects share."""
-        rest, curvature = weight.flatten(), 0.0
+        rest, curvature = weight.flatten(), np.zeros(())
+        if self._summed:
+            curvature = -self._summed.spread((self.means[:, 0] * weight).sum(axis=1))
         for points, own in self._finer:
             curvature = curvature + own.fixed_curvature(rest[None, points])
             rest[points] = 0

@@ -3,8 +3,10 @@
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from simstudy.joint.likelihood.nodes import MAX_ETA
+from simstudy.joint.likelihood.small import gram
 
 
 class Hazards(NamedTuple):
@@ -40,6 +42,27 @@ class Hazards(NamedTuple):
         if not eta.max() < MAX_ETA:
             np.minimum(eta, MAX_ETA, out=eta)
         return np.exp(eta, out=eta)
+
+
+class SummedOverTime:
+    """Where u multiplies only the constant, the sum over time is the same at every u, and is taken once.
+
+    `hazards` then has one node of time, with the whole integral and each function's mean under the hazard.
+    """
+
+    def __init__(self, whole: Hazards) -> None:
+        largest = whole.offset.max(axis=-1, keepdims=True)
+        masses = np.exp(whole.offset - largest)
+        mass = masses.sum(axis=-1, keepdims=True)
+        self._shares, self._functions = masses / mass, whole.functions
+        means = np.ascontiguousarray(np.moveaxis(whole.functions @ self._shares[..., None], 1, -1))
+        self.hazards = Hazards(largest + np.log(mass), np.moveaxis(means, -1, 1), 1)
+
+    def spread(self, weights: Annotated[np.ndarray, "causes subjects"]) -> np.ndarray:
+        """The fixed functions' covariances over time, which their means lack, summed over subjects."""
+        centred = (self._functions[:, :, 1:] - self.hazards.functions[:, :, 1:]).swapaxes(1, 2)
+        weighted = centred * (weights[:, :, None] * self._shares)[:, None]
+        return block_diag(*map(gram, weighted, centred))
 
 
 def integrals(
