@@ -74,7 +74,6 @@ def test_readings_at_one_time_do_not_seem_alike_for_being_sorted():
     [
         ({"hazard": "x"}, {}),
         (SIMPLE | {"association": ["value", "variability"]}, {}),
-        (SIMPLE, {"n_subjects": 300, "event_rate": 0.1} | RARE_COVARIATE),
         (SIMPLE | {"causes": {"cvd": 1, "other": 2}}, {"entry": [0, 4]}),
     ],
 )
@@ -82,6 +81,19 @@ def test_the_checks_keep_their_level(model, design):
     rates = rejection_rates(100, model, design)
     assert rates.max() < 0.14  # four SEs above 0.05
     assert 0.025 < rates.mean() < 0.08
+
+
+@pytest.mark.slow
+def test_the_checks_of_hazard_ratios_keep_their_level_with_thirty_events():
+    found = []
+    for seed in range(300):
+        design = {"n_subjects": 300, "event_rate": 0.1} | RARE_COVARIATE | SIMPLE
+        fit = general.joint(joint(np.random.default_rng(seed), **design).data, **SIMPLE)
+        findings = check_fits([Model("", {}, fit)]).findings
+        found.append([own.test.p_value for own in findings if "hazard ratio" in own.departure])
+    rates = (np.array(found) < 0.05).mean(axis=0)
+    print(rates)
+    assert rates == pytest.approx([0.05, 0.05], abs=0.038)  # three SEs
 
 
 def drifting(cohort):
