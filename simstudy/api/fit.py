@@ -68,7 +68,7 @@ class CohortFit:
         """New subjects' risks. It takes the arguments of `simstudy.predict`, such as `landmark`."""
         if self.model is None:
             raise InputError(
-                "none of these fits can predict. docs/prediction.md lists the estimators that can."
+                "this fit stored no model. Its notes say why, if docs/prediction.md lists its estimators."
             )
         return predict(self.model, visits, subjects, **options)
 

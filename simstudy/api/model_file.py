@@ -25,8 +25,8 @@ def read(place: Path) -> Settings:
     path = place / NAME if place.is_dir() else place
     if not path.is_file():
         raise InputError(
-            f"there is no {path}. Name the folder of a fit whose estimators can predict; "
-            "docs/prediction.md lists them."
+            f"there is no {path}. Name the folder of a fit that stored a model. A fit's notes say why it did "
+            "not, if docs/prediction.md lists its estimators."
         )
     damaged = InputError(f"{path} is damaged or was edited. Restore it, or fit the model again.")
     try:

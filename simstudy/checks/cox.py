@@ -7,6 +7,7 @@ from scipy.special import chdtrc
 
 from simstudy.checks.score_test import LEAST_LEFT, Test
 from simstudy.data.outcome import Outcome
+from simstudy.data.thinning import thinned
 from simstudy.joint.cox import hazard_design, partial_likelihood, stratum_of
 from simstudy.joint.links import TimedLink
 from simstudy.joint.maximum import TwoStages
@@ -14,7 +15,7 @@ from simstudy.joint.parameters import Parameter
 from simstudy.joint.results import SurvivalFit
 from simstudy.prediction.regression import regression_rows
 
-MOST_SUBJECTS = 20_000  # a larger cohort is thinned evenly to about this many
+MOST_SUBJECTS = 20_000  # a larger cohort is thinned to about this many
 
 
 def cox_checks(fit: SurvivalFit) -> Iterator[tuple[Parameter, Test]]:
@@ -33,7 +34,7 @@ def cox_checks(fit: SurvivalFit) -> Iterator[tuple[Parameter, Test]]:
             subject, rows = np.arange(cohort.n_subjects), Outcome.of(cohort, cause.outcome)
             effects = fit.models[0].effects if fit.models[0].is_sampled else None
             terms = np.array(list(TwoStages(cohort, first.model).terms(cause, effects).values()))
-        kept = subject % max(cohort.n_subjects // MOST_SUBJECTS, 1) == 0
+        kept = thinned(cohort.n_subjects, MOST_SUBJECTS)[subject]
         strata = design.strata.codes[subject] if design.strata else np.zeros(len(subject), int)
         outcome = rows._replace(cause=rows.events(cause.code)).take(kept)
         if len(terms) and outcome.cause.any():

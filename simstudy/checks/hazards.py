@@ -14,7 +14,7 @@ from simstudy.joint.likelihood.general import prior_nodes
 from simstudy.joint.likelihood.small import TINY
 from simstudy.joint.likelihood.subjects import Group
 from simstudy.joint.parameters import Parameter, Role
-from simstudy.joint.risks import Hazarded, Path, thinned
+from simstudy.joint.risks import Hazarded, Path, for_summary
 from simstudy.joint.search import Solution
 
 MOST_INTERVALS = 8
@@ -40,13 +40,13 @@ class _Scores(NamedTuple):
 
 
 def hazard_checks(solution: Solution) -> list[HazardCheck]:
-    """For causes that share their follow-up. A large cohort is thinned evenly."""
+    """For causes that share their follow-up. A large cohort is thinned."""
     problem, maximum = solution
-    general, structure, subjects = problem.general, problem.structure, problem.subjects
-    step, rule = thinned(general)
-    kept = len(range(0, subjects, step))
+    general, structure = problem.general, problem.structure
+    is_kept, rule = for_summary(general)
+    kept, column_of = is_kept.sum(), is_kept.cumsum() - 1
     edges = [
-        _edges(own.outcome.time[::step] * own.unit, own.outcome.cause[::step], own.outcome.start * own.unit)
+        _edges(own.outcome.time[is_kept] * own.unit, own.outcome.cause[is_kept], own.outcome.start * own.unit)
         for own in problem.causes
     ]
     fitted = np.zeros((len(maximum.theta) + 1, kept))
@@ -57,7 +57,7 @@ def hazard_checks(solution: Solution) -> list[HazardCheck]:
         for own, terms in zip(edges, structure.terms.hazard, strict=True)
     ]
     for strata, everyone in problem.source.groups():
-        if not len(chosen := everyone[everyone % step == 0]):
+        if not len(chosen := everyone[is_kept[everyone]]):
             continue
         observed = Group.observed(problem.source, strata, chosen)
         for group in filter(None, [observed, observed.before_entry()]):
@@ -73,7 +73,7 @@ def hazard_checks(solution: Solution) -> list[HazardCheck]:
                 general, group, start, np.clip(np.unique(np.concatenate(edges))[1:, None], start, stop), rule
             )
             for own in path.hazards(maximum.theta, nodes):
-                columns = group.subjects[own.batch] // step
+                columns = column_of[group.subjects[own.batch]]
                 gradients = own.here.mean(Derivatives(own.here.given).gradients())
                 fitted[general.layout.places(strata)[:, None], columns] += group.sign * gradients
                 for number, (whole, cuts) in enumerate(zip(scores, edges, strict=True)):

@@ -10,11 +10,12 @@ import numpy as np
 from scipy.special import chdtr, ndtri
 
 from simstudy.checks.score_test import Test, score_test
+from simstudy.data.thinning import thinned
 from simstudy.joint.fitted import FittedModel
 from simstudy.joint.parameters import TIME, Role
 from simstudy.joint.prepared import measured
 
-MOST_SUBJECTS = 20_000  # a larger cohort is thinned evenly to about this many
+MOST_SUBJECTS = 20_000  # a larger cohort is thinned to about this many
 DEGREE = 4  # of the polynomial in time by which the mean may depart
 SPENT = 1e-9  # the share of a sum of squares that rounding can leave
 
@@ -53,7 +54,7 @@ def marker_check(fitted: FittedModel, number: int) -> MarkerCheck:
     problem, spec = fitted.problem, fitted.model.markers[number]
     structure, marker = problem.structure, problem.prepared.markers[number]
     seen = measured(problem.source.cohort, spec.name)
-    rows = np.flatnonzero(seen.visit_subject % max(problem.subjects // MOST_SUBJECTS, 1) == 0)
+    rows = np.flatnonzero(thinned(problem.subjects, MOST_SUBJECTS)[seen.visit_subject])
     # Readings at one time come in order of size, which would pass for errors that are alike.
     shuffled = np.random.default_rng(0).random(len(rows))
     rows = rows[np.lexsort([shuffled, seen.visit_columns[TIME][rows], seen.visit_subject[rows]])]

@@ -41,6 +41,16 @@ def beside_events(knots: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.where(is_own, (distinct[nearest] + distinct[neighbour]) / 2, knots)
 
 
+def shareable_cuts(cuts: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Those that leave enough event times in each interval, moved off any subject's own."""
+    kept, so_far = [], 0
+    for cut, passed in zip(cuts, np.searchsorted(np.sort(times), cuts, side="right"), strict=True):
+        if min(passed - so_far, len(times) - passed) >= MIN_GROUP:
+            kept.append(cut)
+            so_far = passed
+    return beside_events(np.array(kept), times)
+
+
 def _mean(values: np.ndarray) -> float:
     """Exact where the values are tied."""
     return float(values[0] + (values - values[0]).mean())

@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables
+from simstudy.data.thinning import thinned
 from simstudy.joint.features import SPANNED, Features, linked_designs, time_grid
 from simstudy.joint.links import TimedLink
 from simstudy.joint.parameters import TIME, Role
@@ -19,7 +20,7 @@ from simstudy.joint.standardised import baseline_design, standardised_design
 from simstudy.joint.structure import Linked, Structure
 from simstudy.joint.trajectories import Trajectories
 
-MOST_SUBJECTS = 4000  # a larger cohort is thinned evenly
+MOST_SUBJECTS = 4000  # a larger cohort is thinned to about this many
 TIMES = (0.1, 0.4, 0.7, 0.9)  # quantiles of the cohort's grid
 
 
@@ -37,7 +38,7 @@ class CovariatePart(NamedTuple):
 
 def covariate_part(cohort: Cohort, prepared: Prepared, features: Features) -> CovariatePart:
     structure = prepared.structure
-    subjects = np.arange(0, prepared.subjects, max(prepared.subjects // MOST_SUBJECTS, 1))
+    subjects = np.flatnonzero(thinned(prepared.subjects, MOST_SUBJECTS))
     owners: list[int] = []
     places: list[int] = []
     products = [np.zeros((0, 0))]

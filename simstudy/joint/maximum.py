@@ -156,7 +156,7 @@ class TwoStages:
 
         def compute() -> Regression:
             terms, number = self.terms(cause), self.model.causes.index(cause)
-            if not any(linked.cause == number for linked in self.structure.timed_links):
+            if not (terms and any(linked.cause == number for linked in self.structure.timed_links)):
                 return cox_regression(self.cohort, cause, terms, self.model.notation)
             assert self.first
             problem = set_up(self.cohort, self.prepared, self.features)

@@ -15,6 +15,7 @@ from simstudy.joint.baselines import Knots
 from simstudy.joint.cox import hazard_design, outcome_of
 from simstudy.joint.measurements import Measurements, reduce_visits
 from simstudy.joint.moments import Rough, effects_covariance, rough_fit
+from simstudy.joint.parameters import RATE_ROLES
 from simstudy.joint.specification import Cause, JointModel, Marker
 from simstudy.joint.standardised import (
     Standardised,
@@ -127,6 +128,8 @@ def prepare_cause(cohort: Cohort, cause: Cause) -> PreparedCause:
         if hazard.strata:
             parts = [parts[0].take(strata == code) for code in range(len(hazard.strata.levels))]
         has_events = [bool(own.cause.any()) for own in parts]
+        for name, own in zip(hazard.strata.levels if hazard.strata else [""], parts, strict=True):
+            _check_shape_is_finite(cause, own, name)
         knots = [cause.baseline.knots(own if own.cause.any() else outcome) for own in parts]
 
         spread = math.log(2) * log_time[event > 0].std()
@@ -135,6 +138,19 @@ def prepare_cause(cohort: Cohort, cause: Cause) -> PreparedCause:
         return PreparedCause(unit, outcome, hazard, standardised, strata, knots, has_events, power)
 
     return cohort.shared(("cause", cause.outcome, cause.code, cause.hazard, cause.baseline), compute)
+
+
+def _check_shape_is_finite(cause: Cause, outcome: Outcome, stratum: str) -> None:
+    has_shape = any(own.role not in RATE_ROLES for own in cause.baseline.parameters())
+    times = outcome.time[outcome.cause > 0]
+    if has_shape and len(times) and times.min() == outcome.time.max():
+        events = " ".join(
+            filter(None, ["events", cause.name and f"of {cause.name}", stratum and f"in {stratum}"])
+        )
+        raise FitError(
+            f"the baseline's shape is infinite, since all the {events} come at the very end of follow-up. "
+            "Use baseline=exponential, or merge small strata"
+        )
 
 
 def measured(cohort: Cohort, marker: str) -> Cohort:

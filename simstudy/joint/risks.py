@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from simstudy.data.thinning import thinned
 from simstudy.inference.likelihood import Nodes, Rule
 from simstudy.joint.likelihood.coefficients import Coefficients
 from simstudy.joint.likelihood.general import Averaged, General, prior_nodes
@@ -16,7 +17,7 @@ from simstudy.joint.likelihood.subjects import Group
 
 AT_ONCE = 1e-12  # a landmark at the start of the clock moves on by this share of the last horizon
 LEAST_DENSITY = 1e-30
-CURVE_SUBJECTS = 2000  # a larger cohort is thinned evenly to about this many
+CURVE_SUBJECTS = 2000  # a larger cohort is thinned to about this many
 CLIFF = 3  # times the nodes that a rule gives a hazard, since the effects' prior is wide
 CURVE_TIMES = 12
 CURVE_POINTS = 200_000  # for all subjects together
@@ -147,15 +148,14 @@ def apart(general: General) -> Iterator[tuple[slice, General]]:
         yield slice(number, number + 1), General(replace(source, causes=without))
 
 
-def thinned(general: General) -> tuple[int, Rule]:
-    """Every how many subjects to take, and a rule that serves them all, for a summary of the cohort."""
-    subjects = general.source.prepared.subjects
-    step = max(subjects // CURVE_SUBJECTS, 1)
+def for_summary(general: General) -> tuple[np.ndarray, Rule]:
+    """Which subjects to take, and a rule that serves them all, for a summary of the cohort."""
+    is_kept = thinned(general.source.prepared.subjects, CURVE_SUBJECTS)
     rules = [
         own._replace(hazards=CLIFF * own.hazards, times=CURVE_TIMES) for own in ladder(general.dimensions)[:5]
     ]
-    affordable = [own for own in rules if points(general.dimensions, own) * subjects <= CURVE_POINTS * step]
-    return step, (affordable or rules[:1])[-1]
+    affordable = [own for own in rules if points(general.dimensions, own) * is_kept.sum() <= CURVE_POINTS]
+    return is_kept, (affordable or rules[:1])[-1]
 
 
 def cumulative_incidence(
@@ -166,10 +166,10 @@ def cumulative_incidence(
     A subject who entered late stands also for those like them who had an event first.
     """
     source, dimensions = general.source, general.dimensions
-    step, rule = thinned(general)
+    is_kept, rule = for_summary(general)
     total, weight = np.zeros((len(source.causes), len(times))), 0.0
     for observed in general.groups:
-        rows = np.flatnonzero(observed.subjects % step == 0)
+        rows = np.flatnonzero(is_kept[observed.subjects])
         if observed.sign < 0 or not len(rows):
             continue
         start = observed.outcomes[0].entry + AT_ONCE * times.max()

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from simstudy.data.thinning import thinned
 from simstudy.joint.fitted import FittedModel
 from simstudy.joint.links import LINKS, TimedLink
 from simstudy.joint.parameters import SIGMA, Effect, Parameter, Role
 from simstudy.joint.trajectories import Trajectories
 
-SUBJECTS = 20_000  # a larger cohort's covariates are thinned evenly to about this many
+SUBJECTS = 20_000  # a larger cohort's covariates are thinned to about this many
 
 
 def timed_link(marker: str, term: str) -> TimedLink | None:
@@ -43,7 +44,7 @@ def between_subjects(
         return sd(term)
 
     cohort = fitted.problem.source.cohort
-    subjects = np.arange(0, cohort.n_subjects, max(cohort.n_subjects // SUBJECTS, 1))
+    subjects = np.flatnonzero(thinned(cohort.n_subjects, SUBJECTS))
     times = np.full((1, len(subjects)), time)
     random, fixed = (
         link.along(Trajectories(cohort, [design], subjects), times)[:, 0] for design in (own.random, own.mean)

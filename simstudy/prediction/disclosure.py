@@ -8,7 +8,7 @@ import numpy as np
 from simstudy.contract import Fit, InputError
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
-from simstudy.data.summaries import MIN_GROUP, beside_events
+from simstudy.data.summaries import MIN_GROUP, beside_events, shareable_cuts
 from simstudy.joint.cox import hazard_design
 from simstudy.joint.parameters import BASELINE_ROLES
 from simstudy.joint.specification import Cause
@@ -52,7 +52,7 @@ def shareable(fit: Fit) -> Shareable:
             if not plain["strata"]:
                 raise InputError(
                     f"{plain['label']} has under {MIN_GROUP} events{' in each stratum' if stratum else ''}, "
-                    "so its baseline would give away their times."
+                    "so its baseline would give away their times. Count so rare a cause as censoring."
                 )
     return Shareable(parts, list(dict.fromkeys(left_out)), has_merged)
 
@@ -119,18 +119,13 @@ def _merged_intervals(
     knots: np.ndarray, values: np.ndarray, event_times: np.ndarray, last: float
 ) -> _Baseline:
     """Each has enough events. The cumulative hazard is as it was at the cuts that remain."""
-    passed = np.searchsorted(np.sort(event_times), knots, side="right")
-    kept = [0]
-    for number in range(1, len(knots)):
-        if min(passed[number] - passed[kept[-1]], len(event_times) - passed[number]) >= MIN_GROUP:
-            kept.append(number)
-    edges = np.concatenate([knots[:1], beside_events(knots[kept[1:]], event_times), knots[-1:]])
-
+    edges = np.concatenate([knots[:1], shareable_cuts(knots[1:-1], event_times), knots[-1:]])
+    count = len(edges) - 1
     parts = np.exp(values) * np.diff(np.clip(knots, edges[:-1, None], edges[1:, None]))
     cumulative = parts.sum(axis=1)
-    unused = (0, len(values) - len(kept))
+    unused = (0, len(values) - count)
     return _Baseline(
-        np.append(edges[:-1], np.full(len(knots) - len(kept), last)),
+        np.append(edges[:-1], np.full(len(knots) - count, last)),
         np.pad(np.log(cumulative / np.diff(edges)), unused),
         np.pad(parts / cumulative[:, None], [unused, (0, 0)]),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
-from simstudy.data.summaries import MIN_GROUP, beside_events
+from simstudy.data.summaries import MIN_GROUP, shareable_cuts
 from simstudy.joint.baselines import Piecewise
 from simstudy.joint.cox import hazard_design
 from simstudy.joint.likelihood.nodes import MAX_ETA
@@ -90,8 +90,10 @@ def _baseline(
     if not outcome.cause.any():
         return None
     count = int(np.clip(outcome.cause.sum() // EVENTS_PER_INTERVAL, 1, MAX_INTERVALS))
-    edges = np.unique(Piecewise(count).knots(outcome))
-    edges[1:-1] = beside_events(edges[1:-1], outcome.time[outcome.cause > 0])
+    knots = Piecewise(count).knots(outcome)
+    edges = np.concatenate(
+        [knots[:1], shareable_cuts(knots[1:-1], outcome.time[outcome.cause > 0]), knots[-1:]]
+    )
     levels = _subjects_by_level(subject, terms)
     log_risk = coefficients @ terms
     risk = np.exp(log_risk - log_risk.max())

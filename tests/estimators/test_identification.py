@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from estimators.cohorts import markers, one_marker
 
-from simstudy import Cohort, InputError
+from simstudy import Cohort, FitError, InputError
 from simstudy.config.plugins import resolve_estimators
 from simstudy.estimators.general import joint, two_stage
 from simstudy.estimators.joint import joint_model
@@ -40,6 +40,30 @@ def test_a_marker_with_no_level_of_its_own_does_not_cost_another_its_association
 def test_a_covariate_that_the_hazard_has_too_identifies_nothing(seed, method, effect):
     fit = method(with_age(seed, effect), random=1, mean="age", hazard="age")
     assert is_flagged(fit, "alpha_value")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_stages_may_be_left_with_no_term_at_all(seed):
+    assert is_flagged(two_stage(with_age(seed), random=1, mean="time"), "alpha_value")
+
+
+def test_a_stratum_whose_only_event_ends_its_follow_up_has_no_weibull_shape():
+    data = one_marker(n_subjects=200).data
+    site = np.where(np.arange(200) == data.subjects.event.argmax(), "a", "b")
+    cohort = Cohort(data.subjects.assign(site=site), data.visits, markers=["sbp"])
+    with pytest.raises(FitError, match="shape is infinite, since all the events in site=a come"):
+        joint(cohort, random=1, hazard="strata(site)", baseline="weibull")
+
+
+def test_a_large_cohort_of_alternating_arms_is_thinned_to_both():
+    data = one_marker(n_subjects=8000, event_rate=0.3).data
+    arm, (time, event) = np.arange(8000) % 2, data.outcome()
+    subjects = data.subjects.assign(arm=arm, event=event * (arm | (np.arange(8000) % 8 == 0)))
+    cohort = Cohort(subjects, data.visits, markers=["sbp"])
+    settings = {"random": 1, "mean": "time * arm", "association": "slope"}
+    resolve_estimators({"joint": settings})["joint"].check("joint", cohort)
+    (fitted,) = joint(cohort, random=1, hazard="arm").models
+    assert fitted.cumulative_incidence([time.max()])[0, 0] == pytest.approx(subjects.event.mean(), abs=0.01)
 
 
 def test_a_covariate_that_the_hazard_lacks_identifies_the_association():
