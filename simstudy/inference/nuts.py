@@ -23,6 +23,8 @@ Progress = tuple[HMCState, jax.Array]  # and the gradients spent
 
 #: Thinning and target acceptance when the first attempt fails the diagnostics.
 RETRIES = ((3, 0.85), (4, 0.9))
+# An attempt that runs out of gradients is judged if it made this share of its draws, and this many.
+LEAST_SHARE, LEAST_DRAWS = 0.5, 4
 POOR_METRIC = 30  # gradients for each step; with fewer, a metric from the draws is worse than the curvature's
 OLD_METRIC_SHARE = 0.1  # in a retry's metric, which keeps it positive definite
 # These are in units of the posterior's SDs, as the metric gives them.
@@ -58,31 +60,51 @@ def sample(
 ) -> Posterior:
     """Sample `model(arguments)`.
 
-    `start` gives its sites. Diagnostics cover `watched(theta)`. A failed attempt is repeated more slowly.
-    All attempts together take at most `steps` gradients for each draw and each step of warm-up.
+    `start` gives its sites. Diagnostics cover `watched(theta)`. A failed attempt is repeated more slowly,
+    and then judged with the earlier ones too. All attempts together take at most `steps` gradients for
+    each draw and each step of warm-up.
     """
     origin, root = np.asarray(normal.origin), np.asarray(normal.root)
     static = (model, settings.warmup, settings.draws)
     allowance = steps * (settings.warmup + settings.draws)  # for each chain
+    attempts: list[Chains] = []
     for thinning, acceptance in ((1, settings.target_acceptance), *RETRIES):
         keys = rng.integers(2**32, size=(settings.chains, 2), dtype=np.uint32)
         acceptance = max(acceptance, settings.target_acceptance)
         tuning = (np.int64(thinning), np.float64(acceptance), np.int64(allowance))
         chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning)
-        ess, diagnostics, faults = _diagnose(watched(np.asarray(chains.theta)), chains.diverging, settings)
+        if chains.spent.max() >= allowance:
+            found = _cut_short(chains, allowance, watched, settings)
+            if found.faults:
+                found = found._replace(faults=[f"it needs over {steps} gradients for each draw"])
+            break
         allowance -= int(chains.spent.max())
-        if allowance <= 0:
-            faults = [f"it needs over {steps} gradients for each draw"]
-        if not faults or allowance <= 0:
+        attempts.append(chains)
+        found = _diagnosed(chains, watched, settings)
+        if found.faults and len(attempts) > 1:
+            pooled = _diagnosed(Chains(*map(np.concatenate, zip(*attempts, strict=True))), watched, settings)
+            found = found if pooled.faults else pooled
+        if not found.faults:
             break
         if chains.spent.max() > POOR_METRIC * thinning * (settings.warmup + settings.draws):
             positions = np.reshape(chains.position, (-1, len(origin)))
             origin = np.median(positions, axis=0)
             root = np.linalg.cholesky(np.cov(positions.T) + OLD_METRIC_SHARE * root @ root.T)
-    return Posterior(chains, ess, diagnostics | {"thinning": thinning}, faults)
+    return found._replace(diagnostics=found.diagnostics | {"thinning": thinning})
 
 
-def _diagnose(draws: np.ndarray, diverging: Array, settings: Sampling) -> tuple[np.ndarray, dict, list[str]]:
+def _cut_short(
+    chains: Chains, allowance: int, watched: Callable[[np.ndarray], np.ndarray], settings: Sampling
+) -> Posterior:
+    """A chain stands still once its gradients run out. The draws up to there may be enough all the same."""
+    count = int((chains.spent < allowance).all(axis=0).sum())
+    if count < max(LEAST_SHARE * settings.draws, LEAST_DRAWS):
+        return _diagnosed(chains, watched, settings)._replace(faults=["too few draws"])
+    return _diagnosed(Chains(*(own[:, :count] for own in chains)), watched, settings)
+
+
+def _diagnosed(chains: Chains, watched: Callable[[np.ndarray], np.ndarray], settings: Sampling) -> Posterior:
+    draws, diverging = watched(np.asarray(chains.theta)), chains.diverging
     with np.errstate(all="ignore"):
         r_hat = float(split_gelman_rubin(draws).max())
         each = np.abs(effective_sample_size(draws))
@@ -95,7 +117,7 @@ def _diagnose(draws: np.ndarray, diverging: Array, settings: Sampling) -> tuple[
         faults.append(f"the effective sample size is below {settings.min_ess}")
     if diverging.mean() > settings.max_divergent:
         faults.append(f"over {settings.max_divergent:.0%} of draws diverged")
-    return each, {"r_hat": r_hat, "ess": ess, "divergences": divergences}, faults
+    return Posterior(chains, each, {"r_hat": r_hat, "ess": ess, "divergences": divergences}, faults)
 
 
 def _run_chains(
