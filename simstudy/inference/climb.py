@@ -17,6 +17,7 @@ from simstudy.inference.newton import Local, inverse_where_curved, maximise
 NEGLIGIBLE_STEP = 0.0025
 LONGEST_NEGLIGIBLE_STEP = 0.3
 BOUNDARY_STEP = 0.001  # near a boundary Newton's method is slower, and may be at a saddle
+LENGTHENING = 1.5  # of steps: where a feature barely varies, its association may be hundreds away
 NEAR_BOUNDARY = 4.0  # an SD this close to zero
 ON_BOUNDARY = 0.01
 SUBJECTS_PER_NOISE = 1000  # moving the nodes can change the value by 1, and by 1 more for this many subjects
@@ -63,7 +64,12 @@ class Climber:
 
         def newton(point: np.ndarray, tolerance: float) -> tuple[np.ndarray, Local[Evaluation]]:
             return maximise(
-                lambda x: self.evaluate(rule, 2, x), point, tolerance, max_steps, noise=self._noise
+                lambda x: self.evaluate(rule, 2, x),
+                point,
+                tolerance,
+                max_steps,
+                noise=self._noise,
+                lengthening=LENGTHENING,
             )
 
         tolerance = min(NEGLIGIBLE_STEP * np.sqrt(self.likelihood.subjects), LONGEST_NEGLIGIBLE_STEP)

@@ -16,7 +16,6 @@ FLAT = 1e-11  # a curvature this small beside the largest is none
 LEAST_CURVATURE = 1e-12  # beside the largest; keeps a step along a flat direction finite
 SUFFICIENT_GAIN = 1e-4  # the share of the promised gain that a step must deliver
 ROUNDING = 1e-13  # of a function's value, as a share
-LENGTHENING = 1.5
 SHORTENING = 3
 MAX_SHORTENINGS = 30
 # These apply where the value is only good to within some noise.
@@ -50,11 +49,12 @@ def maximise(
     max_steps: int = 200,
     max_move: float = 2.0,
     noise: float = 0.0,
+    lengthening: float = 1.0,
 ) -> tuple[np.ndarray, Local[Extra]]:
     """The maximum, and the function there. Parameters should be of order one.
 
     It stops when the next step would move no combination of parameters by more than `tolerance` SEs. A step
-    moves no parameter by more than `max_move`, or than `LENGTHENING` times the step before it.
+    moves no parameter by more than `max_move`, or `lengthening` times the last step if that is more.
     """
     point, here = start, evaluate(start)
     if not here.is_finite:
@@ -77,7 +77,7 @@ def maximise(
         step *= min(1.0, reach / np.abs(step).max())
         step, here = _line_search(evaluate, point, here, step, squared_distance, noise)
         point = point + step
-        reach = max(max_move, LENGTHENING * np.abs(step).max())
+        reach = max(max_move, lengthening * np.abs(step).max())
     raise FitError(f"no convergence in {max_steps} Newton steps")
 
 

@@ -101,10 +101,8 @@ def _with_flat_coefficients_refused(problem: Problem, maximum: Maximum) -> Maxim
     places = problem.structure.places(*SURVIVAL_ROLES)
     places = places[maximum.free[places]]
     given_the_rest, is_curved = inverse_where_curved(-maximum.hessian[np.ix_(places, places)])
-    if (
-        not is_curved
-        or (maximum.covariance.diagonal()[places] < LEAST_SHARE * given_the_rest.diagonal()).any()
-    ):
+    is_understated = maximum.covariance.diagonal()[places] < LEAST_SHARE * given_the_rest.diagonal()
+    if not is_curved or is_understated.any():
         raise NoMaximum(
             "the information matrix is singular: these data do not identify the hazard", maximum.theta
         )

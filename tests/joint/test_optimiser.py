@@ -156,7 +156,10 @@ def test_newton_names_why_it_fails(value, slope, error, message):
 
 def test_newton_lengthens_its_steps_to_reach_a_far_maximum():
     point, _ = maximise(
-        lambda x: Local(-((x[0] - 900) ** 2) / 2, 900 - x, -np.eye(1), None), np.zeros(1), max_steps=20
+        lambda x: Local(-((x[0] - 900) ** 2) / 2, 900 - x, -np.eye(1), None),
+        np.zeros(1),
+        max_steps=20,
+        lengthening=1.5,
     )
     assert point == pytest.approx([900])
 
