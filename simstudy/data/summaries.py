@@ -41,14 +41,14 @@ def beside_events(knots: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.where(is_own, (distinct[nearest] + distinct[neighbour]) / 2, knots)
 
 
-def shareable_cuts(cuts: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Those that leave enough event times in each interval, moved off any subject's own."""
-    kept, so_far = [], 0
+def shareable_edges(edges: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The ends, and the cuts that leave enough event times in each interval, moved off any subject's own."""
+    kept, so_far, cuts = [], 0, edges[1:-1]
     for cut, passed in zip(cuts, np.searchsorted(np.sort(times), cuts, side="right"), strict=True):
         if min(passed - so_far, len(times) - passed) >= MIN_GROUP:
             kept.append(cut)
             so_far = passed
-    return beside_events(np.array(kept), times)
+    return np.concatenate([edges[:1], beside_events(np.array(kept), times), edges[-1:]])
 
 
 def _mean(values: np.ndarray) -> float:

@@ -35,8 +35,12 @@ class Gap(NamedTuple):
     move: float
     is_negligible: bool
     keeps_curvature: bool  # the move is too short to change the Hessian
-    changes_ses: bool
+    se_change: float  # by the probes
     keeps_value: bool
+
+    @property
+    def changes_ses(self) -> bool:
+        return self.se_change > MAX_SE_CHANGE
 
 
 class Judge:
@@ -60,7 +64,7 @@ class Judge:
             move,
             is_negligible=move < MAX_MOVE and value_change < self._value_change,
             keeps_curvature=move <= max(SAME_CURVATURE * np.sqrt(self.likelihood.subjects), MAX_MOVE),
-            changes_ses=se_change > MAX_SE_CHANGE,
+            se_change=se_change,
             keeps_value=value_change < SAME_VALUE,
         )
 

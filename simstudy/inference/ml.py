@@ -60,6 +60,14 @@ def find_maximum(likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes)
     return _Refinement(likelihood, coordinates, nodes).run()
 
 
+def _overrules_probes(top: Top, gap: Gap, coarser: Top, its_gap: Gap) -> bool:
+    """A probe overstates the change in an SE where terms are nearly collinear.
+
+    Two whole Hessians show that, if they agree though the probes foresaw as large a change as they do now.
+    """
+    return same_ses(top.covariance, coarser.covariance) and gap.se_change <= its_gap.se_change
+
+
 class _Refinement:
     def __init__(self, likelihood: Likelihood, coordinates: Coordinates, nodes: Nodes) -> None:
         self.likelihood = likelihood
@@ -72,7 +80,8 @@ class _Refinement:
         self.blameless = 0
 
     def run(self) -> Maximum:
-        top = coarser = None
+        top: Top | None = None
+        coarser: tuple[Top, Gap] | None = None  # the climb before, and its verdict
         while len(self.errors) + 1 < len(self.rules):
             tried = len(self.errors)
             rule, finer = self.rules[tried : tried + 2]
@@ -85,8 +94,7 @@ class _Refinement:
             gap = self.judge.compare(top, finer)
             is_shrinking = gap.move < SHRINKING * min(self.errors.values(), default=np.inf)
             self.errors[rule] = gap.move
-            # A probe overstates the change where terms are nearly collinear. Two whole Hessians overrule it.
-            ses_have_settled = coarser is not None and same_ses(top.covariance, coarser.covariance)
+            ses_have_settled = coarser is not None and _overrules_probes(top, gap, *coarser)
             ses_hold = ses_have_settled or not gap.changes_ses
             if gap.is_negligible and ses_hold:
                 return self._maximum(top, gap, ses_have_settled)
@@ -103,7 +111,8 @@ class _Refinement:
             if keeps_hessian:
                 top = top._replace(point=self.start, value=gap.finer.value)
             else:
-                top, coarser = None, top
+                coarser = top, gap
+                top = None
         raise Disagreement("even the finest quadrature rules disagree", self._reached)
 
     @property

@@ -74,8 +74,9 @@ def sample(
         tuning = (np.int64(thinning), np.float64(acceptance), np.int64(allowance))
         chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning)
         if chains.spent.max() >= allowance:
-            found = _cut_short(chains, allowance, watched, settings)
-            if found.faults:
+            made = _until_spent(chains, allowance)
+            found = _diagnosed(made or chains, watched, settings)
+            if found.faults or not made:
                 found = found._replace(faults=[f"it needs over {steps} gradients for each draw"])
             break
         allowance -= int(chains.spent.max())
@@ -93,14 +94,12 @@ def sample(
     return found._replace(diagnostics=found.diagnostics | {"thinning": thinning})
 
 
-def _cut_short(
-    chains: Chains, allowance: int, watched: Callable[[np.ndarray], np.ndarray], settings: Sampling
-) -> Posterior:
-    """A chain stands still once its gradients run out. The draws up to there may be enough all the same."""
+def _until_spent(chains: Chains, allowance: int) -> Chains | None:
+    """A chain stands still once its gradients run out. These are the draws before, if not too few."""
     count = int((chains.spent < allowance).all(axis=0).sum())
-    if count < max(LEAST_SHARE * settings.draws, LEAST_DRAWS):
-        return _diagnosed(chains, watched, settings)._replace(faults=["too few draws"])
-    return _diagnosed(Chains(*(own[:, :count] for own in chains)), watched, settings)
+    if count < max(LEAST_SHARE * chains.spent.shape[1], LEAST_DRAWS):
+        return None
+    return Chains(*(own[:, :count] for own in chains))
 
 
 def _diagnosed(chains: Chains, watched: Callable[[np.ndarray], np.ndarray], settings: Sampling) -> Posterior:

@@ -17,7 +17,7 @@ from simstudy.joint.parameters import TIME, Role
 from simstudy.joint.prepared import Prepared
 from simstudy.joint.specification import Cause
 from simstudy.joint.standardised import baseline_design, standardised_design
-from simstudy.joint.structure import Linked, Structure
+from simstudy.joint.structure import Linked
 from simstudy.joint.trajectories import Trajectories
 
 MOST_SUBJECTS = 4000  # a larger cohort is thinned to about this many
@@ -56,16 +56,6 @@ def covariate_part(cohort: Cohort, prepared: Prepared, features: Features) -> Co
     return CovariatePart(np.eye(len(features.typical))[:, owners], coefficients, block_diag(*products))
 
 
-def features_of_sigma(structure: Structure) -> dict[int, int]:
-    """For each feature of a sigma alone, the number of its marker."""
-    return {
-        feature: marker
-        for _, marker, _, span in structure.sigma_links
-        for feature in range(span.start, span.stop)
-        if not structure.link_loadings[feature].any()
-    }
-
-
 def _columns(
     cohort: Cohort, prepared: Prepared, features: Features, linked: Linked, subjects: np.ndarray
 ) -> list[tuple[int, np.ndarray, Annotated[np.ndarray, "columns times subjects"]]]:
@@ -83,7 +73,7 @@ def _columns(
     terms = marker.standardised_scale.matrix[1:, None, subjects].repeat(len(TIMES), axis=1)
     places = structure.places(Role.LOG_SIGMA, marker=link.marker)[1:]
     own = range(first, linked.features.stop)
-    return [(feature, places, terms) for feature in features_of_sigma(structure) if feature in own]
+    return [(feature, places, terms) for feature in structure.features_of_sigma if feature in own]
 
 
 def _unexplained(

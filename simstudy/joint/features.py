@@ -22,9 +22,8 @@ from simstudy.joint.prepared import Prepared
 from simstudy.joint.structure import Linked, Structure
 from simstudy.joint.trajectories import Trajectories
 
-GRID_TIMES = (
-    32  # at which functions of time are compared: as many evenly spaced, and as many among the visits
-)
+# Functions of time are compared at this many evenly spaced times, and at as many among the visits.
+GRID_TIMES = 32
 SPANNED = 1e-7  # the share of a function's size that the earlier ones leave
 TINY = 1e-300
 LOG_SIGMA_STEP = 1e-4  # of a central difference
@@ -61,9 +60,8 @@ class Features:
     def dimensions(self) -> Dimensions:
         causes, rank = len(self.bases), self.size
         if causes * self.size > 1:  # of M, at associations in general position
-            generic = np.sqrt(np.arange(2, len(self.on_effects) + 2)) % 1 + 1
             sizes = np.abs(self.on_effects).max(axis=(1, 2)) + TINY
-            m = np.tensordot(generic / sizes, self.on_effects, 1)
+            m = np.tensordot(in_general_position(len(sizes)) / sizes, self.on_effects, 1)
             rank = max(int(np.linalg.matrix_rank(m / (np.abs(m).max(axis=0) + TINY), rtol=SPANNED)), 1)
         return Dimensions(len(self.structure.variable), min(rank, causes), max(rank - causes, 0))
 
@@ -82,6 +80,11 @@ class Features:
         """The two derivatives of `of_sigma`, which is `here`, in each feature's own log sigma."""
         up, down = (self.of_sigma(log_sigma + step) for step in (LOG_SIGMA_STEP, -LOG_SIGMA_STEP))
         return (up - down) / (2 * LOG_SIGMA_STEP), (up + down - 2 * here) / LOG_SIGMA_STEP**2
+
+
+def in_general_position(count: int) -> np.ndarray:
+    """Numbers of order one that cancel in no natural combination."""
+    return np.sqrt(np.arange(2, count + 2)) % 1 + 1
 
 
 def linked_designs(prepared: Prepared, marker: int) -> tuple[Design, Design]:

@@ -11,8 +11,8 @@ import numpy as np
 from simstudy.data.cohort import Cohort
 from simstudy.inference.ml import Maximum
 from simstudy.inference.wald import with_ses
-from simstudy.joint.covariate_part import covariate_part, features_of_sigma
-from simstudy.joint.features import SPANNED, Features
+from simstudy.joint.covariate_part import covariate_part
+from simstudy.joint.features import SPANNED, Features, in_general_position
 from simstudy.joint.parameters import Role
 from simstudy.joint.prepared import Prepared
 from simstudy.joint.structure import Structure
@@ -41,7 +41,7 @@ class FeatureLaw:
         self.fitted = fitted
         structure = prepared.structure
         self.causes = [np.flatnonzero(own) for own in structure.cause_features]
-        self.of_sigma = features_of_sigma(structure)
+        self.of_sigma = structure.features_of_sigma
         self.least_ses = {feature: prepared.markers[own].least_se for feature, own in self.of_sigma.items()}
         on_effects = features.on_effects.reshape(-1, len(self.causes), features.size, len(structure.effects))
         self.loadings = np.pad(
@@ -59,10 +59,8 @@ class FeatureLaw:
 
     def redundant(self) -> list[int]:
         """The associations whose features, whatever the data, vary only as those before them do."""
-        in_general_position = np.sqrt(np.arange(2, len(self.fitted.of_markers) + 2)) % 1 + 1
-        products = (self.loadings @ self.loadings.mT).sum(axis=0) + self.covariates.covariance(
-            in_general_position
-        )
+        of_covariates = self.covariates.covariance(in_general_position(len(self.fitted.of_markers)))
+        products = (self.loadings @ self.loadings.mT).sum(axis=0) + of_covariates
         return _dependent(products, self.causes, SPANNED * np.maximum(products.diagonal(), SPANNED))
 
     def _own_linear_variances(self, features: np.ndarray, theta: np.ndarray) -> np.ndarray:

@@ -115,7 +115,7 @@ def plausible_limits(solution: Solution) -> np.ndarray:
     if not problem.causes:
         return np.zeros(0)
     alpha = problem.structure.at.alpha
-    sds = np.sqrt(problem.feature_law().covariance(maximum.theta).diagonal())
+    sds = np.sqrt(problem.feature_law.covariance(maximum.theta).diagonal())
     reach = np.abs(maximum.theta[alpha]) + PLAUSIBLE_SES * np.sqrt(maximum.covariance.diagonal()[alpha])
     with np.errstate(divide="ignore"):
         return np.maximum(PLAUSIBLE_PER_SD / sds, reach)

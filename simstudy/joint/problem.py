@@ -113,30 +113,33 @@ class Problem:
     def probed(self) -> np.ndarray:
         return self.structure.probed
 
-    def feature_law(self, fitted: Structure | None = None) -> FeatureLaw:
-        """The hazards' features, as functions of the parameters of `fitted` or else of the problem's own."""
-        cohort, features = self.source.cohort, self.source.features
-        assert features
-        return FeatureLaw(cohort, self.prepared, features, fitted or self.structure)
+    @cached_property
+    def feature_law(self) -> FeatureLaw:
+        return self._feature_law(self.structure)
+
+    def _feature_law(self, fitted: Structure) -> FeatureLaw:
+        """The hazards' features, as functions of the parameters of `fitted`."""
+        assert self.source.features
+        return FeatureLaw(self.source.cohort, self.prepared, self.source.features, fitted)
 
     def runaway(self, theta: np.ndarray) -> int | None:
         """An association that is running off, and whose feature may not vary by the markers' own maximum."""
         others = np.flatnonzero(theta[self.structure.at.alpha]).tolist()
-        suspects = self.feature_law().runaways(theta)
+        suspects = self.feature_law.runaways(theta)
         return next((own for own in suspects if self.sureness(own, others) < SURE), None)
 
     def sureness(self, association: int, others: Sequence[int] = ()) -> float:
         """As `FeatureLaw.sureness`, by the markers alone."""
         assert self.markers_alone
         markers, maximum = self.markers_alone()
-        return self.feature_law(markers.structure).sureness(maximum, association, others)
+        return self._feature_law(markers.structure).sureness(maximum, association, others)
 
     def is_hopeless(self, theta: np.ndarray) -> bool:
         """Never under the compiled kernel, whose coarse rules may mislead a search for a while."""
         alpha = theta[self.structure.at.alpha]
         if np.abs(alpha).max(initial=0) < HOPELESS / 4 or self.kernel is not self.general:
             return False
-        size = self.feature_law().log_ratios(theta).max()
+        size = self.feature_law.log_ratios(theta).max()
         return size > HOPELESS or (size > VAST and self.runaway(theta) is not None)
 
     def objection(self, evaluation: Evaluation) -> str | None:

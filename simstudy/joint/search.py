@@ -21,9 +21,8 @@ from simstudy.joint.structure import Structure
 
 VAST_COEFFICIENT = 50.0  # on standardised data
 MAY_BE_CONSTANT = 1.0  # a variance within this many SEs of zero
-LEAST_SHARE = (
-    0.5  # of a variance given the other parameters. The whole variance is no less, but for rounding.
-)
+# Of an estimate's variance given the other parameters. Its whole variance is no less, but for rounding.
+LEAST_SHARE = 0.5
 
 
 class Identification(NamedTuple):
@@ -54,7 +53,7 @@ class Solution(NamedTuple):
         held = np.flatnonzero(~maximum.free[problem.structure.at.alpha]).tolist()
         if not problem.causes or not (held or maximum.near_boundary):
             return Identification()
-        return Identification.of(problem.structure, *problem.feature_law().verdict(maximum, held), held)
+        return Identification.of(problem.structure, *problem.feature_law.verdict(maximum, held), held)
 
 
 def search(problem: Problem, start: Start, first: Solution | None = None) -> Maximum:
@@ -79,7 +78,7 @@ def _running_off(problem: Problem, error: NoMaximum) -> int:
     """
     if not problem.causes:
         raise error
-    sizes, lost = problem.feature_law().log_ratios(error.theta), problem.runaway(error.theta)
+    sizes, lost = problem.feature_law.log_ratios(error.theta), problem.runaway(error.theta)
     largest = np.abs(error.theta[problem.structure.at.alpha]).max(initial=0)
     is_moderate = sizes.max() < VAST and largest < VAST_COEFFICIENT
     # Rules that disagree at moderate values say nothing of the data, so the markers must say more.
@@ -153,12 +152,12 @@ def _doubt(problem: Problem, start: Start, first: Solution | None) -> np.ndarray
 
 def _is_vast(problem: Problem, error: NoMaximum) -> bool:
     """Then the search ran off, and would in any coordinates."""
-    return bool(problem.causes) and problem.feature_law().log_ratios(error.theta).max() > VAST
+    return bool(problem.causes) and problem.feature_law.log_ratios(error.theta).max() > VAST
 
 
 def _without_variance(problem: Problem, start: Start, theta: np.ndarray) -> list[int]:
     """The free associations whose features do not vary."""
-    constant = problem.feature_law().without_variance(theta) if problem.causes else []
+    constant = problem.feature_law.without_variance(theta) if problem.causes else []
     return [own for own in constant if start.free[problem.structure.at.alpha][own]]
 
 

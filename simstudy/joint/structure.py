@@ -248,14 +248,19 @@ class Structure:
         return loadings
 
     @cached_property
+    def features_of_sigma(self) -> dict[int, int]:
+        """For each feature of a sigma alone, the number of its marker."""
+        return {
+            feature: marker
+            for _, marker, _, span in self.sigma_links
+            for feature in range(span.start, span.stop)
+            if not self.link_loadings[feature].any()
+        }
+
+    @cached_property
     def probed(self) -> np.ndarray:
         """The associations with sigma alone, whose hazard is exp(exp(z)) and so hard to integrate."""
-        features = [
-            each
-            for linked in self.sigma_links
-            for each in range(*linked.features.indices(len(self.link_loadings)))
-        ]
-        return self.at.alpha.start + np.array([x for x in features if not self.link_loadings[x].any()], int)
+        return self.at.alpha.start + np.array(list(self.features_of_sigma), int)
 
     @cached_property
     def anonymous(self) -> "Structure":

@@ -82,9 +82,14 @@ def strata_of(design: Design, known: Sequence[str]) -> np.ndarray:
 def normal_draws(
     covariance: np.ndarray, count: int, rng: np.random.Generator
 ) -> Annotated[np.ndarray, "draws values"]:
-    """With mean zero, in opposite pairs. The covariance may be singular, and its scales may differ vastly."""
+    """In opposite pairs. With a pair or more for each value, they have exactly this covariance.
+
+    It may be singular, and its scales may differ vastly.
+    """
     sds = np.sqrt(np.maximum(covariance.diagonal(), 0))
     scales = np.where(sds > 0, sds, 1)
     variances, axes = np.linalg.eigh(covariance / scales / scales[:, None])
-    half = rng.standard_normal((count // 2, len(sds))) @ (axes * np.sqrt(np.maximum(variances, 0)) @ axes.T)
+    left, _, right = np.linalg.svd(rng.standard_normal((count // 2, len(sds))), full_matrices=False)
+    uncorrelated = left @ right * np.sqrt(max(count // 2, len(sds)))
+    half = uncorrelated @ (axes * np.sqrt(np.maximum(variances, 0)) @ axes.T)
     return np.concatenate([half, -half]) * sds

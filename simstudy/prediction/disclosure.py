@@ -8,7 +8,7 @@ import numpy as np
 from simstudy.contract import Fit, InputError
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
-from simstudy.data.summaries import MIN_GROUP, beside_events, shareable_cuts
+from simstudy.data.summaries import MIN_GROUP, beside_events, shareable_edges
 from simstudy.joint.cox import hazard_design
 from simstudy.joint.parameters import BASELINE_ROLES
 from simstudy.joint.specification import Cause
@@ -119,7 +119,7 @@ def _merged_intervals(
     knots: np.ndarray, values: np.ndarray, event_times: np.ndarray, last: float
 ) -> _Baseline:
     """Each has enough events. The cumulative hazard is as it was at the cuts that remain."""
-    edges = np.concatenate([knots[:1], shareable_cuts(knots[1:-1], event_times), knots[-1:]])
+    edges = shareable_edges(knots, event_times)
     count = len(edges) - 1
     parts = np.exp(values) * np.diff(np.clip(knots, edges[:-1, None], edges[1:, None]))
     cumulative = parts.sum(axis=1)

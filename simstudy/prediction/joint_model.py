@@ -57,7 +57,7 @@ AGREEMENT = 5e-4  # in a risk; the finer rule's own error is several times small
 GRID_TIMES = 200
 LEAST_TAU = 1e-3
 # An interval rests on this many draws of the parameters, each with these draws of z and of u.
-PARAMETER_DRAWS, SCORE_DRAWS, EFFECT_DRAWS = 100, 5, 4
+PARAMETER_DRAWS, SCORE_DRAWS, EFFECT_DRAWS = 400, 4, 3
 LEAST_SHARE = 0.01  # of its estimate, for a draw of what must be positive
 INTERVAL_NUMBERS = 5_000_000  # draws of risks that are held at once
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.data.cohort import Cohort
 from simstudy.data.outcome import Outcome
-from simstudy.data.summaries import MIN_GROUP, shareable_cuts
+from simstudy.data.summaries import MIN_GROUP, shareable_edges
 from simstudy.joint.baselines import Piecewise
 from simstudy.joint.cox import hazard_design
 from simstudy.joint.likelihood.nodes import MAX_ETA
@@ -90,10 +90,7 @@ def _baseline(
     if not outcome.cause.any():
         return None
     count = int(np.clip(outcome.cause.sum() // EVENTS_PER_INTERVAL, 1, MAX_INTERVALS))
-    knots = Piecewise(count).knots(outcome)
-    edges = np.concatenate(
-        [knots[:1], shareable_cuts(knots[1:-1], outcome.time[outcome.cause > 0]), knots[-1:]]
-    )
+    edges = shareable_edges(Piecewise(count).knots(outcome), outcome.time[outcome.cause > 0])
     levels = _subjects_by_level(subject, terms)
     log_risk = coefficients @ terms
     risk = np.exp(log_risk - log_risk.max())

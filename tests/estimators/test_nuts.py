@@ -11,7 +11,6 @@ from simstudy.estimators.joint import joint_model
 from simstudy.estimators.multimarker import full
 from simstudy.estimators.two_stage import mixed_model
 from simstudy.inference import nuts
-from simstudy.inference.settings import sampling
 
 
 def sampled(data, method=joint_model, seed=1, model=None, **inference):
@@ -124,12 +123,9 @@ def test_full_is_near_its_maximum():
     assert_near_the_maximum(sampled(data, full, model=model), full(data, **model))
 
 
-@pytest.mark.parametrize(("made", "is_usable"), [(400, True), (200, False)])
-def test_chains_that_ran_out_of_gradients_are_judged_by_the_draws_that_they_made(made, is_usable):
+def test_chains_that_ran_out_of_gradients_keep_the_draws_that_they_made_if_those_are_half():
     theta = np.random.default_rng(0).normal(size=(2, 500, 1))
-    theta[0, made:] = theta[0, made]
-    spent = np.minimum(np.arange(500), [[made], [0]])
+    spent = np.minimum(np.arange(500), [[500], [0]])
     chains = nuts.Chains(theta, theta[..., 0], np.zeros((2, 500), bool), spent, theta)
-    found = nuts._cut_short(chains, made, lambda draws: draws, sampling("nuts"))
-    assert (not found.faults) == is_usable
-    assert found.chains.theta.shape[1] == (made if is_usable else 500)
+    np.testing.assert_array_equal(nuts._until_spent(chains, 400).theta, theta[:, :400])
+    assert nuts._until_spent(chains, 200) is None

@@ -12,6 +12,7 @@ from lifelines import KaplanMeierFitter
 import simstudy
 from simstudy.dgp.joint import joint
 from simstudy.prediction.accuracy import Weights, accuracy, observed_weights
+from simstudy.prediction.base import normal_draws
 from simstudy.prediction.model import Model, describe
 from simstudy.prediction.score import prediction
 
@@ -151,3 +152,20 @@ def test_last_value_has_the_risks_of_lifelines_cox_model():
     survival = CoxPHFitter().fit(rows, "event_time", "event").predict_survival_function(rows, [2, 8])
     risks = model.risks(model.ask(cohort, 2, np.array([8])))[0, :, 0]
     np.testing.assert_allclose(risks, 1 - survival.loc[8] / survival.loc[2], atol=0.01)
+
+
+@pytest.mark.parametrize("count", [8, 400])
+def test_draws_have_exactly_the_covariance_even_a_singular_one(count):
+    root = np.random.default_rng(0).normal(size=(4, 3)) * [[1e-6], [1], [0], [1e4]]
+    draws = normal_draws(root @ root.T, count, np.random.default_rng(1))
+    np.testing.assert_allclose(draws.T @ draws / count, root @ root.T, rtol=1e-6)
+
+
+def test_limits_from_twenty_events_barely_depend_on_the_draws(monkeypatch):
+    cohort = joint(np.random.default_rng(6), n_subjects=45).data
+    result = simstudy.fit(cohort.visits, cohort.subjects, markers="y", estimators="joint")
+    limits = []
+    for seed in range(3):
+        monkeypatch.setattr("simstudy.prediction.joint_model.DRAWS_SEED", seed)
+        limits.append(result.predict(cohort.visits, landmark=3, horizons=8)[["lower", "upper"]])
+    assert 0 < np.sqrt(np.var(limits, axis=0, ddof=1).mean()) < 0.01

@@ -99,3 +99,14 @@ def test_a_level_of_one_subject_does_not_show_when_they_left():
     rows = rows.assign(rare=1 * (rows.id == rows.query("event == 1 and time == 2").id.min()))
     result = simstudy.fit(rows, markers="sbp", estimators="last_value", hazard="rare")
     assert len({centres[-1] for centres in baseline(result)[""]["centres"]}) == 1
+
+
+def test_a_pooled_centre_changes_no_risk(monkeypatch):
+    rows = cohort(200)
+    rows = rows.assign(rare=1 * (rows.id == rows.query("event == 1 and time == 2").id.min()))
+    keys = {"markers": "sbp", "estimators": "last_value", "hazard": "rare"}
+    pooled = simstudy.fit(rows, **keys)
+    monkeypatch.setattr("simstudy.prediction.regression.MIN_GROUP", 0)
+    telling = simstudy.fit(rows, **keys)
+    assert baseline(pooled)[""]["centres"] != baseline(telling)[""]["centres"]
+    np.testing.assert_allclose(*(own.predict(rows, **ASKED).risk for own in (pooled, telling)), rtol=1e-9)

@@ -14,10 +14,8 @@ from simstudy.joint.likelihood.small import TINY, applied, cholesky, dot, pairs,
 PER_VARIANCE = 3.5
 PER_SD = 7.0  # the trapezoid rule needs fewer than Hermite's
 CLIFF_SDS = 3.0
-CLIFF_LOGS = (
-    -0.5,
-    3.0,
-)  # of H at that many SDs: from where the cliff starts to matter to where all of it does
+# Of H at that many SDs: from where the cliff starts to matter to where all of it does.
+CLIFF_LOGS = (-0.5, 3.0)
 SHAPE = 3.0  # what the variance of a log hazard over time counts for, once it is large
 PART_COST = 5000  # nodes that take as long as setting some points apart does
 

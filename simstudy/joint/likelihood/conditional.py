@@ -92,7 +92,9 @@ class Conditional:
         assert coefficients.features
         size, fixed = follow.at_event.shape[1], coefficients.fixed
         of_fixed = np.einsum("cf,cnfj->cnj", fixed, follow.functions[:, :, len(pairs(size).first) :])
-        hazards = Hazards(follow.offset + of_fixed, follow.functions, size)
+        if passed := follow.passed:
+            passed = passed._replace(offset=passed.offset + (fixed[:, None] @ passed.functions[:, 1:])[:, 0])
+        hazards = Hazards(follow.offset + of_fixed, follow.functions, size, passed)
         at_event = follow.at_event.reshape(-1, *follow.at_event.shape[2:])
         self.follow = follow
         self.events = EventIntegral(

@@ -38,7 +38,7 @@ class EventIntegral:
         """A `Grid` serves all points."""
         self.causes, self.size = len(hazards.offset), hazards.size
         self._summed = None
-        if hazards.size == 1 and hazards.offset.shape[-1] > 1:
+        if hazards.passed or (hazards.size == 1 and hazards.offset.shape[-1] > 1):
             self._summed = SummedOverTime(hazards)
             hazards = self._summed.hazards
         shift = applied(given.covariance, at_event)  # the hazard at the event only shifts a Gaussian

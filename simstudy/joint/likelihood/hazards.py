@@ -9,6 +9,14 @@ from simstudy.joint.likelihood.nodes import MAX_ETA
 from simstudy.joint.likelihood.small import gram
 
 
+class Passed(NamedTuple):
+    """Nodes of time that subjects share. Each has passed the first `counts`, and then has its own."""
+
+    offset: Annotated[np.ndarray, "causes times"]
+    functions: Annotated[np.ndarray, "causes functions times"]
+    counts: Annotated[np.ndarray, "causes subjects"]
+
+
 class Hazards(NamedTuple):
     """At each node of time, a cause's share of H is `exp(offset + u' functions[:size])`.
 
@@ -20,6 +28,7 @@ class Hazards(NamedTuple):
     #: functions come first. Then the functions whose coefficients do not differ between subjects.
     functions: Annotated[np.ndarray, "causes subjects functions times"]
     size: int
+    passed: Passed | None = None  # only `SummedOverTime` reads it
 
     def take(self, subjects: np.ndarray) -> "Hazards":
         if self.offset.shape[-1] > 1:
@@ -51,18 +60,37 @@ class SummedOverTime:
     """
 
     def __init__(self, whole: Hazards) -> None:
-        largest = whole.offset.max(axis=-1, keepdims=True)
-        masses = np.exp(whole.offset - largest)
-        mass = masses.sum(axis=-1, keepdims=True)
-        self._shares, self._functions = masses / mass, whole.functions
-        means = np.ascontiguousarray(np.moveaxis(whole.functions @ self._shares[..., None], 1, -1))
-        self.hazards = Hazards(largest + np.log(mass), np.moveaxis(means, -1, 1), 1)
+        self._whole = whole
+        largest = whole.offset.max(axis=(1, 2))[:, None]
+        if passed := whole.passed:
+            largest = np.maximum(largest, passed.offset.max(axis=1, keepdims=True))
+        self._masses = np.exp(whole.offset - largest[:, None])
+        sums = np.einsum("cnfj,cnj->cfn", whole.functions, self._masses, order="C")
+        if passed:
+            self._passed_masses = np.exp(passed.offset - largest)
+            so_far = np.cumulative_sum(
+                passed.functions * self._passed_masses[:, None], axis=-1, include_initial=True
+            )
+            for cause, counts in enumerate(passed.counts):
+                sums[cause] += so_far[cause].take(counts, axis=-1)
+        self._mass = sums[:, 0] + np.finfo(float).tiny
+        self._means = sums / self._mass[:, None]
+        log_mass = largest + np.log(self._mass)
+        self.hazards = Hazards(log_mass[..., None], self._means.swapaxes(1, 2)[..., None], 1)
 
     def spread(self, weights: Annotated[np.ndarray, "causes subjects"]) -> np.ndarray:
         """The fixed functions' covariances over time, which their means lack, summed over subjects."""
-        centred = (self._functions[:, :, 1:] - self.hazards.functions[:, :, 1:]).swapaxes(1, 2)
-        weighted = centred * (weights[:, :, None] * self._shares)[:, None]
-        return block_diag(*map(gram, weighted, centred))
+        blocks = []
+        for cause, per_mass in enumerate(weights / self._mass):
+            own, means = self._whole.functions[cause, :, 1:].swapaxes(0, 1), self._means[cause, 1:]
+            block = gram(own * (per_mass[:, None] * self._masses[cause]), own)
+            if passed := self._whole.passed:
+                functions, masses = passed.functions[cause, 1:], self._passed_masses[cause]
+                by_count = np.bincount(passed.counts[cause], per_mass, len(masses) + 1)
+                beyond = by_count[:0:-1].cumsum()[::-1]  # of the subjects who have passed each node
+                block += gram(functions * (beyond * masses), functions)
+            blocks.append(block - gram(means * weights[cause], means))
+        return block_diag(*blocks)
 
 
 def integrals(

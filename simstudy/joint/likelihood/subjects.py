@@ -11,8 +11,11 @@ import numpy as np
 from simstudy.data.cohort import Cohort
 from simstudy.data.designs import Design
 from simstudy.data.outcome import Outcome
+from simstudy.inference.arrays import Array
+from simstudy.joint.baselines import Linear
 from simstudy.joint.features import Features, Kind, columns, linked_designs
 from simstudy.joint.likelihood.coefficients import Layout
+from simstudy.joint.likelihood.hazards import Passed
 from simstudy.joint.likelihood.rules import Grid, time_rule
 from simstudy.joint.likelihood.small import pairs, shared
 from simstudy.joint.prepared import Prepared, PreparedCause
@@ -20,6 +23,9 @@ from simstudy.joint.trajectories import Changes, changes_of, steps_of
 
 GROUP = 4096  # subjects
 PIECES = 4  # however many pieces follow-up has, each gets the nodes that it would if there were this many
+# Where only the baselines change over time, subjects share cells of time: these, and one for each break.
+CELLS = 16
+CELL_SHARE = 3  # a cell gets one in so many of a rule's nodes
 NO_HAZARD = -200.0  # the log of a weight of zero
 
 
@@ -48,10 +54,17 @@ class Follow(NamedTuple):
     at_event: Annotated[np.ndarray, "causes size 1 subjects"]
     fixed_at_event: Annotated[np.ndarray, "causes fixed 1 subjects"]
     offset_at_event: Annotated[np.ndarray, "1 subjects"]
+    passed: Passed | None
 
     def take(self, subjects: slice) -> "Follow":
-        return Follow(
-            self.offset[:, subjects], self.functions[:, subjects], *(x[..., subjects] for x in self[2:])
+        offset, functions, *by_subject, passed = self
+        return Follow._make(
+            [
+                offset[:, subjects],
+                functions[:, subjects],
+                *(own[..., subjects] for own in by_subject),
+                passed and passed._replace(counts=passed.counts[:, subjects]),
+            ]
         )
 
 
@@ -166,12 +179,18 @@ class Group:
         return self._follow[size]
 
     def _follow_up(self, size: int) -> Follow:
-        ends = [own.time[None] for own in self.outcomes]
+        ends, passed = [own.time[None] for own in self.outcomes], None
         if self.source.is_exact:
             last = self.terms(ends)
             nodes = self.terms(ends, cumulative=True)
         else:
-            rules = [time_rule(*self._own_pieces(cause, size)) for cause in range(len(self.outcomes))]
+            causes = range(len(self.outcomes))
+            if self.source.prepared.structure.timed_links:
+                pieces = [self._own_pieces(cause, size) for cause in causes]
+            else:
+                pieces, parts = zip(*(self._cells(cause, size) for cause in causes), strict=True)
+                passed = Passed(*map(np.array, zip(*parts, strict=True)))
+            rules = [time_rule(*own) for own in pieces]
             both = self.terms(
                 [np.concatenate([rule.nodes, end]) for rule, end in zip(rules, ends, strict=True)]
             )
@@ -195,7 +214,23 @@ class Group:
             events[:, None] * last.random,
             events[:, None] * last.fixed,
             (events * last.offset).sum(axis=0),
+            passed,
         )
+
+    def _cells(self, cause: int, size: int) -> tuple[Pieces, Passed]:
+        """Each subject's part of the cell in which follow-up ends, and the cause's whole cells."""
+        own, (start, ends, _) = self.source.causes[cause], self.outcomes[cause]
+        last, size = own.outcome.time.max() * own.unit, max(size // CELL_SHARE, 1)
+        cells = CELLS if self.source.needs_times else 1
+        cuts = np.linspace(start ** (1 / own.power), last ** (1 / own.power), cells + 1)[1:-1] ** own.power
+        edges = np.sort(np.clip([start, *cuts, *self.breaks()[cause], last], start, last))
+        whole = np.searchsorted(edges[1:], ends)
+
+        times, weights = time_rule(edges[:, None], size, own.power)
+        offset, terms = self._baseline_terms(cause, times[:, 0])
+        offset = _with_weights(offset, weights[:, 0] / own.unit)
+        passed = Passed(offset, np.vstack([np.ones(len(times)), terms]), whole * size)
+        return Pieces(np.array([edges[whole], ends]), size, own.power), passed
 
     def _own_pieces(self, cause: int, size: int) -> Pieces:
         """The time before entry gets the same nodes in both parts of equation 5, so that errors cancel."""
@@ -233,8 +268,7 @@ class Group:
     def weighted(self, terms: Terms, rules: Sequence[Grid]) -> Terms:
         """With the weights of each cause's rule for time in the offset."""
         weights = [rule.weights / own.unit for rule, own in zip(rules, self.source.causes, strict=True)]
-        with np.errstate(divide="ignore"):
-            return terms._replace(offset=np.maximum(terms.offset + np.log(weights), NO_HAZARD))
+        return terms._replace(offset=_with_weights(terms.offset, np.array(weights)))
 
     def terms(self, times: Sequence[np.ndarray], cumulative: bool = False) -> Terms:
         """At each cause's `times`. A `cumulative` baseline's terms are those of its integral from 0."""
@@ -244,18 +278,15 @@ class Group:
         covariates = max(map(len, structure.terms.hazard))
         steady = features.on_means.shape[2] - features.size - features.timed
         found = Terms(
-            np.full((len(times), *shape), NO_HAZARD),
+            np.empty((len(times), *shape)),
             np.zeros((len(times), features.size, *shape)),
             np.zeros((len(times), features.timed + source.layout.baseline_size, *shape)),
             np.zeros((len(times), steady, shape[-1])),
         )
-        for number, (cause, own) in enumerate(zip(structure.model.causes, source.causes, strict=True)):
-            stratum, basis = self.strata[number], features.bases[number]
-            if own.has_events[stratum]:
-                formula = cause.baseline.cumulative_terms if cumulative else cause.baseline.terms
-                offset, terms = formula(own.knots[stratum], times[number].ravel() / own.unit)
-                found.offset[number] = offset.reshape(shape)
-                found.fixed[number, features.timed :][: len(terms)] = terms.reshape(-1, *shape)
+        for number, (own, basis) in enumerate(zip(source.causes, features.bases, strict=True)):
+            offset, terms = self._baseline_terms(number, times[number].ravel(), cumulative)
+            found.offset[number] = offset.reshape(shape)
+            found.fixed[number, features.timed :] = terms.reshape(-1, *shape)
             design = own.standardised_hazard.matrix[1:]
             found.steady[number, : len(design)] = design[:, self.subjects]
             found.random[number, 0] = 1
@@ -266,6 +297,23 @@ class Group:
                 found.steady[number, covariates:][: len(constant)] = constant[:, 0]
                 found.fixed[number, : len(timed)] = timed
         return found
+
+    def _baseline_terms(self, cause: int, times: np.ndarray, cumulative: bool = False) -> Linear:
+        """With zeros for the terms that only other causes have."""
+        own, stratum, size = self.source.causes[cause], self.strata[cause], self.source.layout.baseline_size
+        if not own.has_events[stratum]:
+            return Linear(np.full(len(times), NO_HAZARD), np.zeros((size, len(times))))
+        baseline = self.source.prepared.structure.model.causes[cause].baseline
+        formula = baseline.cumulative_terms if cumulative else baseline.terms
+        offset, terms = formula(own.knots[stratum], times / own.unit)
+        return Linear(
+            offset, terms if len(terms) == size else np.pad(terms, [(0, size - len(terms)), (0, 0)])
+        )
+
+
+def _with_weights(offset: Array, weights: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.maximum(offset + np.log(weights), NO_HAZARD)
 
 
 def _markers(source: Source, subjects: np.ndarray | slice) -> Markers:
