@@ -10,6 +10,14 @@ from simstudy.estimators.general import joint
 from simstudy.inference.likelihood import Rule
 
 ONE = {"markers": "a", "baseline": "weibull"}
+STEADY = {
+    "markers": "a",
+    "random": 1,
+    "mean": 1,
+    "hazard": {"one": "x + strata(site)"},
+    "baseline": {"one": "spline"},
+    "intervals": {"two": 3},
+}
 MODELS = {
     "value and slope": ({"entry": False, "causes": False}, ONE | {"association": ["value", "slope"]}),
     "area alone": ({"causes": False}, ONE | {"association": "area", "mean": "x + dose + time:x"}),
@@ -23,6 +31,7 @@ MODELS = {
             "random": 1,
         },
     ),
+    "steady, with shared cells of time": ({}, STEADY | {"association": "effects"}),
     "strata": ({}, ONE | {"hazard": {"one": "x + strata(site)", "two": "site"}}),
     "everything": (
         {},
@@ -62,6 +71,16 @@ def test_the_gradient_and_hessian_are_those_of_the_value(name):
         error = (up.gradient - down.gradient) / (2 * step) - here.hessian @ direction
         assert error[maximum.free] @ root == pytest.approx(0, abs=1e-3)
     assert here.probe == pytest.approx(here.hessian.diagonal()[problem.probed])
+
+
+@pytest.mark.parametrize("design", [{}, {"entry": False}, {"ties": True}])
+def test_shared_cells_of_time_give_the_fit_that_each_subjects_own_nodes_do(design):
+    """A constant marker's value is its effect, but as a link that may change over time it shares no nodes."""
+    shared, own = (joint(awkward(**design), **STEADY, association=link) for link in ("effects", "value"))
+    assert shared.log_likelihood == pytest.approx(own.log_likelihood, abs=0.01)
+    for ours, theirs in zip(shared.estimates.values(), own.estimates.values(), strict=True):
+        assert ours.estimate == pytest.approx(theirs.estimate, abs=0.01 * theirs.se)
+        assert ours.se == pytest.approx(theirs.se, rel=0.01)
 
 
 class Awkward(BruteForce):
