@@ -156,7 +156,7 @@ def _source_and_design(cohort: Cohort, stated: Stated) -> tuple[Source, Settings
     return source, {
         **({"entry": float(entry[0])} if entry[0] and not is_delayed else {}),
         **censoring_settings(times[:outcomes].ravel(), events[:outcomes].ravel()),
-        **visit_settings(attended, times.min(axis=0)),
+        **visit_settings(attended, times.min(axis=0), notes),
         **missing_settings(attended, markers),
         **covariate_settings(source.common, formulas, notes, is_delayed),
     }

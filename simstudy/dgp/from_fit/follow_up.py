@@ -23,6 +23,8 @@ _PILOT_SIZE = 20_000
 _KEPT_DIGITS = 11
 #: Of living to enter. It bounds how many more subjects a scenario draws at any entry time.
 _LEAST_CHANCE = 0.01
+_STRETCHES = 1.005 ** np.arange(-900, 140)  # from 0.01 to 2
+_NOTABLY_FEWER = 0.05  # visits, as a share
 
 
 def since_entry(cohort: Cohort) -> Cohort:
@@ -63,7 +65,7 @@ def censoring_settings(time: np.ndarray, event: np.ndarray) -> Settings:
     return settings | {"censoring_curve": points}
 
 
-def visit_settings(cohort: Cohort, end: np.ndarray) -> Settings:
+def visit_settings(cohort: Cohort, end: np.ndarray, notes: list[str]) -> Settings:
     """A schedule under which as many subjects reach each visit as in the cohort, at the same mean time."""
     subject, time = cohort.visit_subject, cohort.visit_columns["time"]
     truncate = bool((time <= end[subject]).all())
@@ -73,7 +75,8 @@ def visit_settings(cohort: Cohort, end: np.ndarray) -> Settings:
     rng = pilot_rng()
     limit = np.quantile(end, np.linspace(0, 1, _PILOT_SIZE), method="inverted_cdf")
     limit = limit if truncate else np.full(_PILOT_SIZE, np.inf)
-    previous, coming, plan = np.zeros(_PILOT_SIZE), 1.0, []
+    previous, plan = np.zeros(_PILOT_SIZE), []
+    coming, missed = 1.0, 0.0  # the share who still come, and the visits that each subject lacks
     for number in range(np.sort(counts)[-smallest_group(len(counts))]):
         rows = first[counts > number] + number
         share = len(rows) / cohort.n_subjects
@@ -81,9 +84,16 @@ def visit_settings(cohort: Cohort, end: np.ndarray) -> Settings:
         gaps = draw_gaps(rng, gap, sd, _PILOT_SIZE)
         stretch = _stretch(gaps, previous, limit, mean_of(time[rows]), share / coming) if number and sd else 1
         previous = previous + stretch * gaps
-        stays = share / max(coming * np.mean(previous <= limit), share)
+        reaching = coming * np.mean(previous <= limit)
+        missed += max(share - reaching, 0)
+        stays = share / max(reaching, share)
         coming *= stays
         plan.append((stretch * gap, stretch * sd, round(1 - stays, 3)))
+    if missed > _NOTABLY_FEWER * counts.mean():
+        notes.append(
+            f"Subjects have {missed / counts.mean():.0%} fewer visits than in the cohort, where those with a "
+            "short follow-up were seen sooner."
+        )
 
     mean_gaps, gap_sd, dropout = np.array(plan).T
     times = rounded(np.cumsum(mean_gaps))
@@ -96,16 +106,17 @@ def visit_settings(cohort: Cohort, end: np.ndarray) -> Settings:
 def _stretch(gaps: np.ndarray, previous: np.ndarray, limit: np.ndarray, time: float, share: float) -> float:
     """By how much to stretch the observed gaps, since the end of follow-up hides the long ones.
 
-    Those who reach the visit should do so at this mean `time`, and at least this `share` must reach it.
+    Those who reach the visit should do so at this mean `time`, and at least this `share` should reach it.
+    If only those with enough visits were taken into the cohort, no stretch gives both, and their
+    relative misses count alike.
     """
-    stretch = 1.0
-    for _ in range(4):
-        reached = previous + stretch * gaps <= limit
-        if gaps[reached].any():
-            stretch = float(np.clip((time - previous[reached].mean()) / gaps[reached].mean(), 0.25, 2))
-    while stretch > 0.01 and np.mean(previous + stretch * gaps <= limit) < 0.99 * share:
-        stretch *= 0.95
-    return stretch
+    room = (limit - previous) / np.maximum(gaps, np.finfo(np.float32).tiny)  # the most that each can take
+    order = np.argsort(-room)
+    reached = np.maximum(np.searchsorted(-room[order], -_STRETCHES, side="right"), 1)
+    times = (previous[order].cumsum()[reached - 1] + _STRETCHES * gaps[order].cumsum()[reached - 1]) / reached
+    too_few = np.maximum(1 - reached / len(gaps) / share, 0)
+    misses = (times - time) ** 2 + (time * too_few) ** 2
+    return float(_STRETCHES[misses.argmin()])
 
 
 def missing_settings(cohort: Cohort, markers: Sequence[str]) -> Settings:
