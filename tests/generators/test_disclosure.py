@@ -61,6 +61,6 @@ def test_one_visit_off_two_schedules_does_not_show():
     def settings(own):
         time = np.column_stack([np.zeros(61), [*[1.0] * 30, *[2.0] * 30, own]]).ravel()
         cohort = Cohort({"id": np.arange(61)}, {"time": time}, np.repeat(np.arange(61), 2))
-        return visit_settings(cohort, np.full(61, 10.0), [])
+        return visit_settings(cohort, np.full(61, 10.0))
 
     assert settings(2.3) == settings(2.9)

@@ -166,7 +166,7 @@ def test_visits_at_any_time_keep_their_counts():
     time = rng.uniform(0, end[subject])
     cohort = Cohort({"id": np.arange(5000)}, {"time": time[np.lexsort((time, subject))]}, subject, [])
     same_end = {"censoring_curve": [[1, 0], [10, 1]], "gamma_0": -100, "n_subjects": 50_000}
-    again = location_scale(rng, **visit_settings(cohort, end, []), **same_end).data
+    again = location_scale(rng, **visit_settings(cohort, end), **same_end).data
     assert reach(again) == pytest.approx(reach(cohort), abs=0.015)
     assert again.visits.time.mean() == pytest.approx(time.mean(), rel=0.15)
 
@@ -179,20 +179,23 @@ def test_visits_keep_their_times_in_a_cohort_of_those_with_enough_of_them(fewest
     is_taken = times[:, fewest - 1] < end
     times, end = times[is_taken], end[is_taken]
     subject, number = np.nonzero(times < end[:, None])
-    cohort, notes = Cohort({"id": np.arange(len(end))}, {"time": times[subject, number]}, subject, []), []
-    settings = {"dropout": 0} | visit_settings(cohort, end, notes)
+    cohort = Cohort({"id": np.arange(len(end))}, {"time": times[subject, number]}, subject, [])
+    settings = {"dropout": 0} | visit_settings(cohort, end)
     schedule = Schedule(SimpleNamespace(**settings))
     again = schedule.attended(*schedule.plan(rng, 50_000), rng.choice(end, 50_000))
     mean_times = pd.Series(times[subject, number]).groupby(number).mean()
     np.testing.assert_allclose(pd.Series(again.time).groupby(again.number).mean(), mean_times, rtol=0.05)
-    assert not notes
 
 
-def test_visits_that_are_spread_over_each_subjects_follow_up_get_a_note():
-    end, notes = np.random.default_rng(1).uniform(1, 10, 500), []
-    times = np.outer(end, np.arange(6) / 6).ravel()
-    visit_settings(Cohort({"id": np.arange(500)}, {"time": times}, np.repeat(range(500), 6), []), end, notes)
-    assert "fewer visits than in the cohort" in notes[0]
+def test_a_note_says_when_the_scenario_has_fewer_visits():
+    """Here the visits are spread over each subject's own follow-up, as no schedule can do."""
+    sample = location_scale(np.random.default_rng(1), n_subjects=500, event_rate=0.9)
+    subjects, visits = sample.data.subjects, sample.data.visits
+    ends = subjects.event_time.to_numpy()[sample.data.visit_subject]
+    spread = Cohort(subjects, visits.assign(time=ends * np.tile(range(4), 500) / 4), markers=["sbp"])
+    assert not from_truth(sample.data, sample.truth)[1]
+    (note,) = from_truth(spread, sample.truth)[1]
+    assert note.endswith("visits on average, against 4.0 in the cohort.")
 
 
 def test_no_number_in_the_scenario_is_a_subjects_own():
@@ -225,7 +228,7 @@ def test_each_percentile_stands_for_five_subjects_or_more(size):
 
 def test_one_late_first_visit_is_not_given_away():
     cohort = location_scale(np.random.default_rng(1), n_subjects=100).data
-    settings = visit_settings(cohort.select(np.ones(100, bool), np.arange(400) > 0), np.full(100, 20), [])
+    settings = visit_settings(cohort.select(np.ones(100, bool), np.arange(400) > 0), np.full(100, 20))
     assert settings["visit_times"][0] == 0
     assert "gap_sd" not in settings
 

@@ -1,13 +1,13 @@
 """A scenario whose generator has a fit's values and follows its cohort, from summaries alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simstudy.contract import Fit, InputError, PluginFunction, Settings, suggest
+from simstudy.contract import Fit, InputError, Sample, Settings, suggest
 from simstudy.data.cohort import Cohort
 from simstudy.data.formulas import variables
 from simstudy.data.summaries import MIN_GROUP
@@ -32,6 +32,8 @@ if TYPE_CHECKING:  # it loads JAX
 
 SOURCES = ("joint", "jm1", "jm2", "jm3", "jm4", "full")
 MIN_SUBJECTS = 4 * MIN_GROUP
+LEAST_PILOT = 5000  # subjects
+NOTABLE_CHANGE = 0.05  # in the number of visits, as a share
 
 
 def check_source(name: str, settings: Settings) -> None:
@@ -109,10 +111,20 @@ def _joint_settings(cohort: Cohort, fitted: "FittedModel") -> tuple[Settings, li
     return _checked(joint, source, dgp)
 
 
-def _checked(generator: PluginFunction, source: Source, dgp: Settings) -> tuple[Settings, list[str]]:
+def _checked(generator: Callable[..., Sample], source: Source, dgp: Settings) -> tuple[Settings, list[str]]:
     dgp = {"n_subjects": source.cohort.n_subjects, **dgp}
-    generator(pilot_rng(), **deepcopy(dgp))  # Never hand back a scenario that cannot run.
-    return {"name": generator.__name__, **dgp}, list(dict.fromkeys(source.notes))
+    # Never hand back a scenario that cannot run.
+    pilot = generator(pilot_rng(), **deepcopy(dgp) | {"n_subjects": max(dgp["n_subjects"], LEAST_PILOT)}).data
+    notes = list(dict.fromkeys(source.notes))
+    drawn, seen = _visits_each(pilot), _visits_each(source.cohort)
+    if abs(drawn / seen - 1) > NOTABLE_CHANGE:
+        notes.append(f"Subjects have {drawn:.1f} visits on average, against {seen:.1f} in the cohort.")
+    return {"name": generator.__name__, **dgp}, notes
+
+
+def _visits_each(cohort: Cohort) -> float:
+    is_missing = np.isnan([cohort.visit_columns[marker] for marker in cohort.markers]).all(axis=0)
+    return np.count_nonzero(~is_missing) / cohort.n_subjects
 
 
 def _as_fitted(cohort: Cohort, fitted: "FittedModel") -> Cohort:
@@ -156,7 +168,7 @@ def _source_and_design(cohort: Cohort, stated: Stated) -> tuple[Source, Settings
     return source, {
         **({"entry": float(entry[0])} if entry[0] and not is_delayed else {}),
         **censoring_settings(times[:outcomes].ravel(), events[:outcomes].ravel()),
-        **visit_settings(attended, times.min(axis=0), notes),
+        **visit_settings(attended, times.min(axis=0)),
         **missing_settings(attended, markers),
         **covariate_settings(source.common, formulas, notes, is_delayed),
     }

@@ -24,7 +24,6 @@ _KEPT_DIGITS = 11
 #: Of living to enter. It bounds how many more subjects a scenario draws at any entry time.
 _LEAST_CHANCE = 0.01
 _STRETCHES = 1.005 ** np.arange(-900, 140)  # from 0.01 to 2
-_NOTABLY_FEWER = 0.05  # visits, as a share
 
 
 def since_entry(cohort: Cohort) -> Cohort:
@@ -65,7 +64,7 @@ def censoring_settings(time: np.ndarray, event: np.ndarray) -> Settings:
     return settings | {"censoring_curve": points}
 
 
-def visit_settings(cohort: Cohort, end: np.ndarray, notes: list[str]) -> Settings:
+def visit_settings(cohort: Cohort, end: np.ndarray) -> Settings:
     """A schedule under which as many subjects reach each visit as in the cohort, at the same mean time."""
     subject, time = cohort.visit_subject, cohort.visit_columns["time"]
     truncate = bool((time <= end[subject]).all())
@@ -75,8 +74,7 @@ def visit_settings(cohort: Cohort, end: np.ndarray, notes: list[str]) -> Setting
     rng = pilot_rng()
     limit = np.quantile(end, np.linspace(0, 1, _PILOT_SIZE), method="inverted_cdf")
     limit = limit if truncate else np.full(_PILOT_SIZE, np.inf)
-    previous, plan = np.zeros(_PILOT_SIZE), []
-    coming, missed = 1.0, 0.0  # the share who still come, and the visits that each subject lacks
+    previous, coming, plan = np.zeros(_PILOT_SIZE), 1.0, []
     for number in range(np.sort(counts)[-smallest_group(len(counts))]):
         rows = first[counts > number] + number
         share = len(rows) / cohort.n_subjects
@@ -84,16 +82,9 @@ def visit_settings(cohort: Cohort, end: np.ndarray, notes: list[str]) -> Setting
         gaps = draw_gaps(rng, gap, sd, _PILOT_SIZE)
         stretch = _stretch(gaps, previous, limit, mean_of(time[rows]), share / coming) if number and sd else 1
         previous = previous + stretch * gaps
-        reaching = coming * np.mean(previous <= limit)
-        missed += max(share - reaching, 0)
-        stays = share / max(reaching, share)
+        stays = share / max(coming * np.mean(previous <= limit), share)
         coming *= stays
         plan.append((stretch * gap, stretch * sd, round(1 - stays, 3)))
-    if missed > _NOTABLY_FEWER * counts.mean():
-        notes.append(
-            f"Subjects have {missed / counts.mean():.0%} fewer visits than in the cohort, where those with a "
-            "short follow-up were seen sooner."
-        )
 
     mean_gaps, gap_sd, dropout = np.array(plan).T
     times = rounded(np.cumsum(mean_gaps))
