@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer.hmc import HMCState, hmc
+from numpyro.infer.hmc_util import dual_averaging
 from numpyro.infer.util import potential_energy
 
 from simstudy.inference.arrays import Array
@@ -19,14 +20,16 @@ from simstudy.inference.compiled import call
 from simstudy.inference.settings import Sampling
 from simstudy.inference.unconstrained import Approximation, Arguments, Model, Sites, theta_of, unconstrained
 
-Progress = tuple[HMCState, jax.Array]  # and the gradients spent
-
 #: Thinning and target acceptance when the first attempt fails the diagnostics.
 RETRIES = ((3, 0.85), (4, 0.9))
 # An attempt that runs out of gradients is judged if it made this share of its draws, and this many.
 LEAST_SHARE, LEAST_DRAWS = 0.5, 4
 POOR_METRIC = 30  # gradients for each step; with fewer, a metric from the draws is worse than the curvature's
 OLD_METRIC_SHARE = 0.1  # in a retry's metric, which keeps it positive definite
+# A retry's step, beside the first attempt's. Far in a tail the quadrature's gradient is not that of its
+# value, so a warm-up that lingers there would shrink the step without end.
+LEAST_STEP_SHARE = 0.5
+TUNING_SHRINKAGE = 0.2  # towards `FIRST_STEP`: four times the usual, since the metric makes that a good guess
 # These are in units of the posterior's SDs, as the metric gives them.
 START_SD = 0.5
 FIRST_STEP = 0.5
@@ -39,6 +42,22 @@ class Chains(NamedTuple):
     diverging: Annotated[Array, "chains draws"]
     spent: Annotated[Array, "chains draws"]  # gradients so far
     position: Annotated[Array, "chains draws unconstrained"]
+    step_size: Annotated[Array, "chains draws"]
+
+
+class _Effort(NamedTuple):
+    """Of one attempt."""
+
+    thinning: np.int64
+    acceptance: np.float64
+    least_step: np.float64
+    allowance: np.int64  # of gradients, for each chain
+
+
+class _Progress(NamedTuple):
+    state: HMCState
+    spent: jax.Array  # gradients
+    tuning: tuple  # of dual averaging: the log step size beside `FIRST_STEP`, its average, and more
 
 
 class Posterior(NamedTuple):
@@ -68,11 +87,14 @@ def sample(
     static = (model, settings.warmup, settings.draws)
     allowance = steps * (settings.warmup + settings.draws)  # for each chain
     attempts: list[Chains] = []
+    least_step = 0.0
     for thinning, acceptance in ((1, settings.target_acceptance), *RETRIES):
         keys = rng.integers(2**32, size=(settings.chains, 2), dtype=np.uint32)
         acceptance = max(acceptance, settings.target_acceptance)
-        tuning = (np.int64(thinning), np.float64(acceptance), np.int64(allowance))
-        chains = call(_run_chains, static, arguments, start, origin, root, keys, *tuning)
+        effort = _Effort(
+            np.int64(thinning), np.float64(acceptance), np.float64(least_step), np.int64(allowance)
+        )
+        chains = call(_run_chains, static, arguments, start, origin, root, keys, effort)
         if chains.spent.max() >= allowance:
             made = _until_spent(chains, allowance)
             found = _diagnosed(made or chains, watched, settings)
@@ -91,6 +113,9 @@ def sample(
             positions = np.reshape(chains.position, (-1, len(origin)))
             origin = np.median(positions, axis=0)
             root = np.linalg.cholesky(np.cov(positions.T) + OLD_METRIC_SHARE * root @ root.T)
+            least_step = 0.0
+        elif not least_step:
+            least_step = LEAST_STEP_SHARE * float(chains.step_size.max())
     return found._replace(diagnostics=found.diagnostics | {"thinning": thinning})
 
 
@@ -128,9 +153,7 @@ def _run_chains(
     origin: jax.Array,
     root: jax.Array,
     keys: jax.Array,
-    thinning: jax.Array,
-    acceptance: jax.Array,
-    allowance: jax.Array,
+    effort: _Effort,
 ) -> Chains:
     unravel = unconstrained(model, arguments, start)[1]
 
@@ -139,33 +162,42 @@ def _run_chains(
 
     initial, transition = hmc(partial(potential, model), algo="NUTS")
 
-    def step(_: int, so_far: Progress) -> Progress:
-        state = transition(so_far[0])
-        return state, so_far[1] + state.num_steps
+    # NumPyro's own warm-up starts its tuning afresh for the last tenth, which in a short one is a few steps.
+    start_tuning, tune = dual_averaging(gamma=TUNING_SHRINKAGE)
 
-    def advance(so_far: Progress, _: None) -> tuple[Progress, tuple]:
-        state, spent = so_far = jax.lax.fori_loop(0, thinning * (so_far[1] < allowance), step, so_far)
-        return so_far, (state.z, state.potential_energy, state.diverging, spent)
-
-    def describe(whitened: jax.Array, energy: jax.Array, diverging: jax.Array, spent: jax.Array) -> Chains:
-        position = origin + root @ whitened
-        log_likelihood = potential(model.prior, whitened) - energy
-        return Chains(
-            theta_of(model, arguments, unravel(position)), log_likelihood, diverging, spent, position
+    def step(is_warmup: jax.Array, number: int, so_far: _Progress) -> _Progress:
+        state, spent, tuning = so_far
+        latest, average, *_ = tuning
+        size = jnp.maximum(FIRST_STEP * jnp.exp(jnp.where(is_warmup, latest, average)), effort.least_step)
+        state = transition(state._replace(adapt_state=state.adapt_state._replace(step_size=size)))
+        tuned = tune(effort.acceptance - state.accept_prob, tuning)
+        return _Progress(
+            state, spent + state.num_steps, jax.tree.map(partial(jnp.where, is_warmup), tuned, tuning)
         )
+
+    def advance(so_far: _Progress, is_warmup: jax.Array) -> tuple[_Progress, tuple[HMCState, jax.Array]]:
+        steps = effort.thinning * (so_far.spent < effort.allowance)
+        so_far = jax.lax.fori_loop(0, steps, partial(step, is_warmup), so_far)
+        return so_far, so_far[:2]
+
+    def describe(state: HMCState, spent: jax.Array) -> Chains:
+        position = origin + root @ state.z
+        theta = theta_of(model, arguments, unravel(position))
+        log_likelihood = potential(model.prior, state.z) - state.potential_energy
+        return Chains(theta, log_likelihood, state.diverging, spent, position, state.adapt_state.step_size)
 
     def chain(key: jax.Array) -> Chains:
         first, rest = jax.random.split(jax.random.wrap_key_data(key))
         state = initial(
             START_SD * jax.random.normal(first, origin.shape),
-            warmup,
-            step_size=FIRST_STEP,
+            num_warmup=0,
+            adapt_step_size=False,
             adapt_mass_matrix=False,
-            target_accept_prob=acceptance,
             max_tree_depth=MAX_TREE_DEPTH,
             rng_key=rest,
         )
-        history = jax.lax.scan(advance, (state, jnp.zeros((), int)), length=warmup + draws)[1]
-        return jax.vmap(describe)(*(each[warmup:] for each in history))
+        progress = _Progress(state, jnp.zeros((), int), start_tuning())
+        history = jax.lax.scan(advance, progress, jnp.arange(warmup + draws) < warmup)[1]
+        return jax.vmap(describe)(*jax.tree.map(lambda each: each[warmup:], history))
 
     return jax.lax.map(chain, keys) if jax.default_backend() == "cpu" else jax.vmap(chain)(keys)

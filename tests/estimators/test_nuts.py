@@ -70,6 +70,14 @@ def test_priors_are_settings(data):
     assert shrunk < mean - 1.5 * se
 
 
+def test_a_short_warm_up_leaves_no_chain_standing_still():
+    """A step that is tuned on the last two draws of the warm-up is often too long for any to be accepted."""
+    data = one_marker(n_subjects=200).data
+    fits = [sampled(changed(data), seed=seed, **SHORT_CHAINS).diagnostics for seed in range(12)]
+    assert [fit["thinning"] for fit in fits] == [1] * 12
+    assert max(fit["r_hat"] for fit in fits) < 3
+
+
 def test_the_draws_come_from_the_generator_that_is_passed():
     data = one_marker(n_subjects=200).data
     first, again = (pairs(sampled(changed(data), **SHORT_CHAINS)) for _ in range(2))
@@ -126,6 +134,6 @@ def test_full_is_near_its_maximum():
 def test_chains_that_ran_out_of_gradients_keep_the_draws_that_they_made_if_those_are_half():
     theta = np.random.default_rng(0).normal(size=(2, 500, 1))
     spent = np.minimum(np.arange(500), [[500], [0]])
-    chains = nuts.Chains(theta, theta[..., 0], np.zeros((2, 500), bool), spent, theta)
+    chains = nuts.Chains(theta, theta[..., 0], np.zeros((2, 500), bool), spent, theta, np.ones((2, 500)))
     np.testing.assert_array_equal(nuts._until_spent(chains, 400).theta, theta[:, :400])
     assert nuts._until_spent(chains, 200) is None
