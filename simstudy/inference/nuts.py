@@ -26,10 +26,10 @@ RETRIES = ((3, 0.85), (4, 0.9))
 LEAST_SHARE, LEAST_DRAWS = 0.5, 4
 POOR_METRIC = 30  # gradients for each step; with fewer, a metric from the draws is worse than the curvature's
 OLD_METRIC_SHARE = 0.1  # in a retry's metric, which keeps it positive definite
-# A retry's step, beside the first attempt's. Far in a tail the quadrature's gradient is not that of its
-# value, so a warm-up that lingers there would shrink the step without end.
+# A retry's step, beside the longest that a chain first took under the same metric. Far in a tail the
+# quadrature's gradient is not that of its value, so a warm-up there would shrink the step without end.
 LEAST_STEP_SHARE = 0.5
-TUNING_SHRINKAGE = 0.2  # towards `FIRST_STEP`: four times the usual, since the metric makes that a good guess
+TUNING_SHRINKAGE = 0.45  # towards `FIRST_STEP`, times the root of the share of steps that may be refused
 # These are in units of the posterior's SDs, as the metric gives them.
 START_SD = 0.5
 FIRST_STEP = 0.5
@@ -87,7 +87,7 @@ def sample(
     static = (model, settings.warmup, settings.draws)
     allowance = steps * (settings.warmup + settings.draws)  # for each chain
     attempts: list[Chains] = []
-    least_step = 0.0
+    least_step = 0.0  # until an attempt has tried this metric
     for thinning, acceptance in ((1, settings.target_acceptance), *RETRIES):
         keys = rng.integers(2**32, size=(settings.chains, 2), dtype=np.uint32)
         acceptance = max(acceptance, settings.target_acceptance)
@@ -97,9 +97,11 @@ def sample(
         chains = call(_run_chains, static, arguments, start, origin, root, keys, effort)
         if chains.spent.max() >= allowance:
             made = _until_spent(chains, allowance)
-            found = _diagnosed(made or chains, watched, settings)
-            if found.faults or not made:
-                found = found._replace(faults=[f"it needs over {steps} gradients for each draw"])
+            last = _diagnosed(made or chains, watched, settings)
+            if made and not last.faults:
+                found = last
+            elif not attempts:  # otherwise the finished attempts' faults say more
+                found = last._replace(faults=[f"it needs over {steps} gradients for each draw"])
             break
         allowance -= int(chains.spent.max())
         attempts.append(chains)
@@ -163,7 +165,7 @@ def _run_chains(
     initial, transition = hmc(partial(potential, model), algo="NUTS")
 
     # NumPyro's own warm-up starts its tuning afresh for the last tenth, which in a short one is a few steps.
-    start_tuning, tune = dual_averaging(gamma=TUNING_SHRINKAGE)
+    start_tuning, tune = dual_averaging(gamma=TUNING_SHRINKAGE * jnp.sqrt(1 - effort.acceptance))
 
     def step(is_warmup: jax.Array, number: int, so_far: _Progress) -> _Progress:
         state, spent, tuning = so_far
@@ -178,7 +180,7 @@ def _run_chains(
     def advance(so_far: _Progress, is_warmup: jax.Array) -> tuple[_Progress, tuple[HMCState, jax.Array]]:
         steps = effort.thinning * (so_far.spent < effort.allowance)
         so_far = jax.lax.fori_loop(0, steps, partial(step, is_warmup), so_far)
-        return so_far, so_far[:2]
+        return so_far, (so_far.state, so_far.spent)
 
     def describe(state: HMCState, spent: jax.Array) -> Chains:
         position = origin + root @ state.z
