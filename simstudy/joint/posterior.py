@@ -28,6 +28,7 @@ AFFORDABLE_RULES = 5
 # Gradients for each draw, over all attempts. A healthy fit takes about 10.
 MOST_STEPS = 120
 LEAST_STEPS = 40
+LEAST_STEPS_IF_SMALL = 15  # where only a vast association makes the rule costly, and retries rarely help
 # Subjects' effects are integrated exactly given a draw, and are the more nearly linear in it the more
 # subjects there are. So this range of draws suffices, for about this many subjects in all.
 EFFECT_DRAWS, EFFECT_SUBJECTS = (4, 64), 6000
@@ -161,7 +162,8 @@ def _rule_and_steps(solution: Solution) -> tuple[Rule, int]:
     needed = next(rule for rule, error in maximum.errors.items() if error < MAX_QUADRATURE_ERROR)
     affordable = [rule for rule in problem.rules[:AFFORDABLE_RULES] if cost(rule) <= AFFORDABLE_COST]
     rule = max([needed, *affordable])
-    return rule, max(LEAST_STEPS, min(MOST_STEPS, round(MOST_STEPS * AFFORDABLE_COST / cost(rule))))
+    least = LEAST_STEPS if problem.subjects > size else LEAST_STEPS_IF_SMALL
+    return rule, max(least, min(MOST_STEPS, round(MOST_STEPS * AFFORDABLE_COST / cost(rule))))
 
 
 def _chosen(defaults: Priors, settings: Sampling) -> Priors:
