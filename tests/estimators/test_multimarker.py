@@ -112,7 +112,9 @@ def test_pairwise_averages_each_parameter_over_the_pairs_that_have_it():
 
 
 @pytest.mark.parametrize(
-    ("settings", "reuse"), [({}, False), ({"events": "one", "n_markers": 2}, True)], ids=["each", "reused"]
+    ("settings", "reuse"),
+    [pytest.param({}, False, marks=pytest.mark.slow), ({"events": "one", "n_markers": 2}, True)],
+    ids=["each", "reused"],
 )
 def test_the_sandwich_agrees_with_a_bootstrap_over_subjects(settings, reuse):
     """200 resamples give each SD to 5%. With limits of 4.5 times that, a false alarm is about 1 in 1000."""

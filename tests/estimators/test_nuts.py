@@ -32,6 +32,7 @@ def data():
     return one_marker(n_subjects=1000, truncate=True).data
 
 
+@pytest.mark.slow
 def test_jm2_agrees_with_jags():
     """With 4000 draws, a false alarm is rarer than 1 in 10,000."""
     data, theirs = reference("variability")

@@ -324,6 +324,7 @@ def test_round_trip_of_the_location_scale_model():
     assert_round_trip(simulated(1500).data, "jm2", FORMULAS | {"baseline": "piecewise"}, 30)
 
 
+@pytest.mark.slow
 def test_round_trip_of_the_papers_design():
     cohort = location_scale(np.random.default_rng(1), truncate=True).data
     assert_round_trip(cohort, "jm2", {"baseline": "piecewise"}, 30)

@@ -48,7 +48,9 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if name == "everything" else ()) for name in MODELS]
+)
 def test_the_gradient_and_hessian_are_those_of_the_value(name):
     data, settings = MODELS[name]
     problem, maximum = joint(awkward(**data), **settings).models[0].solution
