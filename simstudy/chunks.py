@@ -54,7 +54,7 @@ class Chunks:
                 file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
                 table = file.read(use_threads=False)
                 yield table.cast(CHUNK_SCHEMA).replace_schema_metadata(table.schema.metadata)
-            except (OSError, ValueError, pa.ArrowException):
+            except OSError, ValueError, pa.ArrowException:
                 path.replace(path.with_suffix(".damaged"))
                 tell(f"{path} is damaged. It is set aside, and its replicates will be computed again.")
 

@@ -1,7 +1,5 @@
 """The plug-in contract: what a generator and an estimator take and return."""
 
-from __future__ import annotations
-
 import copy
 import difflib
 import math
@@ -9,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from simstudy.vectors import Elements, Values, flattened, is_series, is_vector, shaped_like
 
@@ -17,14 +15,13 @@ if TYPE_CHECKING:
     import numpy as np
 
 #: Whatever a user's generator draws or their estimator keeps: a cohort, a frame, an array.
-Data: TypeAlias = Any
+type Data = Any
 #: A value as a user set it, in YAML, on the command line or in Python. `kinds.conform` checks it.
-Setting: TypeAlias = Any
-Settings: TypeAlias = dict[str, Setting]
+type Setting = Any
+type Settings = dict[str, Setting]
 #: A generator, an estimator, a score or a measure. What it returns is checked, and never assumed.
-PluginFunction: TypeAlias = Callable[..., object]
+type PluginFunction = Callable[..., object]
 
-Function = TypeVar("Function", bound=PluginFunction)
 #: parameter, truth, estimate, se, lower, upper, p_value; NaN where there is none.
 Row = tuple[str, float, float, float, float, float, float]
 
@@ -144,7 +141,7 @@ class Between:
     open: bool = False
 
 
-def checked_by(check: Callable[..., object]) -> Callable[[Function], Function]:
+def checked_by[Function: PluginFunction](check: Callable[..., object]) -> Callable[[Function], Function]:
     """Give a plug-in a check that runs before any work starts and raises `InputError`.
 
     A generator's is `check(settings)`. An estimator's is `check(data, settings)`, with one sample's data.
@@ -273,7 +270,7 @@ def _split(name: str, given: Estimate | Values) -> list[Estimate]:
     columns = (
         elements.matching(getattr(given, part), f"the {part} of {name}") for part in Estimate.__slots__
     )
-    return list(map(Estimate, *columns))
+    return list(map(Estimate, *columns, strict=True))
 
 
 def _vector_rows(

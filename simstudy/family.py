@@ -42,7 +42,7 @@ class Request(NamedTuple):
     scenario_from: str | None
     seed: int
 
-    def attempt(self, label: str, cohort: Cohort) -> "Attempt":
+    def attempt(self, label: str, cohort: Cohort) -> Attempt:
         """As in a study, neither a fit's numbers nor its time depend on which estimators ran before it."""
         with global_state.generators_kept(), Account() as account:
             global_state.reset(self.seed)
@@ -80,7 +80,7 @@ class Times(NamedTuple):
     are_ahead: bool  # whether they count from the landmark
 
     @classmethod
-    def checked(cls, horizons: object, ahead: object) -> "Times":
+    def checked(cls, horizons: object, ahead: object) -> Times:
         given = {
             key: conform(key, as_list(own), Sequence[Annotated[float, Between(0)]])
             for key, own in (("horizons", horizons), ("ahead", ahead))

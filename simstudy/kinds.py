@@ -3,13 +3,13 @@
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_origin
 
 from simstudy.contract import Between, InputError, Setting, Settings, suggest
 
 #: An annotation, such as `int | None`, for which Python has no type. `object` allows any value.
-Kind: TypeAlias = Any
+type Kind = Any
 
 Positive = Annotated[float, Between(0, open=True)]
 Share = Annotated[float, Between(0, 1, open=True)]
@@ -42,7 +42,7 @@ def check_values(
 def take_options(options: Settings, kinds: Mapping[str, Kind]) -> Settings:
     """Remove and check those of a command's options that `kinds` names. One value may stand for a list."""
     taken = {name: options.pop(name) for name in kinds if name in options}
-    lists = {name: as_list(value) for name, value in taken.items() if get_origin(kinds[name]) is Sequence}
+    lists = {name: as_list(value) for name, value in taken.items() if _parts(kinds[name])[0] is Sequence}
     return check_values(taken | lists, kinds)
 
 
@@ -69,8 +69,20 @@ def conform(key: str, value: Setting, annotation: Kind) -> Setting:
         raise InputError(f"{key} must be {describe(annotation)}, not {value!r:.80}.") from None
 
 
+def without_alias(annotation: Kind) -> Kind:
+    """What a `type` statement's name stands for."""
+    alias, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if not isinstance(alias, TypeAliasType):
+        return annotation
+    try:
+        return without_alias(alias.__value__[arguments] if arguments else alias.__value__)
+    except NameError:  # a name imported only for type checkers
+        return object
+
+
 def _parts(annotation: Kind) -> tuple[Kind, tuple[Kind, ...]]:
     """`list[int]` gives `list` and `(int,)`; `int` gives itself and `()`."""
+    annotation = without_alias(annotation)
     return get_origin(annotation) or annotation, get_args(annotation)
 
 
@@ -79,7 +91,7 @@ def _conform(value: Setting, annotation: Kind) -> Setting:
     if origin is Annotated:
         value = _conform(value, arguments[0])
         _require(all(_within(value, limits) for limits in arguments[1:] if isinstance(limits, Between)))
-    elif origin in (Union, UnionType):
+    elif origin is Union:
         return _conform_to_any(value, arguments)
     elif origin is Literal:
         _require(value in arguments)
@@ -133,7 +145,7 @@ def describe(annotation: Kind) -> str:
     if origin is Annotated:
         ranges = [_describe_range(limits) for limits in arguments[1:] if isinstance(limits, Between)]
         return " ".join([describe(arguments[0]), *ranges]).strip()
-    if origin in (Union, UnionType):
+    if origin is Union:
         return ", or ".join(map(describe, arguments))
     if origin is Literal:
         return f"one of {', '.join(map(str, arguments))}" if len(arguments) > 1 else str(arguments[0])

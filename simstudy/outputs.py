@@ -94,7 +94,7 @@ def _read_manifest(folder: Path) -> Manifest:
             kind: {name: str(value) for name, value in files.items() if _is_within(Path(name))}
             for kind, files in manifest.items()
         }
-    except (OSError, ValueError, AttributeError):
+    except OSError, ValueError, AttributeError:
         return {}
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -13,9 +14,14 @@ from simstudy.contract import Data, InputError, PluginFunction, Setting, Setting
 LABEL = "label"  # the key that names a listed condition
 
 
+def signature_of(function: PluginFunction) -> inspect.Signature:
+    """An annotation may name what is imported only for type checkers."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 @lru_cache(maxsize=256)
 def _parameters(function: PluginFunction) -> dict[str, inspect.Parameter]:
-    return dict(list(inspect.signature(function).parameters.items())[1:])
+    return dict(list(signature_of(function).parameters.items())[1:])
 
 
 def parameters(function: PluginFunction) -> dict[str, inspect.Parameter]:

@@ -7,9 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn, TypeVar
-
-T = TypeVar("T")
+from typing import NoReturn
 
 
 def collect_garbage_rarely() -> None:
@@ -18,7 +16,7 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)  # else the interpreter searches them several times more as it exits
 
 
-def call_once(call: Callable[[], T]) -> T:
+def call_once[T](call: Callable[[], T]) -> T:
     """Call a plug-in. If it forks, the child ends where it leaves the plug-in, and does not go on as us."""
     ours = os.getpid()
     try:

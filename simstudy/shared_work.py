@@ -4,11 +4,8 @@ import time
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from simstudy.contract import Data
-
-T = TypeVar("T")
 
 #: True while an estimator fits one cohort only, so that what would speed up later fits is not worth doing.
 is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)
@@ -19,7 +16,7 @@ class _Cost:
     """What one piece of work took."""
 
     seconds: float = 0.0  # without the shared work inside it
-    parts: set["_Cost"] = field(default_factory=set)  # all the shared work that it used, at any depth
+    parts: set[_Cost] = field(default_factory=set)  # all the shared work that it used, at any depth
 
 
 #: The pieces under way, outermost first. Each replicate of a batch has its own.
@@ -29,13 +26,13 @@ _in_progress: ContextVar[tuple[_Cost, ...]] = ContextVar("in_progress", default=
 class Account:
     """The shared work that a fit uses. A worker has one fit, or one batch of fits, under way at a time."""
 
-    current: "Account | None" = None
+    current: Account | None = None
 
     def __init__(self) -> None:
         self.used: set[_Cost] = set()
         self.done: set[_Cost] = set()
 
-    def __enter__(self) -> "Account":
+    def __enter__(self) -> Account:
         """Be the current account for a while, in a process that is not a worker."""
         self._outer, Account.current = Account.current, self
         return self
@@ -58,7 +55,7 @@ class SharedWork:
     def __init__(self) -> None:
         self._results: dict[Hashable, tuple[Data, _Cost]] = {}
 
-    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def get[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._results:
             self._results[key] = _timed(compute)
         result, cost = self._results[key]
@@ -69,7 +66,7 @@ class SharedWork:
         return result
 
 
-def _timed(compute: Callable[[], T]) -> tuple[T, _Cost]:
+def _timed[T](compute: Callable[[], T]) -> tuple[T, _Cost]:
     cost, outer = _Cost(), _in_progress.get()
     _in_progress.set((*outer, cost))
     began = time.perf_counter()

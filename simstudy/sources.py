@@ -144,8 +144,9 @@ def _spec_within(name: str, parent: ModuleSpec) -> ModuleSpec | None:
 
 @cache
 def library_folders() -> tuple[Path, ...]:
+    """As Python spells them, and with any links followed."""
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return tuple(Path(folder).resolve() for folder in folders)
+    return (*map(Path, folders), *(Path(folder).resolve() for folder in folders))
 
 
 def _is_users(spec: ModuleSpec | None) -> bool:

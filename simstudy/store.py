@@ -1,7 +1,5 @@
 """A study's folder. Nothing here executes any of it: Parquet, JSON, plain YAML, and the plug-ins' source."""
 
-from __future__ import annotations
-
 import json
 import os
 import platform

@@ -1,15 +1,13 @@
 """Arrays and Series as parameters: each element is one, named `beta[0]`, `beta[age]` or `cov[0,1]`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import numpy as np
 
 #: A number, a list, an array of any library, or a pandas Series.
-Values: TypeAlias = Any
+type Values = Any
 
 
 def is_vector(value: object) -> bool:

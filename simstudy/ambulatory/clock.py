@@ -27,7 +27,7 @@ def is_clock(column: pd.Series, date_format: str | None) -> bool:
 def hours_of_day(column: pd.Series, ids: pd.Series, date_format: str | None = None) -> np.ndarray:
     """NaN where the time is missing."""
     if column.dtype.kind == "m":  # a time of day from SAS or SPSS
-        hours = (column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan)
+        hours = (column / pd.Timedelta(1, "h")).to_numpy(float, na_value=np.nan)
     elif date_format == "excel" and column.dtype.kind != "M":
         hours = np.round(cells.numbers(column, ids) % 1 * 86400) / 3600  # whole days, then the time of day
     elif column.dtype.kind == "M" or date_format is not None:

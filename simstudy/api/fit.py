@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import pandas as pd
 
@@ -24,8 +24,8 @@ from simstudy.report.files import write_csv
 from simstudy.report.formats import to_terminal
 from simstudy.report.table import Table
 
-Columns: TypeAlias = str | Sequence[str] | None
-Formulas: TypeAlias = str | int | Sequence[str] | Mapping[str, str | int | Sequence[str]] | None
+type Columns = str | Sequence[str] | None
+type Formulas = str | int | Sequence[str] | Mapping[str, str | int | Sequence[str]] | None
 
 #: The arguments that `fit` uses itself. It hands the others to a family or to the estimators.
 _OWN = (

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, fields
 from typing import NamedTuple
 
-from simstudy.contract import Function, Setting
+from simstudy.contract import PluginFunction, Setting
+from simstudy.plan import signature_of
 from simstudy.report.options import Options
 from simstudy.resources import resource
 
@@ -39,11 +40,13 @@ REPORT_OPTIONS = {
 }
 
 
-def taking(keywords: Mapping[str, Keyword], but: Iterable[str] = ()) -> Callable[[Function], Function]:
+def taking[Function: PluginFunction](
+    keywords: Mapping[str, Keyword], but: Iterable[str] = ()
+) -> Callable[[Function], Function]:
     """Put these in a function's signature and help. They reach it through its `**`, and only if given."""
 
     def declare(function: Function) -> Function:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
         *own, rest = signature.parameters.values()
         new = {name: one for name, one in keywords.items() if name not in (*signature.parameters, *but)}
         added = [inspect.Parameter(name, rest.KEYWORD_ONLY, default=one.default) for name, one in new.items()]

@@ -24,7 +24,7 @@ class Part(NamedTuple):
     recipe: store.Recipe
 
     @classmethod
-    def read(cls, folder: Path) -> "Part":
+    def read(cls, folder: Path) -> Part:
         results, record = store.read_results(folder), store.read_provenance(folder)
         if "dgp" not in results.config:
             raise InputError(f"{folder} has estimates made elsewhere. Join their tables, and use summarise.")

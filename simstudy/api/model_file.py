@@ -33,7 +33,7 @@ def read(place: Path) -> Settings:
         model = json.loads(path.read_bytes())
         is_later = model["format"] > FORMAT
         is_intact = model.get("checksum") == _checksum(model)
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         raise damaged from None
     if is_later:
         raise InputError(

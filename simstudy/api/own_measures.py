@@ -3,7 +3,6 @@
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from simstudy.config.plugins import Resolver
 from simstudy.contract import InputError, Settings
@@ -13,8 +12,6 @@ from simstudy.plan import Plugin
 from simstudy.report.options import COUNTS
 from simstudy.resources import shipped
 from simstudy.store import Results
-
-Study = TypeVar("Study", bound=Results)
 
 #: The names that a summary or a report uses for columns of its own.
 TAKEN = (*MEASURES, TOTAL_MSE, *COUNTS, "estimator", "parameter", "measure", "n_intervals", "n_no_interval")
@@ -31,7 +28,7 @@ def refuse_taken(labels: Iterable[str], keys: Iterable[str]) -> None:
             raise InputError(f"a measure cannot be named {label}, which the summary already uses. Rename it.")
 
 
-def with_measures(results: Study, plugins: Mapping[str, Plugin]) -> Study:
+def with_measures[Study: Results](results: Study, plugins: Mapping[str, Plugin]) -> Study:
     """The results with these measures too. Any stored built-in gets its function back."""
     refuse_taken(plugins, results.keys)
     resamples = results.config.get("resamples")

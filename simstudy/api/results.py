@@ -87,7 +87,7 @@ class StudyResults(store.Results):
     @taking(REPORT_OPTIONS, but=("title", "figures", "split", "sections", "rows", "columns", "page_width"))
     def figure(
         self, kind: str | None = None, *, sheet: int = 1, reference: str | None = None, **options: Setting
-    ) -> "Figure":
+    ) -> Figure:
         """One of the report's figures, as a matplotlib `Figure`. Nothing is written.
 
         kind: Such as "lines", "lollipop" or "zip". By default, the report's first.

@@ -1,7 +1,5 @@
 """Several estimators' fits to one cohort, and the data frames that hold them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace

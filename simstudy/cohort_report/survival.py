@@ -51,9 +51,9 @@ class _Group:
     #: Each model's label, and the places of this outcome's causes among its own.
     members: list[tuple[str, FittedModel, list[int]]] = field(default_factory=list)
 
-    def is_like(self, other: "_Group") -> bool:
+    def is_like(self, other: _Group) -> bool:
         is_same = self.marker == other.marker and self.causes == other.causes
-        return is_same and all(map(np.array_equal, self.outcome, other.outcome))
+        return is_same and all(map(np.array_equal, self.outcome, other.outcome, strict=True))
 
 
 def survival_curves(cohort: Cohort, models: Sequence[Model], names: Names, level: float) -> Curves:

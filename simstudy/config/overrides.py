@@ -148,7 +148,7 @@ def parse_values(key: str, text: str) -> list[Setting]:
 
 
 @cache
-def _parser() -> "OverridesParser":
+def _parser() -> OverridesParser:
     from hydra.core.override_parser.overrides_parser import OverridesParser
 
     return OverridesParser.create()

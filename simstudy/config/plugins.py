@@ -1,7 +1,6 @@
 """Turns an entry under `dgp`, `estimators`, `scores` or `measures` into a checked plug-in."""
 
 import glob
-import inspect
 import os
 from collections.abc import Iterable, Mapping
 from functools import cache, partial
@@ -11,7 +10,7 @@ from simstudy.config.files import builtin, named_options
 from simstudy.config.settings import check_settings
 from simstudy.contract import InputError, PluginFunction, Setting, Settings, suggest
 from simstudy.kinds import as_list, conform
-from simstudy.plan import SUPPLIED, SUPPLIED_TO_SCORES, Plugin, parameters
+from simstudy.plan import SUPPLIED, SUPPLIED_TO_SCORES, Plugin, parameters, signature_of
 from simstudy.r_bridge import RFunction
 from simstudy.sources import STORED_CODE, Importer
 
@@ -95,8 +94,8 @@ class Resolver:
         target = settings.pop("_target_")
         function = self._importer.load(target) if isinstance(target, str) else target
         try:
-            takes_nothing = not inspect.signature(function).parameters
-        except (TypeError, ValueError):
+            takes_nothing = not signature_of(function).parameters
+        except TypeError, ValueError:
             raise InputError(f"_target_ {target!r:.80} is not a Python function.") from None
         if takes_nothing:
             raise InputError(f"{target} must take {_FIRST_ARGUMENTS[group]} as its first argument.")

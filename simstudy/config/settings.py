@@ -1,13 +1,14 @@
 """A plug-in's settings, and their kinds, from its signature."""
 
 import inspect
+from annotationlib import ForwardRef
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from simstudy.contract import InputError, PluginFunction, Setting, Settings
-from simstudy.kinds import Kind, check_values
+from simstudy.kinds import Kind, check_values, without_alias
 from simstudy.plan import parameters
 
 _REQUIRED = "???"  # Hydra's mark of a value that the user must give
@@ -57,7 +58,7 @@ def _evaluated(annotation: str, function: PluginFunction | None) -> Kind:
 
 def takes_text(function: PluginFunction, name: str) -> bool:
     """Whether a setting is text, such as a formula or a path, by its annotation or else its default."""
-    annotation = annotation_of(function, name)
-    if annotation in (object, Any):
+    annotation = without_alias(annotation_of(function, name))
+    if annotation in (object, Any) or isinstance(annotation, ForwardRef):
         return isinstance(getattr(parameters(function).get(name), "default", None), str)
     return annotation in (str, str | None)

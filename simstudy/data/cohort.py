@@ -1,10 +1,8 @@
 """The cohort: repeated measurements and, usually, an event time for each subject."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -24,8 +22,6 @@ from simstudy.shared_work import SharedWork
 
 if TYPE_CHECKING:
     import pandas as pd
-
-T = TypeVar("T")
 
 
 class Cohort:
@@ -135,7 +131,7 @@ class Cohort:
         """A table's columns, in the subjects' order. Its rows are matched by `id` if it has one."""
         return align(table, self.subject_columns["id"], name)
 
-    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def shared[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute something once for all estimators. `key` must hold all it depends on besides the data."""
         result = self._current().work.get(key, compute)
         return deepcopy(result) if isinstance(result, Fit) else result  # it may reach a wrapper that edits it

@@ -1,9 +1,7 @@
 """From a user's tables to a cohort's arrays, refusing whatever would give a wrong fit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,11 +12,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 #: A column of a user's data: an array of any type, or a pandas Categorical.
-Column: TypeAlias = Data
-Columns: TypeAlias = dict[str, Column]
-Table: TypeAlias = "pd.DataFrame | Mapping[str, Column]"
+type Column = Data
+type Columns = dict[str, Column]
+type Table = pd.DataFrame | Mapping[str, Column]
 #: Each competing cause's name, and its code in the column `event`.
-Causes: TypeAlias = Mapping[str, int]
+type Causes = Mapping[str, int]
 
 MAX_CAUSES = 10
 

@@ -4,13 +4,11 @@ Terms are named `age`, `sex=m`, `log(bmi)`, `age:sex=m` and `bs(age, df=4)[1]`. 
 reference, unless `C(sex, "m")` names another.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from types import CodeType
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,7 +22,7 @@ from simstudy.data.wording import as_typed, first_few
 if TYPE_CHECKING:
     import pandas as pd
 
-Column: TypeAlias = "np.ndarray | pd.Categorical"
+type Column = np.ndarray | pd.Categorical
 #: What one transform took from the data that it first saw: knots, a centre, or a factor's levels.
 State = dict[str, object]
 
@@ -187,7 +185,7 @@ def _design(formula: str, cohort: Cohort, by_visit: bool, states: tuple[list[Sta
             names, columns = zip(*choice, strict=True)
             name = ":".join(names)
             rows[name] = columns[0] if len(columns) == 1 else np.prod(columns, axis=0, dtype=float)
-            pieces[name] = tuple(map(Piece, names, term))
+            pieces[name] = tuple(map(Piece, names, term, strict=True))
     matrix = np.array(list(rows.values()), dtype=float)
     return Design(tuple(rows), matrix, formula, by_visit, states, tuple(pieces.values()), strata)
 
@@ -202,7 +200,7 @@ def _crossed(factors: Mapping[str, Factor | dict[str, np.ndarray]]) -> Factor | 
     if len(found) > MAX_LEVELS:
         raise InputError(f"there are {len(found)} strata, and the limit is {MAX_LEVELS}. Merge some.")
     combinations = zip(*np.unravel_index(found, sizes), strict=True)
-    return Factor("", [",".join(map(Factor.term, named, each)) for each in combinations], codes)
+    return Factor("", [",".join(map(Factor.term, named, each, strict=True)) for each in combinations], codes)
 
 
 def _coded(

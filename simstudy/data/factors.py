@@ -1,7 +1,5 @@
 """A column as levels and codes, without pandas, which a study's workers then need not load."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Matching one table's rows to another's by the subjects' ids."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -16,7 +16,7 @@ class Outcome(NamedTuple):
     cause: np.ndarray
 
     @classmethod
-    def of(cls, cohort: Cohort, marker: str = "") -> "Outcome":
+    def of(cls, cohort: Cohort, marker: str = "") -> Outcome:
         """The marker's own outcome if it has one, and otherwise the cohort's."""
         return cls(cohort.subject_columns.get("entry", 0.0), *cohort.outcome(marker))
 
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
         """Whether some subjects enter later than others."""
         return isinstance(self.entry, np.ndarray) and bool(self.entry.max() > self.start)
 
-    def take(self, rows: np.ndarray | slice) -> "Outcome":
+    def take(self, rows: np.ndarray | slice) -> Outcome:
         entry = self.entry[rows] if isinstance(self.entry, np.ndarray) else self.entry
         return Outcome(entry, self.time[rows], self.cause[rows])
 

@@ -1,18 +1,16 @@
 """Natural cubic splines, with the knots and the basis of R's `ns`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from scipy.interpolate import PPoly
 
-Knots: TypeAlias = float | Sequence[float]
+type Knots = float | Sequence[float]
 
 _DEGREE = 3
 _INWARDS = 1 / 8  # of the way to the next knot: where one that falls on the boundary goes

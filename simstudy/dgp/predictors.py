@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -15,15 +14,12 @@ from simstudy.data.formulas import variables
 _LEVEL = re.compile(r"(^|:)([\w.]+)=[^:]*")
 
 
-Coefficient = TypeVar("Coefficient", float, np.ndarray)
-
-
 def formula_of(terms: Iterable[str]) -> str:
     """The formula that has these terms."""
     return " + ".join(dict.fromkeys(_LEVEL.sub(r"\1C(\2)", term) for term in terms if term != "Intercept"))
 
 
-class Predictor(Generic[Coefficient]):
+class Predictor[Coefficient: (float, np.ndarray)]:
     """`coefficients` maps each term to a number, or to an array with one for each marker or event.
 
     Without a formula, the terms are the coefficients' names.

@@ -4,13 +4,11 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from statistics import NormalDist
 from types import SimpleNamespace
-from typing import Annotated, TypeVar, cast
+from typing import Annotated, cast
 
 import numpy as np
 
 from simstudy.contract import Between, InputError, Setting
-
-Model = TypeVar("Model")
 
 NonNegative = Annotated[float, Between(0)]
 Probability = Annotated[float, Between(0, 1)]
@@ -27,7 +25,7 @@ _MAX_MODELS = 256
 _models: dict[tuple[Callable[..., object], bytes], object] = {}
 
 
-def prepared(build: Callable[[SimpleNamespace], Model], settings: Mapping[str, Setting]) -> Model:
+def prepared[Model](build: Callable[[SimpleNamespace], Model], settings: Mapping[str, Setting]) -> Model:
     """The model for these settings, checked and built once however many replicates use it."""
     named = {name: value for name, value in settings.items() if name != "rng"}
     key = (build, pickle.dumps(named))
@@ -57,7 +55,7 @@ def one_for_each(name: str, value: float | Sequence[float], count: int, unit: st
     """A setting that is one number for all, or a list with one for each marker, visit or event."""
     try:
         values = np.array(value, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.array(np.nan)
     if values.ndim > 1 or not np.isfinite(values).all():
         raise InputError(f"{name} must be a number or a list of numbers, not {value!r}")

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from simstudy.contract import Between, Fit, FitError, Function, InputError, Settings, suggest
+from simstudy.contract import Between, Fit, FitError, InputError, PluginFunction, Settings, suggest
 from simstudy.data.cohort import Cohort
 from simstudy.data.cohort_checks import checked_causes
 from simstudy.inference.settings import check_inference
@@ -171,7 +171,7 @@ def _require_gpu() -> None:
 _batch.check = _require_gpu  # type: ignore[attr-defined]
 
 
-def batched(estimator: Function) -> Function:
+def batched[Function: PluginFunction](estimator: Function) -> Function:
     """Let an estimator whose heavy work is in JAX take a chunk of replicates at once."""
     estimator.batch = _batch  # type: ignore[attr-defined]
     return estimator

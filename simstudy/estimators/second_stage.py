@@ -1,7 +1,5 @@
 """The second stage of two-stage methods: a regression of the outcome on each subject's features."""
 
-from __future__ import annotations
-
 import difflib
 import inspect
 import warnings
@@ -38,7 +36,8 @@ def regress(chosen: Selection, cause: Cause, terms: Terms, method: str, options:
 def cox_fit(
     parameters: Sequence[Parameter], regression: Regression, notation: Notation = NOTATION
 ) -> SurvivalFit:
-    estimates = map(Estimate, regression.values.tolist(), np.sqrt(regression.covariance.diagonal()).tolist())
+    ses = np.sqrt(regression.covariance.diagonal())
+    estimates = map(Estimate, regression.values.tolist(), ses.tolist(), strict=True)
     summary = Summary(parameters, dict(zip(parameters, estimates, strict=True)), regression.covariance)
     fit = SurvivalFit.of(notation, [summary])
     fit.diagnostics = {"partial_log_likelihood": regression.log_likelihood}

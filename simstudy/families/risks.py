@@ -55,7 +55,7 @@ def predict(stored: Settings, visits: Source, subjects: Source | None, question:
         models = {label: Model(stored["estimators"][label]) for label in question.labels}
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except LookupError, TypeError, ValueError, AttributeError:
         raise InputError("the stored model is not one that `fit` wrote. Fit it again.") from None
     needed = {name for model in models.values() for name in model.columns}
     new = read_new_subjects(

@@ -1,21 +1,18 @@
 """Array types. A shape is written beside the type, as in `Annotated[Array, "effects subjects"]`."""
 
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
 if TYPE_CHECKING:
     import jax
 
-    #: For code that runs on NumPy's arrays, and on JAX's inside a compiled function.
-    Array: TypeAlias = np.ndarray | jax.Array
-else:
-    Array = np.ndarray
-
-PerSubject: TypeAlias = Annotated[Array, "subjects"]
+#: For code that runs on NumPy's arrays, and on JAX's inside a compiled function.
+type Array = np.ndarray | jax.Array
+type PerSubject = Annotated[Array, "subjects"]
 #: All of a model's parameters, as the optimiser sees them.
-Theta: TypeAlias = Annotated[Array, "parameters"]
+type Theta = Annotated[Array, "parameters"]
 
 
 def library(*arrays: Array) -> ModuleType:

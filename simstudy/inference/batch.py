@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,6 @@ from greenlet import getcurrent, greenlet
 
 from simstudy.contract import InputError
 from simstudy.inference.compiled import Request, batcher, executable, signature
-
-Result = TypeVar("Result")
-Tree = TypeVar("Tree")
 
 MAX_REPLICATES = 1024
 #: Replicates that are evaluated side by side. A CPU gains nothing from many.
@@ -37,7 +34,7 @@ def require_gpu() -> None:
         )
 
 
-def run_together(calls: Sequence[Callable[[], Result]]) -> list[Result | Exception]:
+def run_together[Result](calls: Sequence[Callable[[], Result]]) -> list[Result | Exception]:
     """Each call's result, or the exception that it raised."""
     if len(calls) > MAX_REPLICATES:
         return run_together(calls[:MAX_REPLICATES]) + run_together(calls[MAX_REPLICATES:])
@@ -132,7 +129,7 @@ class _Device:
         self._kept.append(_Kept(rows, list(distinct.values()), arrays))
         return self._kept[-1]
 
-    def _stacked(self, trees: Iterable[Tree]) -> Tree:
+    def _stacked[Tree](self, trees: Iterable[Tree]) -> Tree:
         """Repeats fill the last slab that is used."""
 
         def stack(*leaves: np.ndarray) -> np.ndarray:

@@ -103,7 +103,7 @@ class Climber:
         jacobian = self.coordinates.jacobian(point)
         if order == 2:
             bending = self.coordinates.bending(point, gradient)
-            hessian = jacobian.T @ evaluation.totals.hessian @ jacobian + bending
+            hessian = jacobian.T @ np.asarray(evaluation.totals.hessian) @ jacobian + bending
         return Local(value, gradient @ jacobian, hessian, evaluation)
 
     def covariance(

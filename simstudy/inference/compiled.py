@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -26,11 +26,6 @@ if "xla_backend_extra_options" not in os.environ.setdefault("XLA_FLAGS", ""):
     _WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
     os.environ["XLA_FLAGS"] = f"{os.environ['XLA_FLAGS']} {_WHOLE_LOOPS}".strip()
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 1}
-# The older code generator compiles faster. Later versions refuse the option.
-if jax.__version_info__ < (0, 11):
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
-
-Result = TypeVar("Result")
 
 #: The longest wait for another process to compile a model. Most take less, and waiting only saves work.
 TURN_SECONDS = 15.0
@@ -69,7 +64,7 @@ def _cache_folder() -> Path | None:
 _CACHE = _cache_folder()
 
 
-def call(
+def call[Result](
     function: Callable[..., Result],
     static: tuple,
     *own: object,

@@ -58,7 +58,7 @@ class _Proposal(NamedTuple):
         constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size / 2 * math.log(df * math.pi)
         return constant - volume - (df + size) / 2 * np.log1p(squares / df)
 
-    def adapted(self, points: np.ndarray, weights: np.ndarray) -> "_Proposal":
+    def adapted(self, points: np.ndarray, weights: np.ndarray) -> _Proposal:
         """Moved towards the weighted draws' moments, as far as their number warrants."""
         effective = 1 / (weights @ weights)
         trust = effective / (effective + DRAWS_PER_DIMENSION * len(self.mean))

@@ -1,16 +1,16 @@
 """What the optimiser needs of a likelihood that is integrated numerically."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Annotated, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from simstudy.inference.arrays import Array, Theta
 
 #: How many derivatives to take.
-Order: TypeAlias = Literal[0, 1, 2]
+type Order = Literal[0, 1, 2]
 #: Where each subject's quadrature nodes go. Only the likelihood reads it; None if they never move.
-Nodes: TypeAlias = Array | None
+type Nodes = Array | None
 
 
 class Dimensions(NamedTuple):

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
 from simstudy.contract import FitError
-
-Extra = TypeVar("Extra")
 
 SMALLEST_PIVOT = 1e-4  # beside the largest, in a Cholesky factor that is safe to solve with
 FLAT = 1e-11  # a curvature this small beside the largest is none
@@ -29,7 +27,7 @@ class Stalled(FitError):
     """The function's value and its gradient disagree."""
 
 
-class Local(NamedTuple, Generic[Extra]):
+class Local[Extra](NamedTuple):
     """A function's value and derivatives at one point, and whatever else came out of computing them."""
 
     value: float
@@ -42,7 +40,7 @@ class Local(NamedTuple, Generic[Extra]):
         return math.isfinite(self.value + self.gradient.sum() + self.hessian.sum())
 
 
-def maximise(
+def maximise[Extra](
     evaluate: Callable[[np.ndarray], Local[Extra]],
     start: np.ndarray,
     tolerance: float = 1e-4,
@@ -81,7 +79,7 @@ def maximise(
     raise FitError(f"no convergence in {max_steps} Newton steps")
 
 
-def _line_search(
+def _line_search[Extra](
     evaluate: Callable[[np.ndarray], Local[Extra]],
     point: np.ndarray,
     here: Local[Extra],

@@ -18,7 +18,7 @@ from numpyro.infer.util import potential_energy
 from simstudy.inference.arrays import Array
 from simstudy.inference.compiled import call
 from simstudy.inference.settings import Sampling
-from simstudy.inference.unconstrained import Approximation, Arguments, Model, Sites, theta_of, unconstrained
+from simstudy.inference.unconstrained import Approximation, Model, Sites, theta_of, unconstrained
 
 #: Thinning and target acceptance when the first attempt fails the diagnostics.
 RETRIES = ((3, 0.85), (4, 0.9))
@@ -67,7 +67,7 @@ class Posterior(NamedTuple):
     faults: list[str]
 
 
-def sample(
+def sample[Arguments](
     model: Model[Arguments],
     arguments: Arguments,
     start: Sites,
@@ -146,7 +146,7 @@ def _diagnosed(chains: Chains, watched: Callable[[np.ndarray], np.ndarray], sett
     return Posterior(chains, each, {"r_hat": r_hat, "ess": ess, "divergences": divergences}, faults)
 
 
-def _run_chains(
+def _run_chains[Arguments](
     model: Model[Arguments],
     warmup: int,
     draws: int,

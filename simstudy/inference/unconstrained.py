@@ -1,7 +1,7 @@
 """A NumPyro model on the unconstrained scale, where its posterior is close to normal."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,13 @@ from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from simstudy.inference.arrays import Array
 
-Arguments = TypeVar("Arguments", contravariant=True)
 Sites = Mapping[str, np.ndarray]
 
 LEAST_CURVATURE = 1e-12
 LONGEST_STEP = 2.0  # in SDs: from the start towards the mode
 
 
-class Model(Hashable, Protocol[Arguments]):
+class Model[Arguments](Hashable, Protocol):
     """A NumPyro model with a deterministic site `theta`, on which its likelihood depends."""
 
     def __call__(self, arguments: Arguments, /) -> None: ...
@@ -35,15 +34,17 @@ class Approximation(NamedTuple):
     root: Array  # of the covariance
 
 
-def unconstrained(model: Model[Arguments], arguments: Arguments, start: Sites) -> tuple[jax.Array, Callable]:
+def unconstrained[Arguments](
+    model: Model[Arguments], arguments: Arguments, start: Sites
+) -> tuple[jax.Array, Callable]:
     return ravel_pytree(unconstrain_fn(model.prior, (arguments,), {}, start))
 
 
-def theta_of(model: Model[Arguments], arguments: Arguments, sites: Sites) -> jax.Array:
+def theta_of[Arguments](model: Model[Arguments], arguments: Arguments, sites: Sites) -> jax.Array:
     return constrain_fn(model.prior, (arguments,), {}, sites, return_deterministic=True)["theta"]
 
 
-def approximation(
+def approximation[Arguments](
     model: Model[Arguments], arguments: Arguments, start: Sites, gradient: jax.Array, information: jax.Array
 ) -> Approximation:
     """From the likelihood's gradient and curvature in theta at the `start`."""
@@ -67,7 +68,7 @@ def approximation(
     )
 
 
-def priors_at(
+def priors_at[Arguments](
     model: Model[Arguments], arguments: Arguments, start: Sites, points: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The log prior density of each unconstrained point, and its theta."""

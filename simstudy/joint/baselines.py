@@ -6,7 +6,7 @@ holds whatever a baseline takes from the data, the start of the clock included.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from simstudy.joint.gaussian import dot
 from simstudy.joint.parameters import INTERCEPT, Parameter, Role
 
 #: An array, or a named tuple of them, whose shapes depend only on the baseline's settings.
-Knots: TypeAlias = Any
+type Knots = Any
 
 UNCENSORED_SPREAD = np.pi / np.sqrt(6)  # the SD of log time under a Weibull of shape 1
 HIGHEST_GUESS = 2.0  # of a shape: censoring narrows the times, which would suggest a vast one

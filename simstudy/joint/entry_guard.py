@@ -25,7 +25,7 @@ class EntryGuard(NamedTuple):
     margin: float
 
     @classmethod
-    def of(cls, model: JointModel, outcomes: Sequence[Outcome], at_start: float) -> "EntryGuard":
+    def of(cls, model: JointModel, outcomes: Sequence[Outcome], at_start: float) -> EntryGuard:
         """`at_start` is the mean by the search's first baselines, which bridge times with no one at risk."""
         means, variances = np.sum([KaplanMeier(own).hazard_before_entry() for own in outcomes], axis=0)
         margin = min(LEAST_MARGIN + MARGIN_SES * np.sqrt(variances), WIDEST_MARGIN)

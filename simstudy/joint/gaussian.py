@@ -7,14 +7,14 @@ tiny matrices are slow.
 import operator
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from simstudy.inference.arrays import Array, PerSubject
 
 #: An array's rows, or a list of them.
-Rows: TypeAlias = Array | Sequence[Array]
+type Rows = Array | Sequence[Array]
 
 
 class Conditioned(NamedTuple):

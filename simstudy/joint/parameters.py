@@ -57,7 +57,7 @@ class Parameter(NamedTuple):
     stratum: str = ""  # of a baseline, as `site=a`
 
     @classmethod
-    def of_effects(cls, first: Effect, second: Effect) -> "Parameter":
+    def of_effects(cls, first: Effect, second: Effect) -> Parameter:
         """Their correlation, or the SD if they are the same."""
         if first == second:
             return cls(Role.EFFECT_SD, first.marker, term=first.term)

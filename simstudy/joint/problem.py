@@ -1,7 +1,5 @@
 """A model set up for one cohort: its standardised data, its likelihood, and its units."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -33,7 +33,7 @@ class Identification(NamedTuple):
     held: Sequence[Parameter] = ()  # those of the lost that were held at zero; the others stand in for them
 
     @classmethod
-    def of(cls, structure: Structure, *numbers: list[int]) -> "Identification":
+    def of(cls, structure: Structure, *numbers: list[int]) -> Identification:
         associations = structure.parameters[structure.at.alpha]
         return cls(*([associations[number] for number in own] for own in numbers))
 

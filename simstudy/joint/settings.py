@@ -1,7 +1,7 @@
 """The settings that describe a joint model, which the estimator `joint` and its generator share."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Literal, TypeAlias, TypeVar
+from typing import Annotated, Literal
 
 from simstudy.contract import Between, InputError, suggest
 from simstudy.data.formulas import terms_of
@@ -11,16 +11,14 @@ from simstudy.joint.parameters import TIME
 from simstudy.joint.specification import Marker
 from simstudy.joint.spline import Spline
 
-Value = TypeVar("Value")
-
 #: The number 1 is the intercept alone.
-Formula: TypeAlias = str | Literal[1]
+type Formula = str | Literal[1]
 #: One for all, or one for each marker or cause by name.
-Formulas: TypeAlias = Formula | Mapping[str, Formula]
-LinkNames: TypeAlias = str | Sequence[str]
+type Formulas = Formula | Mapping[str, Formula]
+type LinkNames = str | Sequence[str]
 #: Once for all, by marker, by cause, or by cause and then marker.
-Association: TypeAlias = LinkNames | Mapping[str, LinkNames | Mapping[str, LinkNames]]
-BaselineName: TypeAlias = Literal["spline", "piecewise", "weibull", "exponential"]
+type Association = LinkNames | Mapping[str, LinkNames | Mapping[str, LinkNames]]
+type BaselineName = Literal["spline", "piecewise", "weibull", "exponential"]
 Intervals = Annotated[int, Between(1, 200)]
 
 DEFAULT_ASSOCIATION = "value"
@@ -32,7 +30,7 @@ BASELINES = {
 }
 
 
-def for_each(
+def for_each[Value](
     setting: str, given: Value | Mapping[str, Value], names: Collection[str], default: Value
 ) -> dict[str, Value]:
     """A value for each marker or cause. One that a mapping leaves out has the default."""

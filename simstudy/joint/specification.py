@@ -48,5 +48,5 @@ class JointModel:
     correlated: bool = True
     notation: Notation = ProportionalHazards()
 
-    def without_causes(self) -> "JointModel":
+    def without_causes(self) -> JointModel:
         return JointModel(self.markers, correlated=self.correlated, notation=self.notation)

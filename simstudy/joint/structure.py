@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate, pairwise
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from simstudy.joint.parameters import BASELINE_ROLES, SIGMA, AcceleratedTime, Ef
 from simstudy.joint.specification import Cause, JointModel, Marker
 
 Names = tuple[str, ...]
-Vectors = TypeVar("Vectors", bound=Array)
 
 
 class Terms(NamedTuple):
@@ -193,7 +192,7 @@ class Structure:
         covariance[..., : len(self.effects), : len(self.effects)] += self.given_scores(theta)
         return covariance
 
-    def with_covariance(self, theta: Vectors, covariance: Array) -> Vectors:
+    def with_covariance[Vectors: Array](self, theta: Vectors, covariance: Array) -> Vectors:
         """Theta with this covariance of all the effects.
 
         A Cholesky factorisation, stopped after the log sigmas, gives Lambda and T and leaves D.
@@ -263,7 +262,7 @@ class Structure:
         return self.at.alpha.start + np.array(list(self.features_of_sigma), int)
 
     @cached_property
-    def anonymous(self) -> "Structure":
+    def anonymous(self) -> Structure:
         """The same with numbers for names. Models that share it share their compiled code."""
         number = {marker.name: str(index) for index, marker in enumerate(self.model.markers)}
         markers = [

@@ -21,7 +21,7 @@ class Summary(NamedTuple):
     @classmethod
     def wald(
         cls, parameters: Iterable[Parameter], values: np.ndarray, covariance: np.ndarray, level: float
-    ) -> "Summary":
+    ) -> Summary:
         """A value that is undefined is left out."""
         parameters = list(parameters)
         rows = zip(parameters, values.tolist(), covariance.diagonal().tolist(), strict=True)

@@ -26,7 +26,7 @@ class Units(NamedTuple):
     effects: Annotated[Array, "all_effects all_effects"]
     feature_means: Annotated[Array, "associations parameters"]  # what the markers' means add to the features
 
-    def inverse(self) -> "Units":
+    def inverse(self) -> Units:
         matrix = np.linalg.inv(self.matrix)
         return Units(matrix, -matrix @ self.shift, np.linalg.inv(self.effects), self.feature_means)
 

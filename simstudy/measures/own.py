@@ -4,8 +4,6 @@ Cells with the same replicates get the same resamples, so differences between es
 stores each value with its resamples' values, and so its report needs none of the functions.
 """
 
-from __future__ import annotations
-
 import hashlib
 import warnings
 from collections.abc import Callable, Sequence

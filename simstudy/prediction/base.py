@@ -25,7 +25,7 @@ class Asked(NamedTuple):
     landmarks: Annotated[np.ndarray, "subjects"]
     horizons: Annotated[np.ndarray, "horizons subjects"]
 
-    def among(self, subjects: np.ndarray) -> "Asked":
+    def among(self, subjects: np.ndarray) -> Asked:
         if subjects.all():
             return self
         return Asked(self.cohort.select(subjects), self.landmarks[subjects], self.horizons[:, subjects])

@@ -1,6 +1,6 @@
 """Designs as plain data. docs/prediction.md gives the format, which later versions must go on reading."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from simstudy.data.formulas import variables
 from simstudy.data.wording import first_few
 
 #: What JSON holds. Its shape is known only to the code that reads it.
-Plain: TypeAlias = Any
+type Plain = Any
 
 
 def describe_design(design: Design) -> Plain:

@@ -1,7 +1,5 @@
 """An R function as an estimator. Each script has an R process of its own, which lasts for the run."""
 
-from __future__ import annotations
-
 import math
 import re
 import shutil

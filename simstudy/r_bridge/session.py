@@ -18,7 +18,7 @@ from simstudy.r_bridge.serialise import serialised
 PROGRAM = "Rscript"
 _POLL_SECONDS = 0.05  # between looks at whether a silent R is still alive
 
-_sessions: dict[tuple[str, str, str], "Session"] = {}
+_sessions: dict[tuple[str, str, str], Session] = {}
 
 
 class Session:

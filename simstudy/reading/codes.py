@@ -30,10 +30,10 @@ class Tally(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Tally":
+    def of(cls, values: np.ndarray) -> Tally:
         return cls(*np.unique(values[~np.isnan(values)], return_counts=True))
 
-    def where(self, kept: np.ndarray) -> "Tally":
+    def where(self, kept: np.ndarray) -> Tally:
         return Tally(self.values[kept], self.counts[kept])
 
     def quantiles(self, *shares: float) -> np.ndarray:

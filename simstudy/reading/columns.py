@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,8 @@ NO_EVENT = re.compile(
 NO_EVENT_COLUMNS = ("cnsr", "censored", "alive", "survived")
 
 
-Column: TypeAlias = np.ndarray | pd.Categorical
-TimeKind: TypeAlias = Literal["number", "date", "duration"]
+type Column = np.ndarray | pd.Categorical
+type TimeKind = Literal["number", "date", "duration"]
 
 
 class Times(NamedTuple):
@@ -190,9 +190,9 @@ def censored_codes(column: pd.Series) -> str:
 def times(column: pd.Series, ids: pd.Series, date_format: str | None) -> Times:
     column = cells.uncategorised(column)
     if column.dtype.kind == "m":
-        return Times((column / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan), "duration")
+        return Times((column / pd.Timedelta(1, "D")).to_numpy(float, na_value=np.nan), "duration")
     run_together = date_format is not None and column.dtype.kind in "fiu" and column.min() > 1e6  # 20240131
     if run_together or cells.holds_dates(column):
-        days = (cells.dates(column, date_format, ids) - pd.Timestamp(0)) / pd.Timedelta(days=1)
+        days = (cells.dates(column, date_format, ids) - pd.Timestamp(0)) / pd.Timedelta(1, "D")
         return Times(days.to_numpy(float, na_value=np.nan), "date")
     return Times(cells.numbers(column, ids), "number")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,9 @@ from simstudy.reading import cells, statistical
 from simstudy.reading.delimited import read_delimited
 from simstudy.reading.header import HEADER_ROWS, Wanted, name_key
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+type Source = str | os.PathLike[str] | pd.DataFrame
 #: Values for every column, a mapping from columns to their own values, or a list that mixes the two.
-Missing: TypeAlias = Sequence[object] | Mapping[str, object] | str | float
+type Missing = Sequence[object] | Mapping[str, object] | str | float
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 DECIMAL_MARKS = {"point": ".", "comma": ","}

@@ -2,12 +2,11 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from simstudy.contract import InputError
 
 HEADER_ROWS = 50  # the header is looked for among this many rows
-Place = TypeVar("Place")
 
 
 class Wanted(NamedTuple):
@@ -16,7 +15,7 @@ class Wanted(NamedTuple):
     names: Sequence[str]
     others: bool = False
 
-    def likeliest_headers(self, rows: Mapping[Place, Sequence[object]]) -> list[Place]:
+    def likeliest_headers[Place](self, rows: Mapping[Place, Sequence[object]]) -> list[Place]:
         """The rows that hold the most names; or, if none has any, the widest rows."""
         keys = set(map(name_key, self.names))
         scores = {place: len(keys.intersection(map(name_key, row))) for place, row in rows.items()}

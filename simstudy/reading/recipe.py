@@ -58,7 +58,7 @@ class Covariate:
     bounds: list[float] | None = None  # of a believable number
 
     @classmethod
-    def of(cls, read: pd.Series, baseline: Column | None, varying: Column | None) -> "Covariate":
+    def of(cls, read: pd.Series, baseline: Column | None, varying: Column | None) -> Covariate:
         labels = {as_typed(code): label for code, label in cells.labels(read).items()}
         if read.dtype.kind == "b":
             labels = {"0": "False", "1": "True"}
@@ -121,7 +121,7 @@ class Recipe:
         carried: Collection[str],
         is_timed: bool,
         has_dates: bool,
-    ) -> "Recipe":
+    ) -> Recipe:
         layout, missing = tables.layout, tables.reading.get("missing", ())
         keys = {key: getattr(layout, key) for key in KEYS}
         keys["relative"] = [layout.time] if layout.is_relative(layout.time) else []
@@ -157,7 +157,7 @@ class Recipe:
         )
 
     @classmethod
-    def from_plain(cls, plain: Settings) -> "Recipe":
+    def from_plain(cls, plain: Settings) -> Recipe:
         markers = {name: MarkerSource(**own) for name, own in plain["markers"].items()}
         covariates = {name: Covariate(**own) for name, own in plain["covariates"].items()}
         return cls(**{**plain, "markers": markers, "covariates": covariates})

@@ -92,7 +92,7 @@ def failure_table(view: View) -> Table | None:
     for key, group in failed.groupby(dimensions, observed=True):
         counts = [exact(len(group)), exact(totals[key if len(key) > 1 else key[0]])]
         first, reason = str(group["replicate"].iloc[0]), commonest_reason(group)
-        rows.append([*map(view.label, dimensions, key), *counts, first, reason])
+        rows.append([*map(view.label, dimensions, key, strict=True), *counts, first, reason])
     headings: list[Words] = [
         *map(view.heading, dimensions),
         "Failed",

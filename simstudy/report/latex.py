@@ -38,7 +38,7 @@ def to_latex(table: Table, label: str = "", page_width: float = PAGE_WIDTH) -> s
     if len(parts) > 1 and len(stacked := _parts(_stacked(table), page_width)) == 1:
         parts = stacked
     labels = [table.label or (label and f"tab:{label}"), *[""] * (len(parts) - 1)]
-    return "\\addtocounter{table}{-1}\n".join(map(_environment, parts, labels))
+    return "\\addtocounter{table}{-1}\n".join(map(_environment, parts, labels, strict=True))
 
 
 def _parts(table: Table, page_width: float) -> list[Table]:

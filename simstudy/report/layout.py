@@ -251,7 +251,10 @@ class _Builder(NamedTuple):
         for entry in entries:
             groups.setdefault(tuple([entry.at[name] for name in dimensions]), []).append(entry)
         ranks = [self.order[name] for name in dimensions]
-        return {key: groups[key] for key in sorted(groups, key=lambda key: list(map(dict.get, ranks, key)))}
+        return {
+            key: groups[key]
+            for key in sorted(groups, key=lambda key: list(map(dict.get, ranks, key, strict=True)))
+        }
 
     def table(self, title: Text, key: Key, entries: list[Entry]) -> Table:
         view, layout = self.view, self.layout

@@ -1,7 +1,5 @@
 """A self-contained HTML page: no scripts, and nothing fetched."""
 
-from __future__ import annotations
-
 import base64
 import html
 from collections.abc import Mapping, Sequence

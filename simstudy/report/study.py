@@ -45,7 +45,7 @@ def _retire_unverified(folder: Path) -> None:
     """A study from 0.1.0 lists its report's files without checksums. Left, some would pass for current."""
     try:
         listed = set(json.loads((folder / _RECORD).read_text(encoding="utf-8"))["files"])
-    except (OSError, ValueError, TypeError, KeyError):
+    except OSError, ValueError, TypeError, KeyError:
         return
     present = sorted([*folder.glob("tables/*"), *folder.glob("figures/*")])
     old = [path for path in present if path.relative_to(folder).as_posix() in listed]

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -17,7 +17,7 @@ GREY = "#666666"
 WIDTH = 6.5  # inches: a journal's full text width
 
 #: A line's or a marker's properties, as matplotlib's keywords.
-Look: TypeAlias = dict[str, Any]
+type Look = dict[str, Any]
 
 _STYLE: dict = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # both come with matplotlib; STIX is far quicker to embed

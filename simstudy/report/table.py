@@ -1,7 +1,5 @@
 """One table type for every report. `formats` and `latex` render it; `files.write_table` saves it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Text for every output format. A `str` is always shown as typed; only `symbol` and `math` typeset."""
 
-from __future__ import annotations
-
 import html
 import re
 import unicodedata

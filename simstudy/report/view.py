@@ -149,7 +149,7 @@ class View:
         return not (self.chosen_scores and (no_measure or no_parameter))
 
     @cached_property
-    def scores(self) -> "View | None":
+    def scores(self) -> View | None:
         """The study's scores, as the parameters of a view of their means."""
         if not self._score_summary["estimator"].isin(self.values["estimator"]).any():
             return None
@@ -179,7 +179,7 @@ class View:
             _ = self.differences
         return self.results
 
-    def showing(self, summary: pd.DataFrame) -> "View":
+    def showing(self, summary: pd.DataFrame) -> View:
         """The same view, with other numbers in it."""
         other = copy.copy(self)
         other.summary = summary

@@ -273,7 +273,7 @@ class _Seeded(partial):
     seed: Callable[[], None]
 
     @classmethod
-    def of(cls, cell: Cell, sample: Sample, replicate: int) -> "_Seeded":
+    def of(cls, cell: Cell, sample: Sample, replicate: int) -> _Seeded:
         bound = cell.call(sample, replicate)
         call = cls(bound.func, *bound.args, **bound.keywords)
         call.seed = partial(cell.seed, replicate)

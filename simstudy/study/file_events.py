@@ -98,7 +98,7 @@ def _database_file(database: Argument) -> str:
     return os.fsdecode(database).removeprefix("file:").partition("?")[0]
 
 
-def _watch_for_writes(caller: FrameType, database: Argument, connection: "Connection") -> None:
+def _watch_for_writes(caller: FrameType, database: Argument, connection: Connection) -> None:
     from sqlite3 import SQLITE_DELETE, SQLITE_INSERT, SQLITE_OK, SQLITE_UPDATE
 
     def authorise(action: int, table: str | None, column: str | None, schema: str | None, _: object) -> int:

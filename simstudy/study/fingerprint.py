@@ -29,6 +29,8 @@ _ENGINE = ("contract.py", "vectors.py", "global_state.py", "study/seeds.py", "st
 _STATISTICS = ("ambulatory", "data", "dgp", "estimators", "inference", "joint", "prediction", "reading")
 _STATISTICS_LIBRARIES = ("formulaic", "jax", "jaxlib", "lifelines", "numpyro", "scipy")
 _CLASS_BOOKKEEPING = {
+    "__annotate_func__",
+    "__annotations_cache__",
     "__dict__",
     "__weakref__",
     "__slotnames__",

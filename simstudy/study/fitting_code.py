@@ -21,7 +21,7 @@ def without_measures(texts: dict[str, bytes], plugin: str) -> dict[str, bytes]:
         return texts
     try:
         bodies = {name: ast.parse(text).body for name, text in texts.items()}
-    except (SyntaxError, ValueError):  # a compiled module, say, which might call anything
+    except SyntaxError, ValueError:  # a compiled module, say, which might call anything
         return texts
     statements = [statement for body in bodies.values() for statement in body]
     unused = {statement: name for statement in statements if (name := _measure_name(statement))}

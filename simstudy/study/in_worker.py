@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, MutableSequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from joblib.externals.loky import process_executor
 
@@ -18,8 +18,6 @@ from simstudy.r_bridge import session
 from simstudy.sources import Snapshot, users_traceback
 from simstudy.study import cells, chunk, file_events, offspring, repeatable, shipping
 from simstudy.study.reads import READS
-
-T = TypeVar("T")
 
 LEAK_BYTES = 4e9  # loky replaces a worker that grows by this much; its own 300 MB is less than JAX needs
 PID = 3  # the place of a worker's process id in its beacon, after those of `chunk`
@@ -60,7 +58,7 @@ def start(beacon: MutableSequence[float], parent: int) -> None:
     sys.meta_path.insert(0, _state.setting.snapshot)
 
 
-def work(setting: Setting, variables: dict[str, str], folder: str, job: Callable[[], T]) -> tuple[T, bool]:
+def work[T](setting: Setting, variables: dict[str, str], folder: str, job: Callable[[], T]) -> tuple[T, bool]:
     """The job's result, and whether this worker has read any of the user's files."""
     if _state.setting.run != setting.run:
         _enter(setting, variables, folder)

@@ -16,7 +16,7 @@ from simstudy.resources import PACKAGE
 from simstudy.sources import library_folders
 from simstudy.study.fingerprint import global_names
 
-OwnGenerator = np.random.Generator | np.random.RandomState | random.Random
+type OwnGenerator = np.random.Generator | np.random.RandomState | random.Random
 
 
 def find(estimator: Callable[..., object]) -> dict[str, OwnGenerator]:
@@ -27,7 +27,7 @@ def find(estimator: Callable[..., object]) -> dict[str, OwnGenerator]:
     for function in functions:  # which grows meanwhile
         for name in global_names(function.__code__):
             value = function.__globals__.get(name)
-            if isinstance(value, OwnGenerator):
+            if isinstance(value, OwnGenerator.__value__):
                 found[f"{function.__module__}.{name}"] = value
             elif isinstance(value, FunctionType) and value not in functions and _is_users(value):
                 functions.append(value)

@@ -10,6 +10,7 @@ import os
 import sys
 import sysconfig
 import time
+import zoneinfo
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -234,7 +235,7 @@ def _not_users() -> tuple[str, ...]:
     """Where libraries, programs and their caches live."""
     caches = [user_cache_dir(), os.environ.get("JAX_COMPILATION_CACHE_DIR"), os.environ.get("MPLCONFIGDIR")]
     python = [PACKAGE, resource("conf"), *library_folders(), sysconfig.get_path("scripts")]
-    folders = filter(None, [*caches, *python, *_SYSTEM, os.environ.get("SYSTEMROOT")])
+    folders = filter(None, [*caches, *python, *zoneinfo.TZPATH, *_SYSTEM, os.environ.get("SYSTEMROOT")])
     return tuple(os.path.join(os.path.abspath(str(folder)), "") for folder in folders)
 
 

@@ -50,7 +50,7 @@ def check(
         try:
             with warnings.catch_warnings(action="ignore"), READS.owned_by(trial.owner):
                 sample = draw(trial.generator, trial.entropy, replicate)
-        except (Exception, SystemExit):  # it will be recorded against that replicate
+        except Exception, SystemExit:  # it will be recorded against that replicate
             return None
         finally:
             beacon[DEADLINE] = math.inf

@@ -61,7 +61,7 @@ class Study:
         is_stored = self.config["out"] is not None
         self.recipe = recipe_of(plan, self.layout) if is_stored else store.Recipe(self.config)
 
-    def __enter__(self) -> "Study":
+    def __enter__(self) -> Study:
         with ExitStack() as on_failure:
             on_failure.push(self._stack)
             if self.config["device"] == "gpu":

@@ -35,7 +35,7 @@ def as_module(function: Data) -> tuple[str, str] | None:
     name, module = name if name.isidentifier() else "function", _Module()
     try:
         module.define(name, function, None)
-    except (_UnwritableError, SyntaxError, RecursionError, ValueError):
+    except _UnwritableError, SyntaxError, RecursionError, ValueError:
         return None
     return name, "\n".join(module.statements) + "\n"
 

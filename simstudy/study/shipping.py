@@ -1,11 +1,13 @@
-"""Pickles plug-ins for the workers: cloudpickle, with two things that it would get wrong."""
+"""Pickles plug-ins for the workers: cloudpickle, with a few things that it would get wrong."""
 
 import io
 import pickle
 import random
+from annotationlib import Format, ForwardRef, get_annotations
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any, NamedTuple, TypeAliasType
 
 import cloudpickle
 import numpy as np
@@ -15,7 +17,7 @@ from simstudy.study.reads import READS
 
 
 def global_generator(library: str) -> np.random.RandomState | random.Random:
-    return (np.random.random if library == "numpy" else random.random).__self__  # type: ignore[attr-defined]
+    return (np.random.random if library == "numpy" else random.random).__self__  # type: ignore[union-attr]
 
 
 def cached(function: Callable[..., object], options: dict[str, Any]) -> Callable[..., object]:
@@ -30,17 +32,32 @@ def recipe(thing: object) -> tuple | None:
     """How a worker should rebuild `thing`, where that is not by copying it.
 
     Every SciPy distribution refers to NumPy's global generator. Copies would repeat each other's draws, and
-    make each run's fingerprint differ. A notebook's cached function would be looked for in the worker's main.
+    make each run's fingerprint differ. A notebook's cached function would be looked for in the worker's main,
+    as would its `type` alias. An unresolved annotation holds all of its module's globals.
     """
     if id(thing) in _GLOBAL_GENERATORS:
         return global_generator, (_GLOBAL_GENERATORS[id(thing)],)
     if type(thing) is _CACHED and (thing.__module__ == "__main__" or "<locals>" in thing.__qualname__):
         return cached, (thing.__wrapped__, thing.cache_parameters())
+    if isinstance(thing, TypeAliasType) and thing.__module__ == "__main__":
+        return ForwardRef, (thing.__name__,)
+    if isinstance(thing, ForwardRef):
+        return ForwardRef, (thing.__forward_arg__,)
     return None
+
+
+def _settle_annotations(function: FunctionType) -> None:
+    """cloudpickle evaluates them. Where a name is imported only for type checkers, they become text."""
+    try:
+        get_annotations(function)
+    except NameError:
+        function.__annotations__ = get_annotations(function, format=Format.STRING)
 
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, thing: object) -> Any:
+        if isinstance(thing, FunctionType):
+            _settle_annotations(thing)
         return recipe(thing) or super().reducer_override(thing)
 
 

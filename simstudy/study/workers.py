@@ -15,7 +15,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
-from typing import TypeVar
 
 from joblib.externals.loky import ProcessPoolExecutor
 
@@ -24,8 +23,6 @@ from simstudy.global_state import JAX_64_BITS
 from simstudy.study import chunk, in_worker, offspring
 from simstudy.study.chunk import BATCH, CELL, DEADLINE, LOADING, REPLICATE, Outcome, Verdict
 from simstudy.study.in_worker import PID, Setting
-
-T = TypeVar("T")
 
 IDLE_SECONDS = 600  # a worker outlives its study by this long, keeping what it has compiled
 STARTS = 5  # attempts to get a worker as far as a chunk's first fit
@@ -44,7 +41,7 @@ def environment(device: str) -> dict[str, str]:
     return variables | {"XLA_FLAGS": flags, "PJRT_NPROC": "1", "JAX_PLATFORMS": "cpu"}
 
 
-_idle: dict[str, list["_Worker"]] = {"cpu": [], "gpu": []}
+_idle: dict[str, list[_Worker]] = {"cpu": [], "gpu": []}
 _cancelled: set[str] = set()
 
 
@@ -81,7 +78,7 @@ class _Worker:
         """0 until it has started."""
         return int(self.beacon[PID])
 
-    def call(self, setting: Setting, job: Callable[[], T]) -> T:
+    def call[T](self, setting: Setting, job: Callable[[], T]) -> T:
         self.beacon[:PID] = [0, LOADING, math.inf]
         variables = os.environ | environment(setting.device)
         try:
@@ -119,7 +116,7 @@ def _idle_worker(setting: Setting) -> _Worker | None:
     return None
 
 
-def _call(setting: Setting, job: Callable[[], T]) -> T:
+def _call[T](setting: Setting, job: Callable[[], T]) -> T:
     if setting.run in _cancelled:
         raise CancelledError
     worker = _idle_worker(setting) or _Worker(setting.device)

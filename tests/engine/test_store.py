@@ -151,6 +151,15 @@ estimator = lambda data: {{"x": helper(data)}}
     assert [outcome(power=2), outcome(by=3), outcome(offset=5)] == [(4, 2), (3, 3), (7, 4)]
 
 
+def test_pythons_own_modules_are_no_inputs_where_its_folder_is_a_link(tmp_path, monkeypatch):
+    from simstudy import sources
+
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    monkeypatch.setattr(sources.sysconfig, "get_path", lambda name: str(tmp_path / "link"))
+    assert {tmp_path / "link", (tmp_path / "real").resolve()} <= set(sources.library_folders.__wrapped__())
+
+
 def test_a_script_resumes_in_another_process_whatever_it_refers_to(tmp_path):
     (tmp_path / "script.py").write_text("""
 import functools, simstudy
@@ -170,6 +179,56 @@ print(study.estimates["estimate"].sum())
 """)
     first, second = (subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path) for _ in range(2))
     assert first == second
+
+
+ANNOTATED = """
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from simstudy import Between, Sample
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+    from numpy.typing import ArrayLike
+
+type Size = Annotated[int, Between(1)]
+type Many[Item] = list[Item]
+type Unseen = ArrayLike
+
+
+@dataclass
+class Held:
+    values: ArrayLike
+
+
+def draw(rng: Generator, n: Size = 3, shifts: Many[float] = (), scale: ArrayLike = 1, other: Unseen = 0):
+    return Sample(Held([n * scale + sum(shifts) + other]))
+
+
+def first(data: Held) -> dict[str, ArrayLike]:
+    return {"x": data.values[0]}
+"""
+
+
+@pytest.mark.parametrize("home", ["notebook", "module"])
+def test_annotations_may_be_aliases_or_name_what_only_type_checkers_import(home, tmp_path, monkeypatch):
+    namespace = {"__name__": "__main__"}
+    if home == "notebook":
+        exec(ANNOTATED, namespace)
+    else:
+        (tmp_path / "annotated_study.py").write_text(ANNOTATED)
+        monkeypatch.syspath_prepend(tmp_path)
+        exec("from annotated_study import draw, first", namespace)
+
+    def run(*overrides):
+        plugins = {"dgp": namespace["draw"], "estimators": [namespace["first"]]}
+        return simstudy.run(None, *overrides, **plugins, replicates=1, jobs=1).estimates["estimate"][0]
+
+    assert run("dgp.n=4", "dgp.shifts=[0.5,1]", "dgp.scale=10", "dgp.other=100") == 141.5
+    with pytest.raises(InputError, match="n must be a whole number of at least 1"):
+        run("dgp.n=0")
+    with pytest.raises(InputError, match=r"shifts must be a list \(each a number\)"):
+        run("dgp.shifts=[a]")
 
 
 def test_a_built_in_is_stale_when_any_of_the_statistics_changes(tmp_path, monkeypatch):

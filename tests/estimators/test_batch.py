@@ -14,7 +14,9 @@ from simstudy.inference.batch import run_together
 pytestmark = pytest.mark.compiled
 
 
-def test_a_failing_and_a_hard_replicate_leave_the_rest_of_their_chunk_alone():
+def test_a_failing_and_a_hard_replicate_leave_the_rest_of_their_chunk_alone(monkeypatch):
+    """Both in double precision: rounding can take a hard fit to another rule, a thousandth of an SE away."""
+    monkeypatch.setattr("simstudy.joint.compiled.kernel.LEAST_TAU", np.inf)
     cohorts = [one_marker(seed, n_subjects=200, truncate=True).data for seed in range(4)]
     hard = one_marker(n_subjects=200, truncate=True, alpha_0=0.08, alpha_sigma=0.3, event_rate=0.5).data
     cohorts += [hard, one_marker(n_subjects=200, tau_sigma=0).data]

@@ -210,8 +210,8 @@ def test_dates_are_dates_in_any_display_format(tmp_path, suffix, display, epoch,
     ("suffix", "display", "value", "expected"),
     [
         ("dta", "%tm", 770, pd.Timestamp("2024-03-01")),
-        ("xpt", "TIME5.", 95_400, pd.Timedelta(hours=26.5)),
-        ("sav", "TIME8", 30_600, pd.Timedelta(hours=8.5)),
+        ("xpt", "TIME5.", 95_400, pd.Timedelta(26.5, "h")),
+        ("sav", "TIME8", 30_600, pd.Timedelta(8.5, "h")),
         ("xpt", "BEST12.", 770, 770),
     ],
 )

@@ -98,7 +98,7 @@ def generator_settings(cohort: Cohort, stated: Stated) -> tuple[Settings, list[s
     return _checked(location_scale if is_variable else multimarker, source, model | design)
 
 
-def _joint_settings(cohort: Cohort, fitted: "FittedModel") -> tuple[Settings, list[str]]:
+def _joint_settings(cohort: Cohort, fitted: FittedModel) -> tuple[Settings, list[str]]:
     if "event_time" not in cohort.subject_columns:
         raise InputError(
             "no generator has an event for each marker together with entry times or strata. "
@@ -127,7 +127,7 @@ def _visits_each(cohort: Cohort) -> float:
     return np.count_nonzero(~is_missing) / cohort.n_subjects
 
 
-def _as_fitted(cohort: Cohort, fitted: "FittedModel") -> Cohort:
+def _as_fitted(cohort: Cohort, fitted: FittedModel) -> Cohort:
     """The cohort under the estimator's own `entry` and `causes`. It has `entry` only if some are above 0."""
     causes = fitted.problem.causes
     columns = {name: column for name, column in cohort.subject_columns.items() if name != "entry"}

@@ -35,7 +35,7 @@ _DIGITS = 9
 FORMULAS = ("mean", "random", "scale", "variability", "hazard", "association")
 
 
-def hazard_values(fitted: "FittedModel") -> dict[Parameter, float]:
+def hazard_values(fitted: FittedModel) -> dict[Parameter, float]:
     """The estimates, with any effects on log time turned back into log hazard ratios."""
     values = fitted.values()
     if fitted.model.notation.accelerated:
@@ -48,7 +48,7 @@ def hazard_values(fitted: "FittedModel") -> dict[Parameter, float]:
 class JointSettings:
     """Every number is written, so that none of the generator's defaults applies."""
 
-    def __init__(self, source: Source, fitted: "FittedModel") -> None:
+    def __init__(self, source: Source, fitted: FittedModel) -> None:
         self.source, self.fitted, self.model = source, fitted, fitted.model
         self.is_alone = len(self.model.markers) == 1
         self.settings: Settings = {"markers": [marker.name for marker in self.model.markers]}

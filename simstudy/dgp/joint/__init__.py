@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated, Literal, TypeAlias, TypeVar
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -14,12 +14,10 @@ from simstudy.dgp.visits import Mechanism
 from simstudy.joint.settings import DEFAULT_ASSOCIATION, Association, Formulas
 from simstudy.kinds import Positive, Share
 
-Value = TypeVar("Value")
-
 #: One value for all, or by marker. Null, or a name left out, takes the default.
-ByMarker: TypeAlias = Value | Mapping[str, Value] | None
+type ByMarker[Value] = Value | Mapping[str, Value] | None
 #: The same with two keys, such as a cause and a marker or a marker and a term. Either may be left out.
-ByTwo: TypeAlias = Value | Mapping[str, Value | Mapping[str, Value]] | None
+type ByTwo[Value] = Value | Mapping[str, Value | Mapping[str, Value]] | None
 
 
 @checked_by(partial(prepared, Joint))

@@ -50,14 +50,14 @@ class Panels(NamedTuple):
     log_scale: Annotated[np.ndarray, "... panels"]
 
     @classmethod
-    def of(cls, log_hazard: np.ndarray, power: np.ndarray, width: np.ndarray) -> "Panels":
+    def of(cls, log_hazard: np.ndarray, power: np.ndarray, width: np.ndarray) -> Panels:
         if (power != 1).any():
             log_hazard = log_hazard - (power[..., None, :] - 1) * np.log(NODES)[:, None]
         highest = log_hazard.max(axis=-2)
         return cls(power, np.exp(log_hazard - highest[..., None, :]), highest + np.log(width))
 
     @classmethod
-    def joined(cls, parts: Sequence["Panels"]) -> "Panels":
+    def joined(cls, parts: Sequence[Panels]) -> Panels:
         return cls(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
 
     def error(self) -> np.ndarray:

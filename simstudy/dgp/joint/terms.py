@@ -28,7 +28,7 @@ class Linear(NamedTuple):
     @classmethod
     def of(
         cls, design: Design, given: Given, setting: str, owner: str, defaults: dict[str, float], is_open: bool
-    ) -> "Linear":
+    ) -> Linear:
         """`defaults` has the intercept. Other terms that it lacks have defaults too, if `is_open`."""
         coefficients = {INTERCEPT: defaults[INTERCEPT]}
         for term in design.names[1:]:
@@ -92,7 +92,7 @@ def bends(design: Design) -> list[float]:
     for part, states in zip(parts, design.states, strict=True):
         if TIME in part.columns:
             found += numbers_in(part.label)
-            found += [knot for state in states for knot in np.ravel(state.get("knots", [])).tolist()]  # type: ignore[call-overload]
+            found += [knot for state in states for knot in np.ravel(state.get("knots", [])).tolist()]
     return found
 
 

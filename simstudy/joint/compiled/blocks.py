@@ -11,7 +11,7 @@ import numpy as np
 from simstudy.inference.arrays import Array, PerSubject, Theta
 from simstudy.inference.likelihood import Evaluation, Order
 from simstudy.joint.baselines import Knots
-from simstudy.joint.compiled.loops import NodeTables, Tree
+from simstudy.joint.compiled.loops import NodeTables
 from simstudy.joint.measurements import Measurements
 
 BLOCK = 512  # subjects evaluated at once, so that their working arrays stay in the processor's cache
@@ -50,7 +50,7 @@ class Kernel(Hashable, Protocol):
         """The log-likelihood of one block, less `log(2 pi) / 2` for each visit."""
 
 
-def to_blocks(data: Tree, subjects: int) -> Tree:
+def to_blocks[Tree](data: Tree, subjects: int) -> Tree:
     """Cut the last axis into whole groups of blocks along a new first axis, padded with the last subject."""
     count = -(-subjects // (GROUP * BLOCK)) * GROUP
     whole, rest = divmod(subjects, BLOCK)
@@ -71,7 +71,7 @@ def block_weights(subjects: int) -> np.ndarray:
     return (places < subjects).reshape(-1, BLOCK).astype(float)
 
 
-def in_quarters(blocks: Tree) -> Tree:
+def in_quarters[Tree](blocks: Tree) -> Tree:
     """The first block of each array, as a group of smaller blocks."""
     return jax.tree.map(lambda array: np.stack(np.split(array[0], GROUP, axis=-1)), blocks)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,8 @@ from simstudy.inference.arrays import Array, PerSubject
 from simstudy.inference.likelihood import Rule
 from simstudy.joint.likelihood.rules import normal_rule
 
-#: Any nest of tuples and lists of arrays.
-Tree = TypeVar("Tree")
 #: A rule for the mean of a function of a standard normal variable. Rows of no weight pad it to one length.
-NodeTable: TypeAlias = Annotated[Array, "MAX_NODES (node, log weight)"]
+type NodeTable = Annotated[Array, "MAX_NODES (node, log weight)"]
 
 MAX_NODES = 1024
 _NO_EXPONENT = -1e35
@@ -26,12 +24,12 @@ class NodeTables(NamedTuple):
     hazards: NodeTable
 
 
-class Weighted(NamedTuple, Generic[Tree]):
+class Weighted[Tree](NamedTuple):
     """A weight `exp(exponent) * factor`, in two parts because logarithms are slow, and terms to average."""
 
     exponent: PerSubject
     factor: PerSubject
-    terms: Tree
+    terms: Tree  # any nest of tuples and lists of arrays
 
     @property
     def log_weight(self) -> PerSubject:
@@ -51,7 +49,7 @@ def rule_size(table: NodeTable) -> Array:
     return jnp.isfinite(table[:, 1]).sum()
 
 
-def weighted_means(count: Array, node: Callable[[Array], Weighted[Tree]]) -> Weighted[Tree]:
+def weighted_means[Tree](count: Array, node: Callable[[Array], Weighted[Tree]]) -> Weighted[Tree]:
     """The nodes' total weight, and their terms' weighted means."""
     node = jax.jit(node)  # so that it is traced only once
 

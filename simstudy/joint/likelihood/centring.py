@@ -34,7 +34,7 @@ class Centred(NamedTuple):
     peaks: Annotated[np.ndarray, "causes points"]
     curvatures: Annotated[np.ndarray, "causes points"]
 
-    def take(self, points: np.ndarray) -> "Centred":
+    def take(self, points: np.ndarray) -> Centred:
         """With an axis of length 1 for the scores."""
         return Centred(*(own.reshape(*own.shape[:-2], 1, -1).take(points, axis=-1) for own in self))
 

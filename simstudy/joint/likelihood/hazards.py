@@ -30,7 +30,7 @@ class Hazards(NamedTuple):
     size: int
     passed: Passed | None = None  # only `SummedOverTime` reads it
 
-    def take(self, subjects: np.ndarray) -> "Hazards":
+    def take(self, subjects: np.ndarray) -> Hazards:
         if self.offset.shape[-1] > 1:
             return Hazards(self.offset[:, subjects], self.functions[:, subjects], self.size)
         functions = np.moveaxis(self.functions, 1, -1).take(subjects, axis=-1)

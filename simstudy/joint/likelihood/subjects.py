@@ -39,7 +39,7 @@ class Markers(NamedTuple):
     df: Annotated[np.ndarray, "markers 1 subjects"]
     scale_terms: Annotated[np.ndarray, "zeta 1 subjects"]
 
-    def take(self, subjects: slice) -> "Markers":
+    def take(self, subjects: slice) -> Markers:
         return Markers(*(array[..., subjects] for array in self))
 
 
@@ -56,7 +56,7 @@ class Follow(NamedTuple):
     offset_at_event: Annotated[np.ndarray, "1 subjects"]
     passed: Passed | None
 
-    def take(self, subjects: slice) -> "Follow":
+    def take(self, subjects: slice) -> Follow:
         offset, functions, *by_subject, passed = self
         return Follow._make(
             [
@@ -147,7 +147,7 @@ class Group:
     _follow: dict[int, Follow] = field(default_factory=dict)
 
     @classmethod
-    def observed(cls, source: Source, strata: tuple[int, ...], subjects: np.ndarray) -> "Group":
+    def observed(cls, source: Source, strata: tuple[int, ...], subjects: np.ndarray) -> Group:
         rows = slice(None) if len(subjects) == source.prepared.subjects else subjects
         outcomes = [
             Outcome(own.outcome.start * own.unit, own.outcome.time[rows] * own.unit, own.outcome.cause[rows])
@@ -155,7 +155,7 @@ class Group:
         ]
         return cls(source, strata, subjects, _markers(source, rows), outcomes)
 
-    def before_entry(self) -> "Group | None":
+    def before_entry(self) -> Group | None:
         """Those who enter late, unmeasured and free of events until then."""
         if not (self.outcomes and self.source.causes[0].outcome.is_delayed):
             return None
@@ -163,7 +163,7 @@ class Group:
         late = np.flatnonzero(entry > self.outcomes[0].entry)
         return self.unmeasured(late, entry[late]) if len(late) else None
 
-    def unmeasured(self, rows: np.ndarray, until: np.ndarray) -> "Group":
+    def unmeasured(self, rows: np.ndarray, until: np.ndarray) -> Group:
         """Some of these subjects, with no measurements and no event."""
         nothing = (np.zeros((*own.shape[:-1], len(rows))) for own in self.markers[:-1])
         markers = Markers._make([*nothing, self.markers.scale_terms[..., rows]])

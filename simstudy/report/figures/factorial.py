@@ -131,7 +131,7 @@ def _draw_heat_map(
 def _label_axis(view: View, panel: Axes, side: str, rows: pd.DataFrame, keys: Sequence[str]) -> None:
     combinations = list(rows[list(keys)].drop_duplicates().sort_values(list(keys)).itertuples(index=False))
     ticks = np.arange(0, len(combinations), 1 + (len(combinations) - 1) // (30 if side == "y" else 24))
-    labels = [join(", ", map(view.label, keys, combinations[tick])) for tick in ticks]
+    labels = [join(", ", map(view.label, keys, combinations[tick], strict=True)) for tick in ticks]
     crowded = side == "x" and sum(len(label.shown) + 1 for label in labels) > 24
     axis = panel.xaxis if side == "x" else panel.yaxis
     axis.set_ticks(ticks + 0.5, [label.figure for label in labels], size=7.5, rotation=90 * crowded)

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ from simstudy.report.options import COUNTS
 from simstudy.report.text import Text, text
 from simstudy.report.view import Key, View
 
-Item = TypeVar("Item")
 Sharing = bool | Literal["row"]
 Z_95 = 1.959964
 
@@ -34,7 +33,7 @@ class Sheet(NamedTuple):
     draw: Callable[[Figure], None]
 
 
-def pages(items: Sequence[Item], most: int) -> list[tuple[str, Sequence[Item]]]:
+def pages[Item](items: Sequence[Item], most: int) -> list[tuple[str, Sequence[Item]]]:
     """The items in runs of at most `most`, each with a suffix for its file name: "", "2", "3" and so on."""
     starts = range(0, len(items), most)
     return [(str(start // most + 1) if start else "", items[start : start + most]) for start in starts]
