@@ -1,5 +1,7 @@
 """The plug-in contract: what a generator and an estimator take and return."""
 
+from __future__ import annotations  # so that signatures can be read without the late imports
+
 import copy
 import difflib
 import math

@@ -3,8 +3,9 @@
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from types import NoneType
-from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAliasType, TypeVar, Union, get_args, get_origin
 
 from simstudy.contract import Between, InputError, Setting, Settings, suggest
 
@@ -75,9 +76,21 @@ def without_alias(annotation: Kind) -> Kind:
     if not isinstance(alias, TypeAliasType):
         return annotation
     try:
-        return without_alias(alias.__value__[arguments] if arguments else alias.__value__)
+        value = alias.__value__
     except NameError:  # a name imported only for type checkers
         return object
+    given = dict(zip(alias.__type_params__, arguments, strict=False))
+    if given and (used := getattr(value, "__parameters__", ())):
+        return without_alias(value[tuple(given.get(parameter, object) for parameter in used)])
+    return without_alias(given.get(value, object) if isinstance(value, TypeVar) else value)
+
+
+def is_text(annotation: Kind) -> bool:
+    """Whether it allows text alone, or text and null."""
+    origin, arguments = _parts(annotation)
+    if origin is Union:
+        return all(choice is NoneType or is_text(choice) for choice in arguments)
+    return origin is str
 
 
 def _parts(annotation: Kind) -> tuple[Kind, tuple[Kind, ...]]:
@@ -139,20 +152,23 @@ def _within(value: Setting, limits: Between) -> bool:
     return limits.low < number < limits.high if limits.open else limits.low <= number <= limits.high
 
 
-def describe(annotation: Kind) -> str:
-    """The values that an annotation allows, in words."""
+def describe(annotation: Kind, within: tuple[Kind, ...] = ()) -> str:
+    """The values that an annotation allows, in words. An alias may lie `within` itself."""
+    if annotation in within:
+        return "of the same kind"
+    inner = partial(describe, within=(*within, annotation))
     origin, arguments = _parts(annotation)
     if origin is Annotated:
         ranges = [_describe_range(limits) for limits in arguments[1:] if isinstance(limits, Between)]
-        return " ".join([describe(arguments[0]), *ranges]).strip()
+        return " ".join([inner(arguments[0]), *ranges]).strip()
     if origin is Union:
-        return ", or ".join(map(describe, arguments))
+        return ", or ".join(map(inner, arguments))
     if origin is Literal:
         return f"one of {', '.join(map(str, arguments))}" if len(arguments) > 1 else str(arguments[0])
     if origin in (Sequence, list, tuple):
-        return f"a list (each {describe(arguments[0])})" if arguments else "a list"
+        return f"a list (each {inner(arguments[0])})" if arguments else "a list"
     if origin in (Mapping, dict):
-        return f"a mapping (each value {describe(arguments[1])})" if arguments else "a mapping"
+        return f"a mapping (each value {inner(arguments[1])})" if arguments else "a mapping"
     return _NAMES.get(origin, "anything")
 
 

@@ -24,8 +24,8 @@ from simstudy.report.files import write_csv
 from simstudy.report.formats import to_terminal
 from simstudy.report.table import Table
 
-type Columns = str | Sequence[str] | None
-type Formulas = str | int | Sequence[str] | Mapping[str, str | int | Sequence[str]] | None
+Columns = str | Sequence[str] | None
+Formulas = str | int | Sequence[str] | Mapping[str, str | int | Sequence[str]] | None
 
 #: The arguments that `fit` uses itself. It hands the others to a family or to the estimators.
 _OWN = (

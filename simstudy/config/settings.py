@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from simstudy.contract import InputError, PluginFunction, Setting, Settings
-from simstudy.kinds import Kind, check_values, without_alias
+from simstudy.kinds import Kind, check_values, is_text, without_alias
 from simstudy.plan import parameters
 
 _REQUIRED = "???"  # Hydra's mark of a value that the user must give
@@ -61,4 +61,4 @@ def takes_text(function: PluginFunction, name: str) -> bool:
     annotation = without_alias(annotation_of(function, name))
     if annotation in (object, Any) or isinstance(annotation, ForwardRef):
         return isinstance(getattr(parameters(function).get(name), "default", None), str)
-    return annotation in (str, str | None)
+    return is_text(annotation)

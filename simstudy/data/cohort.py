@@ -1,5 +1,7 @@
 """The cohort: repeated measurements and, usually, an event time for each subject."""
 
+from __future__ import annotations  # so that signatures can be read without the late imports
+
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, NamedTuple, NoReturn

@@ -1,5 +1,7 @@
 """What the survival estimators return: a `Fit` that knows what each of its parameters means."""
 
+from __future__ import annotations  # so that signatures can be read without the late imports
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple

@@ -18,7 +18,7 @@ from simstudy.reading.header import HEADER_ROWS, Wanted, name_key
 
 type Source = str | os.PathLike[str] | pd.DataFrame
 #: Values for every column, a mapping from columns to their own values, or a list that mixes the two.
-type Missing = Sequence[object] | Mapping[str, object] | str | float
+Missing = Sequence[object] | Mapping[str, object] | str | float
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 DECIMAL_MARKS = {"point": ".", "comma": ","}

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 from joblib.hashing import NumpyHasher
@@ -218,6 +218,8 @@ class _Hasher(NumpyHasher):
             thing = "module", thing.__name__
         elif isinstance(thing, CodeType):
             thing = self._code(thing)
+        elif isinstance(thing, TypeVar):  # cloudpickle would give it a random id
+            thing = "type variable", thing.__name__
         elif isinstance(thing, frozenset):
             thing = set(thing)
         elif has_address(thing):

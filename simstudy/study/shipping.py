@@ -3,7 +3,8 @@
 import io
 import pickle
 import random
-from annotationlib import Format, ForwardRef, get_annotations
+import re
+from annotationlib import Format, ForwardRef, call_evaluate_function, get_annotations
 from collections.abc import Callable
 from functools import cache, lru_cache
 from types import FunctionType
@@ -24,6 +25,18 @@ def cached(function: Callable[..., object], options: dict[str, Any]) -> Callable
     return lru_cache(**options)(function)
 
 
+def alias(name: str, value: object, parameters: tuple) -> object:
+    return TypeAliasType(name, value, type_params=parameters)
+
+
+def _value_of(named: TypeAliasType) -> object:
+    """That of an alias which refers to itself is left as text."""
+    text = call_evaluate_function(named.evaluate_value, Format.STRING)
+    if named.__name__ in re.findall(r"\w+", text):
+        return ForwardRef(text)
+    return call_evaluate_function(named.evaluate_value, Format.FORWARDREF)
+
+
 _GLOBAL_GENERATORS = {id(global_generator(library)): library for library in ("numpy", "random")}
 _CACHED = type(cache(len))
 
@@ -40,25 +53,26 @@ def recipe(thing: object) -> tuple | None:
     if type(thing) is _CACHED and (thing.__module__ == "__main__" or "<locals>" in thing.__qualname__):
         return cached, (thing.__wrapped__, thing.cache_parameters())
     if isinstance(thing, TypeAliasType) and thing.__module__ == "__main__":
-        return ForwardRef, (thing.__name__,)
+        return alias, (thing.__name__, _value_of(thing), thing.__type_params__)
     if isinstance(thing, ForwardRef):
         return ForwardRef, (thing.__forward_arg__,)
     return None
 
 
-def _settle_annotations(function: FunctionType) -> None:
-    """cloudpickle evaluates them. Where a name is imported only for type checkers, they become text."""
-    try:
-        get_annotations(function)
-    except NameError:
-        function.__annotations__ = get_annotations(function, format=Format.STRING)
-
-
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, thing: object) -> Any:
-        if isinstance(thing, FunctionType):
-            _settle_annotations(thing)
-        return recipe(thing) or super().reducer_override(thing)
+        try:
+            return recipe(thing) or super().reducer_override(thing)
+        except NameError:
+            if not isinstance(thing, FunctionType):
+                raise
+        # cloudpickle evaluates annotations. These name what only type checkers import, so they go as text.
+        lazy = thing.__annotate__
+        thing.__annotations__ = get_annotations(thing, format=Format.STRING)
+        try:
+            return super().reducer_override(thing)
+        finally:
+            thing.__annotate__ = lazy
 
 
 def dumps(thing: object) -> bytes:

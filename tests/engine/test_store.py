@@ -18,6 +18,7 @@ from simstudy import InputError, Sample, store
 from simstudy.chunks import Chunks
 from simstudy.config.plugins import resolve_estimators
 from simstudy.measures import summarise
+from simstudy.plan import signature_of
 
 NOISY = "estimators.noisy._target_=my_study.noisy"
 
@@ -169,8 +170,11 @@ from scipy.stats import norm, t
 def factorial(n):
     return n * factorial(n - 1) if n not in {0, "none", "zero"} else 1
 
+class Box[Item]:
+    size = 3
+
 def estimator(data):
-    return {"seeded": data * factorial(3), "unseeded": norm.rvs()}
+    return {"seeded": data * factorial(Box.size), "unseeded": norm.rvs()}
 
 draw = functools.partial(lambda rng, law: simstudy.Sample(law.rvs(random_state=rng)), law=t(3))
 study = simstudy.run(None, "report.figures=[]", dgp=draw, estimators=[estimator], replicates=50, out="out")
@@ -183,7 +187,7 @@ print(study.estimates["estimate"].sum())
 
 ANNOTATED = """
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from simstudy import Between, Sample
 
@@ -194,14 +198,27 @@ if TYPE_CHECKING:
 type Size = Annotated[int, Between(1)]
 type Many[Item] = list[Item]
 type Unseen = ArrayLike
+type Same[Item] = Item
+type Nested = float | list[Nested]
+type Text = str
+type Choice = Literal["a", "b"]
 
 
 @dataclass
-class Held:
+class Held[Item]:
     values: ArrayLike
 
 
-def draw(rng: Generator, n: Size = 3, shifts: Many[float] = (), scale: ArrayLike = 1, other: Unseen = 0):
+def draw(
+    rng: Generator,
+    n: Same[Size] = 3,
+    shifts: Many[float] = (),
+    scale: ArrayLike = 1,
+    other: Unseen = 0,
+    tree: Nested = 0,
+    formula: Text | None = None,
+):
+    assert formula in (None, "1") and get_args(Choice.__value__) == ("a", "b")
     return Sample(Held([n * scale + sum(shifts) + other]))
 
 
@@ -225,6 +242,10 @@ def test_annotations_may_be_aliases_or_name_what_only_type_checkers_import(home,
         return simstudy.run(None, *overrides, **plugins, replicates=1, jobs=1).estimates["estimate"][0]
 
     assert run("dgp.n=4", "dgp.shifts=[0.5,1]", "dgp.scale=10", "dgp.other=100") == 141.5
+    assert run("dgp.tree=[1,[2]]", "dgp.formula=1") == 3
+    assert signature_of(namespace["draw"]).parameters["tree"].annotation.__name__ == "Nested"
+    with pytest.raises(InputError, match=r"tree must be a number, or a list \(each of the same kind\)"):
+        run("dgp.tree=abc")
     with pytest.raises(InputError, match="n must be a whole number of at least 1"):
         run("dgp.n=0")
     with pytest.raises(InputError, match=r"shifts must be a list \(each a number\)"):
