@@ -7,8 +7,8 @@ READY := .venv/ready
 tables: $(READY)  ## the five published tables, beside ours, in results/
 	$(BIN)/simstudy reproduce
 
-test: $(READY)
-	$(BIN)/pytest -q -n 2
+test: $(READY)  ## with more BLAS threads the two processes get in each other's way
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 test-slow: $(READY)  ## long statistical checks
 	$(BIN)/pytest -q -m slow
