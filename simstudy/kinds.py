@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from annotationlib import ForwardRef
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from types import NoneType
@@ -71,7 +72,9 @@ def conform(key: str, value: Setting, annotation: Kind) -> Setting:
 
 
 def without_alias(annotation: Kind) -> Kind:
-    """What a `type` statement's name stands for."""
+    """What a `type` statement's name stands for. A name that cannot be resolved stands for anything."""
+    if isinstance(annotation, ForwardRef):
+        return object
     alias, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if not isinstance(alias, TypeAliasType):
         return annotation

@@ -1,7 +1,6 @@
 """A plug-in's settings, and their kinds, from its signature."""
 
 import inspect
-from annotationlib import ForwardRef
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from types import SimpleNamespace
@@ -59,6 +58,6 @@ def _evaluated(annotation: str, function: PluginFunction | None) -> Kind:
 def takes_text(function: PluginFunction, name: str) -> bool:
     """Whether a setting is text, such as a formula or a path, by its annotation or else its default."""
     annotation = without_alias(annotation_of(function, name))
-    if annotation in (object, Any) or isinstance(annotation, ForwardRef):
+    if annotation in (object, Any):
         return isinstance(getattr(parameters(function).get(name), "default", None), str)
     return is_text(annotation)
