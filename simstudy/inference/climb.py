@@ -78,13 +78,13 @@ class Climber:
         is_sd = self.coordinates.signless
         is_near_zero = np.abs(point) <= NEAR_BOUNDARY * np.sqrt(inverse.diagonal())
         near_boundary = not is_curved or bool(is_near_zero[is_sd].any())
-        if near_boundary:
+        if near_boundary:  # the top must be where the Hessian is
             point, here = newton(point, BOUNDARY_STEP)
-            inverse, _ = inverse_where_curved(-here.hessian)
-
-        step = inverse @ here.gradient
-        point = point + step
-        value = here.value + here.gradient @ step / 2
+            value = here.value
+        else:
+            step = inverse @ here.gradient
+            point = point + step
+            value = here.value + here.gradient @ step / 2
         zero = is_sd & (np.abs(point) * np.sqrt(np.abs(here.hessian.diagonal())) < ON_BOUNDARY)
         covariance = self.covariance(point, here, zero, near_boundary)
         return Top(point, value, rule, here, covariance, zero, near_boundary)
@@ -103,7 +103,7 @@ class Climber:
         jacobian = self.coordinates.jacobian(point)
         if order == 2:
             bending = self.coordinates.bending(point, gradient)
-            hessian = jacobian.T @ np.asarray(evaluation.totals.hessian) @ jacobian + bending
+            hessian = jacobian.T @ evaluation.totals.hessian @ jacobian + bending
         return Local(value, gradient @ jacobian, hessian, evaluation)
 
     def covariance(

@@ -72,6 +72,9 @@ class Likelihood(Protocol):
     def probed(self) -> np.ndarray:
         """The places of the parameters whose curvature is hardest to integrate."""
 
+    def covariances(self, thetas: np.ndarray) -> np.ndarray:
+        """The random effects' variances and covariances, for rows of thetas."""
+
     def is_hopeless(self, theta: np.ndarray) -> bool:
         """Whether a search that has climbed to here is running off to infinity."""
 

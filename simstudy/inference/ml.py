@@ -14,6 +14,7 @@ from simstudy.inference.coordinates import Coordinates
 from simstudy.inference.judge import MAX_MOVE, Gap, Judge, same_ses
 from simstudy.inference.likelihood import Evaluation, Likelihood, Nodes, Rule
 from simstudy.inference.newton import Stalled
+from simstudy.inference.wald import delta_method
 
 MAX_STEPS = 80
 CHEAP_RULES = 5  # under the later ones a climb starts close to its top, and may take fewer steps
@@ -30,6 +31,8 @@ NEARLY_NEGLIGIBLE = 1.5 * MAX_MOVE  # after a first rule that errs by less, one 
 # After a rule that erred by more, the SEs are recomputed under finer ones.
 DOUBTFUL_MOVE = 0.00025  # times the root of the subjects
 DOUBTFUL_MOVE_WITH_PROBES = 1.0
+
+LEAST_SLOPE = 1e-6  # beside the largest: an SD this small is zero, and its variance has no slope
 
 
 class NoMaximum(FitError):
@@ -151,8 +154,11 @@ class _Refinement:
         covariance = top.covariance
         if max(self.errors.values()) > doubtful and not ses_have_settled:
             covariance = self.judge.settled_covariance(top, self.rules[self.rules.index(top.rule) + 1 :])
+        theta = self.coordinates.theta(np.where(top.zero, 0, top.point + gap.step))
+        if top.near_boundary:
+            covariance = self._carried(covariance, self.coordinates.theta(top.point), theta)
         return Maximum(
-            theta=self.coordinates.theta(np.where(top.zero, 0, top.point + gap.step)),
+            theta=theta,
             free=self.coordinates.free,
             covariance=covariance,
             singular=bool(top.zero.any()),
@@ -161,3 +167,14 @@ class _Refinement:
             evaluation=gap.finer.extra,
             hessian=np.asarray(top.near.extra.totals.hessian),
         )
+
+    def _carried(self, covariance: np.ndarray, origin: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """The covariance for `theta` that gives the effects' covariances the SEs that they have at `origin`.
+
+        Near a boundary a negligible step can go far along a ridge that is curved in theta. The delta method
+        would then lend the ridge's vast variance to well determined quantities.
+        """
+        free = self.coordinates.free
+        before, after = (delta_method(self.likelihood.covariances, x)[1] * free for x in (origin, theta))
+        carry = np.eye(len(theta)) + np.linalg.pinv(after, rcond=LEAST_SLOPE) @ (before - after)
+        return carry @ covariance @ carry.T

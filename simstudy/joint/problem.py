@@ -132,6 +132,9 @@ class Problem:
         markers, maximum = self.markers_alone()
         return self._feature_law(markers.structure).sureness(maximum, association, others)
 
+    def covariances(self, thetas: np.ndarray) -> np.ndarray:
+        return self.structure.covariance(thetas)[..., *np.tril_indices(len(self.structure.all_effects))]
+
     def is_hopeless(self, theta: np.ndarray) -> bool:
         """Never under the compiled kernel, whose coarse rules may mislead a search for a while."""
         alpha = theta[self.structure.at.alpha]

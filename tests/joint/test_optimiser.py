@@ -38,6 +38,9 @@ class Normal:
     def objection(self, evaluation):
         return None
 
+    def covariances(self, thetas):
+        return thetas[..., 1:]
+
     def is_hopeless(self, theta):
         return False
 
