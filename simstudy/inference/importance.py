@@ -74,8 +74,9 @@ def sample(
     root: np.ndarray,
     min_ess: float,
     rng: np.random.Generator,
+    patience: int = 1,
 ) -> Weighted:
-    """Until `is_enough`, or that is out of reach. `root` is a square root of the approximate covariance."""
+    """Until `is_enough`, or `patience` times `MOST_DRAWS`. `root` is that of the rough covariance."""
     uniforms = Sobol(len(mode) + 1, seed=rng)
     proposal, count = _Proposal(mode, root), FIRST_ROUNDS * ROUND
     rounds: list[tuple[_Proposal, int]] = []
@@ -93,7 +94,8 @@ def sample(
         )
         weights, pareto_k = smoothed(log_ratios)
         found = Weighted(draws, weights, _effective_sizes(draws.watched, weights), pareto_k)
-        if is_enough(found, min_ess) or len(points) >= MOST_DRAWS or not np.isfinite(weights).all():
+        is_spent = len(points) >= patience * MOST_DRAWS
+        if is_enough(found, min_ess) or is_spent or not np.isfinite(weights).all():
             return found
 
         share = max(found.ess.min(), 1) / len(points)

@@ -60,8 +60,9 @@ class FittedModel:
 
     @cached_property
     def identification(self) -> Identification:
-        """A posterior has no such trouble, since its priors are proper."""
-        return Identification() if self.is_sampled else self.solution.identification
+        """A posterior leaves no association out, since its priors are proper."""
+        found = self.solution.identification
+        return Identification(faint=found.doubtful) if self.is_sampled else found
 
     @property
     def baseline_sizes(self) -> dict[str, int]:

@@ -24,11 +24,10 @@ from simstudy.joint.prepared import PreparedCause, prepare
 from simstudy.joint.problem import Problem, set_up
 from simstudy.joint.search import Identification, Solution, search
 from simstudy.joint.specification import Cause, JointModel
-from simstudy.joint.start import Start, moment_start, rough_effects, uncorrelated
+from simstudy.joint.start import Start, moment_start, off_boundary, rough_effects, uncorrelated
 
 NEAR = 0.1  # in SEs: a regression that starts every parameter of a hazard is worth taking this far
 WILD = 20.0  # a standardised coefficient from terms that are all but collinear, which is no start
-OFF_BOUNDARY = 1e-4  # added to variances: the event may show variation that the measurements did not
 
 
 def maximise(cohort: Cohort, model: JointModel) -> Solution:
@@ -182,8 +181,7 @@ class TwoStages:
         first = self._first_as_start()
         theta[structure.of_markers], free[structure.of_markers] = first.theta, first.free
         if self.first and self.first.maximum.singular:
-            covariance = structure.covariance(theta)
-            theta = structure.with_covariance(theta, covariance + OFF_BOUNDARY * np.eye(len(covariance)))
+            theta = off_boundary(structure, theta)  # events may show variation that measurements did not
 
         for cause in self.model.causes:
             places = structure.places(*BASELINE_ROLES, *HAZARD_RATIO_ROLES, cause=cause.name)

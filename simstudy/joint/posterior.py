@@ -13,10 +13,11 @@ from simstudy.inference.settings import Sampling
 from simstudy.inference.unconstrained import approximation, priors_at
 from simstudy.inference.wald import with_ses
 from simstudy.joint.compiled.blocks import BLOCK, GROUP
+from simstudy.joint.doubtful import Doubt
 from simstudy.joint.parameters import Parameter
 from simstudy.joint.priors import Arguments, Bayesian, Priors, likelihood_data, plausible_limits
 from simstudy.joint.problem import Problem
-from simstudy.joint.search import Solution
+from simstudy.joint.search import Solution, search_without
 from simstudy.joint.summary import Summary
 from simstudy.joint.units import to_theta
 
@@ -25,10 +26,12 @@ MAX_QUADRATURE_ERROR = 0.05  # in SEs: about the Monte Carlo error of a posterio
 SCORE_COST = 12  # what else a node of the scores takes
 AFFORDABLE_COST = 100_000  # about that of 1500 subjects under the coarsest rule
 AFFORDABLE_RULES = 5
+# With a doubtful association, whose draws go far from the zero at which the rules were judged:
+DOUBTFUL_RULE = 2  # the coarsest
+DOUBTFUL_PATIENCE = 4  # of importance sampling, since NUTS too needs more gradients
 # Gradients for each draw, over all attempts. A healthy fit takes about 10.
 MOST_STEPS = 120
-LEAST_STEPS = 40
-LEAST_STEPS_IF_SMALL = 15  # where only a vast association makes the rule costly, and retries rarely help
+LEAST_STEPS = 40  # but not in a small cohort, where only a vast association makes the rule costly
 # Subjects' effects are integrated exactly given a draw, and are the more nearly linear in it the more
 # subjects there are. So this range of draws suffices, for about this many subjects in all.
 EFFECT_DRAWS, EFFECT_SUBJECTS = (4, 64), 6000
@@ -56,26 +59,25 @@ class _Draws(NamedTuple):
 
 
 def posterior(solution: Solution, settings: Sampling, level: float, rng: np.random.Generator) -> Posterior:
-    problem, maximum = solution
+    problem = solution.problem
     structure = problem.structure
-    correlated = structure.all_effects if structure.model.correlated else structure.effects
-    values, se = with_ses(problem.values, maximum.theta, maximum.covariance)
-    model = Bayesian(structure.anonymous, None, len(correlated))
-    priors = _chosen(model.diffuse_priors(values, se, plausible_limits(solution)), settings)
-    arguments = Arguments(priors, problem.units.inverse(), ())
-
-    start = _interior(model, values, se, priors)
+    associations = structure.parameters[structure.at.alpha]
+    doubtful = tuple(sorted(map(associations.index, solution.identification.doubtful)))
+    if doubtful:  # their maximum may be vast, and is then no start
+        solution = Solution(problem, search_without(solution, list(doubtful)))
+    model, arguments, start = _set_up(solution, doubtful, settings)
     theta = np.asarray(to_theta(structure, arguments.inverse_units, start))
-    rule, steps = _rule_and_steps(solution)
-    nodes = maximum.evaluation.by_subject.nodes
-    if not np.array_equal(start, values):
+
+    rule, steps = _rule_and_steps(solution, least_rule=problem.rules[DOUBTFUL_RULE if doubtful else 0])
+    nodes = solution.maximum.evaluation.by_subject.nodes
+    if not np.allclose(theta, solution.maximum.theta):
         nodes = problem.evaluate(rule, 2, theta, nodes).by_subject.nodes
     (_, gradient, hessian, _), (nodes, *_) = problem.evaluate(rule, 2, theta, nodes)
     sites = model.sites(start)
     normal = call(approximation, (model,), arguments, sites, gradient, -np.asarray(hessian))
 
     def by_importance() -> _Draws:
-        log_likelihoods = problem.log_likelihoods(rule, nodes)
+        log_likelihoods = problem.log_likelihoods(rule, theta, nodes)
 
         def density(points: np.ndarray) -> importance.Density:
             log_prior, thetas = map(np.asarray, call(priors_at, (model,), arguments, sites, points))
@@ -84,9 +86,9 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
                     log_prior, log_likelihoods(thetas), thetas, problem.reported(thetas)
                 )
 
-        found = importance.sample(
-            density, np.asarray(normal.mode), np.asarray(normal.root), settings.min_ess, rng
-        )
+        mode, root = np.asarray(normal.mode), np.asarray(normal.root)
+        patience = DOUBTFUL_PATIENCE if doubtful else 1
+        found = importance.sample(density, mode, root, settings.min_ess, rng, patience)
         diagnostics = {
             "by_nuts": float(not importance.is_enough(found, settings.min_ess)),
             "ess": float(found.ess.min()),
@@ -103,7 +105,7 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
         )
 
     def by_nuts(earlier: dict[str, float]) -> _Draws:
-        whole = replace(model, formula=problem.compiled.formula if problem.compiled else None)
+        whole = replace(model, compiled=problem.compiled.sampled(theta) if problem.compiled else None)
         with likelihood_data(problem, rule, nodes) as data:
             chains, ess, diagnostics, faults = nuts.sample(
                 whole, arguments._replace(data=data), sites, normal, problem.reported, settings, steps, rng
@@ -135,6 +137,29 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
     )
 
 
+def _set_up(
+    solution: Solution, doubtful: tuple[int, ...], settings: Sampling
+) -> tuple[Bayesian, Arguments, np.ndarray]:
+    """The NumPyro model, its arguments but for the likelihood's, and the values to start from."""
+    problem, maximum = solution
+    structure, inverse_units = problem.structure, problem.units.inverse()
+    correlated = structure.all_effects if structure.model.correlated else structure.effects
+    model = Bayesian(structure.anonymous, None, len(correlated), doubtful)
+
+    values, se = with_ses(problem.values, maximum.theta, maximum.covariance)
+    variances = structure.pair_places.diagonal()
+    se[variances] = np.maximum(se[variances], problem.least_ses)
+    priors = _chosen(model.diffuse_priors(values, se, plausible_limits(solution)), settings)
+    start = _interior(model, values, se, priors)
+
+    doubt = None
+    if doubtful:
+        doubt = Doubt.of(problem, doubtful, np.asarray(to_theta(structure, inverse_units, start)))
+        if settings.priors.get("coefficient_sd") is not None:
+            doubt = doubt._replace(prior_sds=np.full(len(doubtful), np.inf))
+    return model, Arguments(priors, inverse_units, doubt), start
+
+
 def _curvature_of_effects(problem: Problem, rule: Rule, nodes: Nodes, draws: _Draws) -> np.ndarray:
     """What subjects' effects gain, on average over the draws, beside those at the draws' mean."""
     count = int(np.clip(EFFECT_SUBJECTS // problem.subjects, *EFFECT_DRAWS))
@@ -145,7 +170,7 @@ def _curvature_of_effects(problem: Problem, rule: Rule, nodes: Nodes, draws: _Dr
     return np.mean(others, axis=0) - at_mean
 
 
-def _rule_and_steps(solution: Solution) -> tuple[Rule, int]:
+def _rule_and_steps(solution: Solution, least_rule: Rule) -> tuple[Rule, int]:
     """The rule, and how many gradients a fit may spend on each draw.
 
     A small cohort's posterior reaches far from the maximum, where a coarse rule's gradient is not that of its
@@ -161,8 +186,8 @@ def _rule_and_steps(solution: Solution) -> tuple[Rule, int]:
 
     needed = next(rule for rule, error in maximum.errors.items() if error < MAX_QUADRATURE_ERROR)
     affordable = [rule for rule in problem.rules[:AFFORDABLE_RULES] if cost(rule) <= AFFORDABLE_COST]
-    rule = max([needed, *affordable])
-    least = LEAST_STEPS if problem.subjects > size else LEAST_STEPS_IF_SMALL
+    rule = max([least_rule, needed, *affordable])
+    least = LEAST_STEPS if problem.subjects > size else 1
     return rule, max(least, min(MOST_STEPS, round(MOST_STEPS * AFFORDABLE_COST / cost(rule))))
 
 

@@ -14,13 +14,13 @@ import numpyro.distributions as dist
 
 from simstudy.inference.arrays import Array
 from simstudy.inference.likelihood import Evaluation, Nodes, Rule
-from simstudy.joint.compiled.kernel import value_and_gradient
-from simstudy.joint.compiled.one_marker import OneMarker
+from simstudy.joint.compiled.kernel import Sampled
+from simstudy.joint.doubtful import Doubt, made_up_for
 from simstudy.joint.parameters import Role
 from simstudy.joint.problem import Problem
 from simstudy.joint.search import Solution
 from simstudy.joint.structure import Structure
-from simstudy.joint.units import Units, to_theta
+from simstudy.joint.units import Units, to_theta, with_coefficients
 
 PAPER_SCALE = 100.0  # the ARIC paper's SD for a coefficient, and its upper limit for an SD
 # A normal prior with this SD moves the posterior by under 5% of an SE.
@@ -45,7 +45,8 @@ class Priors(NamedTuple):
 class Arguments(NamedTuple):
     priors: Priors
     inverse_units: Units
-    data: tuple  # the likelihood's
+    doubt: Doubt | None  # if the model has doubtful associations
+    data: tuple = ()  # the likelihood's
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,9 @@ class Bayesian:
     """The random effects are integrated out. The first `correlated` of them are correlated."""
 
     structure: Structure
-    formula: OneMarker | None  # of a compiled likelihood; any other is called outside JAX
+    compiled: Sampled | None  # any other likelihood is called outside JAX
     correlated: int
+    doubtful: tuple[int, ...] = ()  # the associations whose features may not vary
 
     @cached_property
     def coefficients(self) -> np.ndarray:
@@ -67,11 +69,12 @@ class Bayesian:
 
     def __call__(self, arguments: Arguments) -> None:
         theta = self.prior(arguments)
-        numpyro.factor("likelihood", _log_likelihood(self.formula, theta, arguments.data))
+        numpyro.factor("likelihood", _log_likelihood(self.compiled, theta, arguments.data))
 
     def prior(self, arguments: Arguments) -> jax.Array:
         priors = arguments.priors
-        coefficients = numpyro.sample("coefficients", dist.Normal(0, priors.coefficient_sd).to_event(1))
+        normal = dist.Normal(0, priors.coefficient_sd).to_event(1)
+        coefficients = numpyro.sample("coefficients", normal)
         scales = numpyro.sample("scales", dist.Uniform(0, priors.scale_upper).to_event(1))
         positives, sds = jnp.split(scales, [len(self.positives)])
         root = jnp.eye(len(sds))
@@ -84,6 +87,13 @@ class Bayesian:
         places = np.concatenate([self.coefficients, self.positives, self.structure.pair_places[lower]])
         values = jnp.concatenate([coefficients, positives, (root @ root.T)[lower]])[np.argsort(places)]
         theta = to_theta(self.structure, arguments.inverse_units, values)
+        if doubt := arguments.doubt:
+            standard_root = arguments.inverse_units.effects @ root
+            theta = made_up_for(self.structure, self.doubtful, doubt, theta, standard_root @ standard_root.T)
+            actual = with_coefficients(self.structure, doubt.units, theta)[self.coefficients]
+            numpyro.factor("actual coefficients", normal.log_prob(actual) - normal.log_prob(coefficients))
+            alpha = theta[self.structure.at.alpha][np.array(self.doubtful)]
+            numpyro.factor("doubtful", -jnp.sum((alpha / doubt.prior_sds) ** 2) / 2)
         excess = jnp.maximum(jnp.abs(theta[self.structure.at.alpha]) / priors.association_limits - 1, 0)
         numpyro.factor("plausible", -jnp.sum((excess / FALL) ** 2) / 2)
         return numpyro.deterministic("theta", theta)
@@ -111,6 +121,7 @@ class Bayesian:
 
 
 def plausible_limits(solution: Solution) -> np.ndarray:
+    """An association that is held at zero has none."""
     problem, maximum = solution
     if not problem.causes:
         return np.zeros(0)
@@ -118,23 +129,23 @@ def plausible_limits(solution: Solution) -> np.ndarray:
     sds = np.sqrt(problem.feature_law.covariance(maximum.theta).diagonal())
     reach = np.abs(maximum.theta[alpha]) + PLAUSIBLE_SES * np.sqrt(maximum.covariance.diagonal()[alpha])
     with np.errstate(divide="ignore"):
-        return np.maximum(PLAUSIBLE_PER_SD / sds, reach)
+        return np.where(maximum.free[alpha], np.maximum(PLAUSIBLE_PER_SD / sds, reach), np.inf)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_likelihood(formula: OneMarker | None, theta: jax.Array, data: tuple) -> Array:
-    return _value_and_gradient(formula, theta, data)[0]
+def _log_likelihood(compiled: Sampled | None, theta: jax.Array, data: tuple) -> Array:
+    return _value_and_gradient(compiled, theta, data)[0]
 
 
 @_log_likelihood.defjvp
-def _own_gradient(formula: OneMarker | None, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    value, gradient = _value_and_gradient(formula, *primals)
+def _own_gradient(compiled: Sampled | None, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    value, gradient = _value_and_gradient(compiled, *primals)
     return value, gradient @ tangents[0]
 
 
-def _value_and_gradient(formula: OneMarker | None, theta: jax.Array, data: tuple) -> tuple[Array, Array]:
-    if formula:
-        return value_and_gradient(formula, theta, *data)
+def _value_and_gradient(compiled: Sampled | None, theta: jax.Array, data: tuple) -> tuple[Array, Array]:
+    if compiled:
+        return compiled(theta, data)
 
     def outside(theta: jax.Array, handle: jax.Array) -> tuple[Array, Array]:
         return _outside[int(handle)](np.asarray(theta)).totals[:2]

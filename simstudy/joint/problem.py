@@ -152,10 +152,12 @@ class Problem:
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
         return self.kernel.evaluate(rule, order, theta, nodes)
 
-    def log_likelihoods(self, rule: Rule, nodes: Nodes) -> Callable[[np.ndarray], np.ndarray]:
-        """The values alone, as a function of rows of thetas."""
+    def log_likelihoods(
+        self, rule: Rule, theta: np.ndarray, nodes: Nodes
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """The values alone, as a function of rows of thetas about `theta`."""
         if nodes is not None and self.kernel is not self.general and self.compiled:
-            return self.compiled.log_likelihoods(rule, nodes)
+            return self.compiled.log_likelihoods(rule, theta, nodes)
         return lambda thetas: np.array([self.evaluate(rule, 0, own, nodes).totals.value for own in thetas])
 
     @property

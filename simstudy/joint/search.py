@@ -16,7 +16,7 @@ from simstudy.joint.moments import LOG_SIGMA_VARIANCES
 from simstudy.joint.parameters import SURVIVAL_ROLES, Parameter
 from simstudy.joint.pivoted import pivoted
 from simstudy.joint.problem import Problem
-from simstudy.joint.start import Start
+from simstudy.joint.start import Start, off_boundary
 from simstudy.joint.structure import Structure
 
 VAST_COEFFICIENT = 50.0  # on standardised data
@@ -31,6 +31,10 @@ class Identification(NamedTuple):
     lost: Sequence[Parameter] = ()
     faint: Sequence[Parameter] = ()
     held: Sequence[Parameter] = ()  # those of the lost that were held at zero; the others stand in for them
+
+    @property
+    def doubtful(self) -> list[Parameter]:
+        return [*self.lost, *self.faint]
 
     @classmethod
     def of(cls, structure: Structure, *numbers: list[int]) -> Identification:
@@ -66,9 +70,21 @@ def search(problem: Problem, start: Start, first: Solution | None = None) -> Max
             return _with_flat_coefficients_refused(problem, maximum)
     except NoMaximum as error:
         lost = [_running_off(problem, error)]
+    return search(problem, _without(problem, start, lost), first)
+
+
+def search_without(solution: Solution, associations: list[int]) -> Maximum:
+    """The maximum with these associations held at zero as well."""
+    problem, maximum = solution
+    theta = off_boundary(problem.structure, maximum.theta) if maximum.singular else maximum.theta
+    start = Start(theta, maximum.evaluation.by_subject.nodes, maximum.free)
+    return search(problem, _without(problem, start, associations))
+
+
+def _without(problem: Problem, start: Start, associations: list[int]) -> Start:
     kept = np.ones(len(start.theta), bool)
-    kept[problem.structure.at.alpha][lost] = False
-    return search(problem, Start(start.theta * kept, start.nodes, start.free & kept), first)
+    kept[problem.structure.at.alpha][associations] = False
+    return Start(start.theta * kept, start.nodes, start.free & kept)
 
 
 def _running_off(problem: Problem, error: NoMaximum) -> int:

@@ -13,6 +13,7 @@ from simstudy.joint.prepared import Prepared, PreparedMarker
 from simstudy.joint.structure import Structure
 
 MAX_CORRELATION = 0.9  # of the log sigmas with the other effects, which keeps D positive definite
+OFF_BOUNDARY = 1e-4  # added to variances
 
 
 class Start(NamedTuple):
@@ -57,6 +58,12 @@ def uncorrelated(structure: Structure, start: Start) -> Start:
     theta[structure.pair_places[:count, :count]] = structure.covariance(theta)[:count, :count]
     theta[structure.with_sigma] = 0
     return Start(theta, start.nodes, ~structure.with_sigma)
+
+
+def off_boundary(structure: Structure, theta: np.ndarray) -> np.ndarray:
+    """A singular covariance is no start."""
+    covariance = structure.covariance(theta)
+    return structure.with_covariance(theta, covariance + OFF_BOUNDARY * np.eye(len(covariance)))
 
 
 def rough_effects(marker: PreparedMarker) -> np.ndarray:

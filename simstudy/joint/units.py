@@ -63,14 +63,20 @@ def units_of(prepared: Prepared, causes: Sequence[PreparedCause], features: Feat
 
 def to_values(structure: Structure, units: Units, theta: np.ndarray) -> np.ndarray:
     """For rows of thetas, which may be complex."""
-    linear = slice(len(units.shift))
-    values = theta.copy()
-    values[..., linear] = theta[..., linear] @ units.matrix.T + units.shift
-    if units.feature_means.any():
-        values -= _through_means(structure, units, values)
+    values = with_coefficients(structure, units, theta)
     values[..., structure.pair_places] = units.effects @ structure.covariance(theta) @ units.effects.T
     error_sds = structure.places(Role.ERROR_SD)
     values[..., error_sds] = np.exp(values[..., error_sds])
+    return values
+
+
+def with_coefficients(structure: Structure, units: Units, theta: Array) -> Array:
+    """Theta with its coefficients as values, in NumPy or JAX."""
+    count = len(units.shift)
+    linear = theta[..., :count] @ units.matrix.T + units.shift
+    values = library(theta).concatenate([linear, theta[..., count:]], axis=-1)
+    if _feature_means(structure).any():
+        values = values - _through_means(structure, units, values)
     return values / _acceleration(structure, values) if structure.model.notation.accelerated else values
 
 

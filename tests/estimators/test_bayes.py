@@ -83,6 +83,7 @@ CASES = {
     "lmm2": (mixed_model, lambda: one_marker(n_subjects=500), {}),
     "jm2": (joint_model, lambda: one_marker(n_subjects=1500, truncate=True), {}),
     "jm2 with 20 events": (joint_model, lambda: one_marker(n_subjects=200, event_rate=0.1), {}),
+    "jm2 with one sigma": (joint_model, lambda: one_marker(n_subjects=250, tau_sigma=0), {}),
     "current value": (
         joint,
         lambda: draw_joint(np.random.default_rng(0), n_subjects=150),

@@ -49,6 +49,30 @@ def test_a_true_sd_of_zero_is_covered_and_its_association_is_flagged(replicates)
     assert np.mean(flagged) >= 0.92
 
 
+@pytest.mark.parametrize("method", [mixed_model, joint_model])
+def test_a_sigma_that_does_not_vary_leaves_the_se_of_tau_0_alone(method):
+    """With one sigma and four visits each, the subjects' means are a normal sample."""
+    fits, failures = outcomes(method, 45, n_subjects=500, tau_sigma=0)
+    assert not failures
+    for fit in fits:
+        tau_0, sigma = fit.estimates["tau_0"], np.exp(fit.estimates["mu_sigma"].estimate)
+        se_of_variance = (tau_0.estimate**2 + sigma**2 / 4) * np.sqrt(2 / 500)
+        assert tau_0.se == pytest.approx(se_of_variance / (2 * tau_0.estimate), rel=0.03)
+
+
+@slow
+@pytest.mark.parametrize("inference", ["bayes", "nuts"])
+def test_a_posterior_copes_with_a_sigma_that_does_not_vary(inference):
+    def sampled(data):
+        return joint_model(data, np.random.default_rng(1), inference=inference)
+
+    fits, failures = outcomes(sampled, 10, n_subjects=300, tau_sigma=0)
+    assert not failures
+    for fit in fits:
+        assert any(warning.startswith("alpha_sigma is barely identified") for warning in fit.warnings)
+        assert fit.estimates["alpha_sigma"].lower < 0.05 < fit.estimates["alpha_sigma"].upper
+
+
 @slow
 @pytest.mark.parametrize("method", [mixed_model, piecewise])
 @pytest.mark.parametrize("tau_sigma", [0, 0.05, 0.1])

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from simstudy.inference.arrays import Array
@@ -48,9 +50,7 @@ class Compiled:
     def evaluate(self, rule: Rule, order: Order, theta: np.ndarray, nodes: Nodes) -> Evaluation:
         """In single precision, until a result shows that this is not safe."""
         assert nodes is not None
-        at = self.formula.structure.at
-        tau = abs(theta[at.tau.start])
-        self._is_tame &= tau > LEAST_TAU and theta[at.zeta.start] - LOW_SCORE * tau > math.log(LEAST_SIGMA)
+        self._is_tame &= abs(theta[self.formula.structure.at.tau.start]) > LEAST_TAU and self._is_noisy(theta)
         order = 2 if self._is_batched else max(order, 1)  # so that all replicates share each call
         evaluate = partial(call, blocks.over_blocks, (self.formula, order), theta, single=bool(self._is_tame))
         by_group = to_blocks(nodes, self.subjects)
@@ -66,14 +66,24 @@ class Compiled:
             totals, BySubject(*(from_blocks(x, self.subjects) for x in (own.nodes, own.effects)))
         )
 
-    def log_likelihoods(self, rule: Rule, nodes: Array) -> Callable[[np.ndarray], np.ndarray]:
-        lasting, single = self.arguments(rule, nodes), self._is_tame and self.subjects <= MOST_SUMMED
+    def _is_noisy(self, theta: np.ndarray) -> bool:
+        at = self.formula.structure.at
+        return bool(theta[at.zeta.start] - LOW_SCORE * abs(theta[at.tau.start]) > math.log(LEAST_SIGMA))
+
+    def sampled(self, theta: np.ndarray) -> Sampled:
+        """For a posterior about `theta`. It needs no Hessian, so single precision is more often safe."""
+        return Sampled(self.formula, single=self._is_noisy(theta) and self.subjects <= MOST_SUMMED)
+
+    def log_likelihoods(
+        self, rule: Rule, theta: np.ndarray, nodes: Array
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        lasting, single = self.arguments(rule, nodes), self.sampled(theta).single
         return lambda thetas: np.asarray(
             call(_values, (self.formula,), thetas, lasting=lasting, single=single)
         )
 
     def arguments(self, rule: Rule, nodes: Array) -> tuple[Array, NodeTables, Data]:
-        """Those of `value_and_gradient` after theta."""
+        """The data for `Sampled`."""
         data, nodes = self.data, to_blocks(nodes, self.subjects)
         if self.subjects <= blocks.BLOCK:  # a small cohort would pay for much padding
             own, nodes = blocks.in_quarters((data.blocks, nodes))
@@ -100,8 +110,16 @@ def _values(formula: OneMarker, thetas: jax.Array, nodes: Array, rule: NodeTable
     )
 
 
-def value_and_gradient(
-    formula: OneMarker, theta: jax.Array, nodes: Array, rule: NodeTables, data: Data
-) -> tuple[Array, Array]:
-    """For use inside a compiled function."""
-    return blocks.over_blocks(formula, 1, theta, nodes, rule, data).totals[:2]
+class Sampled(NamedTuple):
+    """The value and gradient, for use inside a compiled sampler."""
+
+    formula: OneMarker
+    single: bool  # the precision of the work; arguments and results are double
+
+    def __call__(self, theta: jax.Array, data: tuple[Array, NodeTables, Data]) -> tuple[Array, Array]:
+        arguments = jax.tree.map(
+            partial(jnp.asarray, dtype="float32" if self.single else float), (theta, *data)
+        )
+        with jax.enable_x64(not self.single):
+            totals = blocks.over_blocks(self.formula, 1, *arguments).totals
+        return totals.value.astype(float), totals.gradient.astype(float)
