@@ -11,12 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from simstudy.inference.arrays import Array
+from simstudy.joint.identification import FAINT
 from simstudy.joint.parameters import RATE_ROLES, Role
 from simstudy.joint.problem import Problem
+from simstudy.joint.search import Solution
 from simstudy.joint.structure import Structure
 from simstudy.joint.units import Units
 
 PRIOR_SD = 0.7  # of the log hazard ratio for one SD of the feature: 95% of ratios are from 1/4 to 4
+
+
+def doubtful_associations(solution: Solution) -> tuple[int, ...]:
+    """Those whose features may not vary at all. One that only varies with another makes no funnel."""
+    problem, maximum = solution
+    associations = problem.structure.parameters[problem.structure.at.alpha]
+    unsure = sorted(map(associations.index, solution.identification.unsure))
+    return tuple(own for own in unsure if problem.feature_law.sureness(maximum, own) < FAINT)
 
 
 class Doubt(NamedTuple):
@@ -26,11 +36,10 @@ class Doubt(NamedTuple):
     loadings: Annotated[Array, "functions associations all_effects"]  # as `FeatureLaw` has them
     units: Units
 
-    @classmethod
-    def of(cls, problem: Problem, doubtful: tuple[int, ...], theta: np.ndarray) -> Doubt:
-        """Every feature must vary at `theta`."""
-        variances = problem.feature_law.covariance(theta).diagonal().take(doubtful)
-        return cls(PRIOR_SD / np.sqrt(variances), problem.feature_law.loadings, problem.units)
+
+def prior_sds(problem: Problem, theta: np.ndarray) -> Annotated[np.ndarray, "associations"]:
+    """Those that the associations would have, were they doubtful. Every feature must vary at `theta`."""
+    return PRIOR_SD / np.sqrt(problem.feature_law.covariance(theta).diagonal())
 
 
 def made_up_for(

@@ -62,7 +62,7 @@ class FittedModel:
     def identification(self) -> Identification:
         """A posterior leaves no association out, since its priors are proper."""
         found = self.solution.identification
-        return Identification(faint=found.doubtful) if self.is_sampled else found
+        return Identification(faint=found.unsure) if self.is_sampled else found
 
     @property
     def baseline_sizes(self) -> dict[str, int]:
@@ -117,10 +117,14 @@ def infer(
 
     from simstudy.joint.posterior import posterior  # NumPyro is slow to load
 
-    theta, covariance, effects, summary, diagnostics, ess = posterior(
+    theta, covariance, effects, summary, diagnostics, ess, informed = posterior(
         solution, settings, level, rng or np.random.default_rng()
     )
     warnings = _remarks(solution.problem)
+    for name in map(solution.problem.structure.model.notation.name, informed):
+        warnings.append(
+            f"{name} rests largely on its prior, that the hazard ratio for one SD is from 1/4 to 4"
+        )
     if diagnostics.get("divergences"):
         warnings.append("some draws diverged")
     return FittedModel(

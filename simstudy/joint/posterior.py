@@ -13,7 +13,7 @@ from simstudy.inference.settings import Sampling
 from simstudy.inference.unconstrained import approximation, priors_at
 from simstudy.inference.wald import with_ses
 from simstudy.joint.compiled.blocks import BLOCK, GROUP
-from simstudy.joint.doubtful import Doubt
+from simstudy.joint.doubtful import Doubt, doubtful_associations, prior_sds
 from simstudy.joint.parameters import Parameter
 from simstudy.joint.priors import Arguments, Bayesian, Priors, likelihood_data, plausible_limits
 from simstudy.joint.problem import Problem
@@ -48,6 +48,7 @@ class Posterior(NamedTuple):
     summary: Summary
     diagnostics: dict[str, float]
     ess: dict[Parameter, float]
+    informed: list[Parameter]  # the associations that got the prior for a doubtful one
 
 
 class _Draws(NamedTuple):
@@ -61,8 +62,7 @@ class _Draws(NamedTuple):
 def posterior(solution: Solution, settings: Sampling, level: float, rng: np.random.Generator) -> Posterior:
     problem = solution.problem
     structure = problem.structure
-    associations = structure.parameters[structure.at.alpha]
-    doubtful = tuple(sorted(map(associations.index, solution.identification.doubtful)))
+    doubtful = doubtful_associations(solution)
     if doubtful:  # their maximum may be vast, and is then no start
         solution = Solution(problem, search_without(solution, list(doubtful)))
     model, arguments, start = _set_up(solution, doubtful, settings)
@@ -126,7 +126,7 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
     at_mean = problem.evaluate(rule, 1, mean, nodes)
     deviance = -2 * (draws.weights @ draws.log_likelihood + problem.constant)
     dic = 2 * deviance + 2 * (float(at_mean.totals.value) + problem.constant)
-    parameters = list(structure.reported)
+    parameters, associations = list(structure.reported), structure.parameters[structure.at.alpha]
     return Posterior(
         mean,
         np.cov(draws.theta.T, aweights=draws.weights),
@@ -134,6 +134,7 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
         _summary(parameters, problem.reported(draws.theta), draws.weights, level),
         draws.diagnostics | {"dic": float(dic)},
         dict(zip(parameters, draws.ess.tolist(), strict=True)),
+        [associations[own] for own in doubtful if settings.priors.get("coefficient_sd") is None],
     )
 
 
@@ -149,15 +150,22 @@ def _set_up(
     values, se = with_ses(problem.values, maximum.theta, maximum.covariance)
     variances = structure.pair_places.diagonal()
     se[variances] = np.maximum(se[variances], problem.least_ses)
-    priors = _chosen(model.diffuse_priors(values, se, plausible_limits(solution)), settings)
-    start = _interior(model, values, se, priors)
 
+    def priors() -> Priors:
+        return _chosen(model.diffuse_priors(values, se, plausible_limits(solution)), settings)
+
+    start = _interior(model, values, se, priors())
     doubt = None
-    if doubtful:
-        doubt = Doubt.of(problem, doubtful, np.asarray(to_theta(structure, inverse_units, start)))
+    is_held = ~maximum.free[structure.at.alpha]
+    if is_held.any():  # such an association has no SE to widen its prior by
+        sds = prior_sds(problem, np.asarray(to_theta(structure, inverse_units, start)))
+        to_user = np.abs(problem.units.matrix.diagonal()[structure.at.alpha])
+        se[structure.at.alpha][is_held] = (to_user * sds)[is_held]
         if settings.priors.get("coefficient_sd") is not None:
-            doubt = doubt._replace(prior_sds=np.full(len(doubtful), np.inf))
-    return model, Arguments(priors, inverse_units, doubt), start
+            sds[:] = np.inf
+        if doubtful:
+            doubt = Doubt(sds.take(doubtful), problem.feature_law.loadings, problem.units)
+    return model, Arguments(priors(), inverse_units, doubt), start
 
 
 def _curvature_of_effects(problem: Problem, rule: Rule, nodes: Nodes, draws: _Draws) -> np.ndarray:

@@ -121,7 +121,6 @@ class Bayesian:
 
 
 def plausible_limits(solution: Solution) -> np.ndarray:
-    """An association that is held at zero has none."""
     problem, maximum = solution
     if not problem.causes:
         return np.zeros(0)
@@ -129,7 +128,7 @@ def plausible_limits(solution: Solution) -> np.ndarray:
     sds = np.sqrt(problem.feature_law.covariance(maximum.theta).diagonal())
     reach = np.abs(maximum.theta[alpha]) + PLAUSIBLE_SES * np.sqrt(maximum.covariance.diagonal()[alpha])
     with np.errstate(divide="ignore"):
-        return np.where(maximum.free[alpha], np.maximum(PLAUSIBLE_PER_SD / sds, reach), np.inf)
+        return np.maximum(PLAUSIBLE_PER_SD / sds, reach)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -156,7 +156,7 @@ class Problem:
         self, rule: Rule, theta: np.ndarray, nodes: Nodes
     ) -> Callable[[np.ndarray], np.ndarray]:
         """The values alone, as a function of rows of thetas about `theta`."""
-        if nodes is not None and self.kernel is not self.general and self.compiled:
+        if nodes is not None and self.compiled:  # worth compiling even for one fit
             return self.compiled.log_likelihoods(rule, theta, nodes)
         return lambda thetas: np.array([self.evaluate(rule, 0, own, nodes).totals.value for own in thetas])
 

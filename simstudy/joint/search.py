@@ -33,7 +33,7 @@ class Identification(NamedTuple):
     held: Sequence[Parameter] = ()  # those of the lost that were held at zero; the others stand in for them
 
     @property
-    def doubtful(self) -> list[Parameter]:
+    def unsure(self) -> list[Parameter]:
         return [*self.lost, *self.faint]
 
     @classmethod

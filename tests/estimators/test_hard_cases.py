@@ -70,6 +70,7 @@ def test_a_posterior_copes_with_a_sigma_that_does_not_vary(inference):
     assert not failures
     for fit in fits:
         assert any(warning.startswith("alpha_sigma is barely identified") for warning in fit.warnings)
+        assert not any(warning.startswith("alpha_0 rests") for warning in fit.warnings)
         assert fit.estimates["alpha_sigma"].lower < 0.05 < fit.estimates["alpha_sigma"].upper
 
 

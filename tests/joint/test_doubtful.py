@@ -10,7 +10,7 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 from simstudy.estimators.joint import joint_model
-from simstudy.joint.doubtful import Doubt
+from simstudy.joint.doubtful import Doubt, doubtful_associations, prior_sds
 from simstudy.joint.priors import Arguments, Bayesian
 
 pytestmark = pytest.mark.compiled
@@ -23,7 +23,7 @@ def test_the_prior_is_the_plain_one_times_a_normal_on_each_doubtful_association(
     plain = Bayesian(problem.structure.anonymous, None, 3)
     sheared = replace(plain, doubtful=doubtful)
     priors = plain.diffuse_priors(values, np.zeros(len(values)), np.full(3, np.inf))
-    doubt = Doubt.of(problem, doubtful, maximum.theta)
+    doubt = Doubt(prior_sds(problem, maximum.theta)[1:], problem.feature_law.loadings, problem.units)
     arguments = Arguments(priors, problem.units.inverse(), doubt)
 
     @jax.jit
@@ -46,3 +46,15 @@ def test_the_prior_is_the_plain_one_times_a_normal_on_each_doubtful_association(
     steps = 1e-5 * np.eye(len(drawn))
     jacobian = [(actual(drawn + step) - actual(drawn - step))[plain.coefficients] / 2e-5 for step in steps]
     assert np.linalg.det(jacobian) == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize(("settings", "terms"), [({"tau_sigma": 0}, {"sigma"}), ({"rho": 0.99}, set())])
+def test_a_feature_that_surely_varies_is_not_doubtful_however_collinear(settings, terms):
+    flagged, doubted = set(), set()
+    for seed in range(8):
+        solution = joint_model(one_marker(seed, n_subjects=200, **settings).data).models[0].solution
+        associations = solution.problem.structure.parameters[solution.problem.structure.at.alpha]
+        flagged |= set(solution.identification.unsure)
+        doubted |= {associations[own].term for own in doubtful_associations(solution)}
+    assert flagged
+    assert doubted == terms
