@@ -74,9 +74,13 @@ def sample(
     root: np.ndarray,
     min_ess: float,
     rng: np.random.Generator,
-    patience: int = 1,
+    effort: int = 1,
 ) -> Weighted:
-    """Until `is_enough`, or `patience` times `MOST_DRAWS`. `root` is that of the rough covariance."""
+    """Until `is_enough`, or that is out of reach. `root` is a square root of the approximate covariance.
+
+    `effort` multiplies both the effective size that it aims at and the draws that it may take.
+    """
+    min_ess *= effort
     uniforms = Sobol(len(mode) + 1, seed=rng)
     proposal, count = _Proposal(mode, root), FIRST_ROUNDS * ROUND
     rounds: list[tuple[_Proposal, int]] = []
@@ -94,7 +98,7 @@ def sample(
         )
         weights, pareto_k = smoothed(log_ratios)
         found = Weighted(draws, weights, _effective_sizes(draws.watched, weights), pareto_k)
-        is_spent = len(points) >= patience * MOST_DRAWS
+        is_spent = len(points) >= effort * MOST_DRAWS
         if is_enough(found, min_ess) or is_spent or not np.isfinite(weights).all():
             return found
 

@@ -28,7 +28,7 @@ AFFORDABLE_COST = 100_000  # about that of 1500 subjects under the coarsest rule
 AFFORDABLE_RULES = 5
 # With a doubtful association, whose draws go far from the zero at which the rules were judged:
 DOUBTFUL_RULE = 2  # the coarsest
-DOUBTFUL_PATIENCE = 4  # of importance sampling, since NUTS too needs more gradients
+DOUBTFUL_EFFORT = 4  # of importance sampling, which is slow to find the long tails
 # Gradients for each draw, over all attempts. A healthy fit takes about 10.
 MOST_STEPS = 120
 LEAST_STEPS = 40  # but not in a small cohort, where only a vast association makes the rule costly
@@ -87,8 +87,8 @@ def posterior(solution: Solution, settings: Sampling, level: float, rng: np.rand
                 )
 
         mode, root = np.asarray(normal.mode), np.asarray(normal.root)
-        patience = DOUBTFUL_PATIENCE if doubtful else 1
-        found = importance.sample(density, mode, root, settings.min_ess, rng, patience)
+        effort = DOUBTFUL_EFFORT if doubtful else 1
+        found = importance.sample(density, mode, root, settings.min_ess, rng, effort)
         diagnostics = {
             "by_nuts": float(not importance.is_enough(found, settings.min_ess)),
             "ess": float(found.ess.min()),
