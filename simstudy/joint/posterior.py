@@ -30,7 +30,7 @@ AFFORDABLE_RULES = 5
 DOUBTFUL_RULE = 2  # the coarsest
 DOUBTFUL_EFFORT = 4  # of importance sampling, which is slow to find the long tails
 # Gradients for each draw, over all attempts. A healthy fit takes about 10.
-MOST_STEPS = 120
+MOST_STEPS = 160
 LEAST_STEPS = 40  # but not in a small cohort, where only a vast association makes the rule costly
 # Subjects' effects are integrated exactly given a draw, and are the more nearly linear in it the more
 # subjects there are. So this range of draws suffices, for about this many subjects in all.
